@@ -1,0 +1,1 @@
+"""Towline: run many tasks on clusters and desktops."""

@@ -1,0 +1,1 @@
+"""Specs, the task lifecycle, ClassAds and submit files: no server and no network."""

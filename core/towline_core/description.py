@@ -1,0 +1,88 @@
+"""A bundle as its submitter described it, before any file has been looked at or uploaded."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Required, TypedDict
+
+from towline_core.errors import Position
+from towline_wire.template import Row, compile_template
+
+MAX_TASKS = 20_000_000
+
+
+class TaskDescription(TypedDict, total=False):
+    """One task. A key is absent, or None, where the submitter set nothing. Paths are as written."""
+
+    executable: Required[str]  # relative to the bundle's folder; empty for an image's own entry point
+    transfer_executable: bool | None
+    args: list[str]
+    env: dict[str, str]
+    inherited_env: dict[str, str]  # from `getenv`; `env` beats it
+    initialdir: str | None  # relative to the bundle's folder; the paths below are relative to it
+    stdin: str | None
+    stdout: str | None
+    stderr: str | None
+    log: str | None
+    inputs: list[str]  # a trailing slash means a folder's contents
+    outputs: list[str] | None  # None means every new or changed file at the top of the task's folder
+    remaps: list[list[str]]  # pairs: an output's name, and where it lands
+    preserve_relative_paths: bool
+    in_place: bool  # `should_transfer_files = NO`
+    container: str | None
+    transfer_container: bool | None
+    mpi_ranks: int | None
+
+    # A string is a ClassAd expression in HTCondor's unit: MB for memory, KB for disk.
+    cpus: int | str | None
+    gpus: int | str | None
+    memory: int | str | None  # bytes
+    disk: int | str | None  # bytes
+    expected_runtime: float | None  # seconds
+    requirements: str | None
+    rank: str | None
+    attributes: dict[str, str]  # names to ClassAd expressions
+    sites: list[str] | None
+    priority: int | None
+    concurrency_limits: dict[str, float]  # lower-case names to the amount that one task uses
+    max_materialize: int | None
+    hold: bool
+
+    max_retries: int | None
+    success_exit_code: int | None
+    # ClassAd expressions under HTCondor's lower-case keys: retry_until, on_exit_remove, on_exit_hold,
+    # on_exit_hold_reason, on_exit_hold_subcode, periodic_hold, periodic_hold_reason, periodic_hold_subcode,
+    # periodic_release and periodic_remove.
+    policy: dict[str, str]
+
+
+@dataclass
+class Part:
+    """Tasks that share a template: a `TaskDescription` with holes (`towline_wire.template`)."""
+
+    template: dict[str, Any]
+    first: int  # the index of its first task in the bundle
+    count: int
+    rows: list[Row] | None = None  # one for each task; None if the template reads no column
+    origins: dict[str, Position] = field(default_factory=dict)  # where each key of the template was set
+
+    def fill(self, template: Any) -> Iterator[Any]:
+        """The value of this part's template, or of any piece of it, for each task in order."""
+        fill = compile_template(template)
+        for offset in range(self.count):
+            yield fill(self.first + offset, self.rows[offset] if self.rows else ())
+
+
+@dataclass
+class BundleDescription:
+    parts: list[Part]
+    folder: Path  # absolute: where relative paths start
+    name: str | None = None
+    on_finish: str | None = None
+    sources: list[Path] = field(default_factory=list)  # absolute: the submit file, its includes and its item lists
+    reads_number: bool = False  # whether `$(Cluster)` was used, so that another number would change the parts
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def count(self) -> int:
+        return sum(part.count for part in self.parts)

@@ -1,0 +1,1 @@
+"""Site adapters: submit, list and cancel allocations."""
