@@ -1,0 +1,1 @@
+pytest_plugins = ["support.containers", "support.mpi", "support.slurm"]
