@@ -1,0 +1,55 @@
+"""Finds the flags with which an image starts, by starting it the way that a task will."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from pathlib import Path
+
+from towline_containers.apptainer.image import RUNSCRIPT, ApptainerImage, missing_command
+from towline_containers.apptainer.program import START_SECONDS, Outcome, Program, last_words, run
+from towline_containers.base import ContainerError
+
+_STARTED = "towline: started"
+# Built-ins only: an image may hold a shell and nothing else.
+_REPORT = f"""
+echo {_STARTED}
+if [ -r {RUNSCRIPT} ]; then while read -r line; do printf '%s\\n' "$line"; done <{RUNSCRIPT}; fi
+"""
+
+
+class StartError(ContainerError):
+    """The image starts with none of the flags. Its cause lists what the runtime said."""
+
+
+def probe(program: Program, path: Path, cache: Path) -> ApptainerImage:
+    gpu_flag = "--rocm" if os.path.exists("/dev/kfd") and not os.path.exists("/dev/nvidiactl") else "--nv"
+    refusals = []
+    for flags in _flag_sets():
+        image = ApptainerImage(program, str(path), flags, gpu_flag)
+        outcome = _start(image, cache)
+        if _STARTED in outcome.stdout:
+            return image._replace(has_shell=True, entry_point_evaluates=_evaluates(program, outcome.stdout))
+        words = last_words(outcome.stderr)
+        # The runtime looks for the command last of all, so an image without a shell has started by then.
+        if missing_command(words) == "/bin/sh":
+            return image
+        refusals.append(words)
+    raise StartError("; ".join(dict.fromkeys(refusals)))
+
+
+def _flag_sets() -> list[tuple[str, ...]]:
+    # Root inside another container lacks some of the capabilities that the runtime asks for by default.
+    return [(), ("--no-privs",), ("--userns",)] if os.geteuid() == 0 else [(), ("--userns",)]
+
+
+def _start(image: ApptainerImage, cache: Path) -> Outcome:
+    with tempfile.TemporaryDirectory(prefix="probe-", dir=cache) as folder:
+        argv, environ = image.command(["/bin/sh", "-c", _REPORT], workdir=folder, env={}, gpus=False)
+        return run(argv, environ, Path(folder), START_SECONDS)
+
+
+def _evaluates(program: Program, runscript: str) -> bool:
+    """Whether the entry point passes its arguments through `eval`, as one converted from Docker's may."""
+    can_be_told_not_to = program.has_no_eval and "SINGULARITY_NO_EVAL" in runscript
+    return 'eval "set ${SINGULARITY_OCI_RUN}"' in runscript and not can_be_told_not_to

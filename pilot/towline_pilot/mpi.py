@@ -1,0 +1,154 @@
+"""Runs a task as one MPI world on this node.
+
+A program that is started by another MPI's launcher does not fail: each rank runs as a world of one. So the launcher is
+chosen by the library that the program loads. That may have to happen inside a container, hence the POSIX shell.
+"""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+from collections.abc import Mapping
+
+_LAUNCHERS = ("mpiexec", "mpirun", "mpiexec.openmpi", "mpiexec.mpich", "mpiexec.hydra")
+
+# Prints the path of the MPI library that mpi4py loads. Its wheels choose one only when they are imported.
+_ASK_MPI4PY = """
+import mpi4py
+mpi4py.rc.initialize = False
+from mpi4py import MPI
+print(open("/proc/self/maps").read())
+"""
+
+# Both functions print to standard output, so they run in subshells and their variables never reach the task.
+_INSPECT = r"""
+python_of() {
+    case ${1##*/} in python* | pypy*) printf '%s\n' "$1"; return ;; esac
+    [ "$(head -c 2 "$1")" = '#!' ] && read -r line <"$1" || return
+    set -f
+    for word in ${line#??}; do
+        case ${word##*/} in python* | pypy*) printf '%s\n' "$word"; return ;; esac
+    done
+}
+
+library_of() {
+    python=$(python_of "$1")
+    if [ -n "$python" ]; then "$python" -c @ASK_MPI4PY@; else ldd "$1"; fi | while read -r line; do
+        case $line in */libmpi.so* | */libmpich.so*)
+            line=/${line#*/}
+            printf '%s\n' "${line% (0x*}"
+            break
+        esac
+    done
+}
+
+family_of_program() {
+    case ${2##*/} in
+        libmpich.so* | libmpi.so.12* | libmpi.so.0*) echo MPICH ;;
+        libmpi.so.[2-9]0*) echo OpenMPI ;;
+        *)
+            # The program is static, or the image has no ldd.
+            if [ "$(head -c 2 "$1")" = '#!' ]; then return
+            elif grep -q -e ompi_mpi_comm_world -e 'libmpi\.so\.[2-9]0' "$1"; then echo OpenMPI
+            elif grep -q -e MPIR_Err_create_code -e 'libmpich\.so' -e 'libmpi\.so\.12' "$1"; then echo MPICH
+            fi
+    esac
+}
+
+family_of_launcher() {
+    case $("$1" --version 2>&1) in
+        *'Open MPI'* | *OpenRTE*) echo OpenMPI ;;
+        *HYDRA* | *'Intel(R) MPI'*) echo MPICH ;;
+        *) echo other ;;
+    esac
+}
+"""
+
+# `choose PROGRAM` prints "sure" or "guess", the launcher's family and its path, with colons between them.
+_CHOOSE = r"""
+fail() {
+    printf 'towline: %s\n' "$@" >&2
+    exit 127
+}
+
+offer() {
+    for name in @LAUNCHERS@; do
+        [ -f "$1/$name" ] && [ -x "$1/$name" ] || continue
+        found=$(family_of_launcher "$1/$name")
+        case $family in
+            '') printf 'guess:%s:%s\n' "$found" "$1/$name"; exit ;;
+            "$found") printf 'sure:%s:%s\n' "$found" "$1/$name"; exit ;;
+        esac
+    done
+}
+
+choose() {
+    program=$(command -v -- "$1") && [ -e "$program" ] || fail "$1 was not found."
+    if [ -n "$TOWLINE_MPIEXEC" ]; then
+        launcher=$(command -v -- "$TOWLINE_MPIEXEC") && [ -x "$launcher" ] ||
+            fail "TOWLINE_MPIEXEC names $TOWLINE_MPIEXEC, which was not found." \
+                "Give the name or path of one launcher, without options."
+        printf 'sure:%s:%s\n' "$(family_of_launcher "$launcher")" "$launcher"
+        exit
+    fi
+    library=$(library_of "$program" 2>/dev/null)
+    family=$(family_of_program "$program" "$library" 2>/dev/null)
+    # The launcher that was installed with the library fits best, whatever PATH holds.
+    [ -z "$family" ] || case $library in */lib*/*) offer "${library%/lib*/*}/bin" ;; esac
+    folders=$PATH:
+    while [ -n "$folders" ]; do
+        offer "${folders%%:*}"
+        folders=${folders#*:}
+    done
+    fail "$1 needs an ${family:-MPI} launcher (mpiexec), and there is none on PATH ($PATH)." \
+        "Load MPI in the site's setup, install it in the image if there is one, or set TOWLINE_MPIEXEC."
+}
+"""
+
+# Takes the program, the number of ranks and the shell command of one rank. The task's own settings win over ours.
+_LAUNCH = r"""
+set -- "$(choose "$1" </dev/null)" "$2" "$3"
+[ -n "$1" ] || exit 127
+
+# Ranks talk through shared memory. The last setting lets them do so in a user namespace.
+export UCX_NET_DEVICES="${UCX_NET_DEVICES-lo}" FI_TCP_IFACE="${FI_TCP_IFACE-lo}" \
+    UCX_POSIX_USE_PROC_LINK="${UCX_POSIX_USE_PROC_LINK-n}"
+
+# No binding, or tasks that run together would all take the first cores. No batch system, or it would be asked to
+# start the ranks, on all the allocation's nodes.
+launch() {
+    case ${1#*:} in
+        OpenMPI:*)
+            export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_plm=isolated \
+                OMPI_MCA_ras=^slurm,tm,lsf,gridengine PRTE_MCA_ras=^slurm,pbs,lsf,gridengine \
+                OMPI_MCA_pml="${OMPI_MCA_pml-ob1}" OMPI_MCA_btl="${OMPI_MCA_btl-self,vader}"
+            exec "${1#*:*:}" --oversubscribe --bind-to none -n "$2" /bin/sh -c "$3" sh "$PATH" ;;
+        MPICH:*)
+            export I_MPI_PIN=0 I_MPI_FABRICS="${I_MPI_FABRICS-shm}"
+            exec "${1#*:*:}" -launcher fork -hosts 127.0.0.1 -n "$2" /bin/sh -c "$3" sh "$PATH" ;;
+        *) exec "${1#*:*:}" -n "$2" /bin/sh -c "$3" sh "$PATH" ;;
+    esac
+}
+launch "$@"
+"""
+
+_SCRIPT = (
+    (_INSPECT + _CHOOSE + _LAUNCH)
+    .replace("@ASK_MPI4PY@", shlex.quote(_ASK_MPI4PY))
+    .replace("@LAUNCHERS@", " ".join(_LAUNCHERS))
+)
+
+
+def mpi_available(environ: Mapping[str, str]) -> bool:
+    """Whether this node has a launcher for bare tasks. A task in a container brings its own."""
+    names = (environ.get("TOWLINE_MPIEXEC"), *_LAUNCHERS)
+    return any(name and shutil.which(name, path=environ.get("PATH", os.defpath)) for name in names)
+
+
+def mpi_command(argv: list[str], ranks: int) -> list[str]:
+    """The command that runs `argv` as one world of `ranks`, bare or inside a container."""
+    # Launchers read `:` and some options even after the program's name, so the task's words travel as one. Open MPI
+    # puts its own folder first on the ranks' PATH, which would change what `python` means.
+    rank = f"PATH=$1; exec {shlex.join(argv)}"
+    return ["/bin/sh", "-c", _SCRIPT, "towline-mpi", argv[0], str(ranks), rank]
