@@ -73,6 +73,8 @@ fail() {
 }
 
 offer() {
+    # Open MPI takes its prefix from this path, and refuses /bin, which is usually a link to /usr/bin.
+    set -- "$(cd -P -- "$1" 2>/dev/null && pwd)"
     for name in @LAUNCHERS@; do
         [ -f "$1/$name" ] && [ -x "$1/$name" ] || continue
         found=$(family_of_launcher "$1/$name")
@@ -122,6 +124,7 @@ launch() {
         OpenMPI:*)
             export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_plm=isolated \
                 OMPI_MCA_ras=^slurm,tm,lsf,gridengine PRTE_MCA_ras=^slurm,pbs,lsf,gridengine \
+                OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_oob_tcp_if_exclude= \
                 OMPI_MCA_pml="${OMPI_MCA_pml-ob1}" OMPI_MCA_btl="${OMPI_MCA_btl-self,vader}"
             exec "${1#*:*:}" --oversubscribe --bind-to none -n "$2" /bin/sh -c "$3" sh "$PATH" ;;
         MPICH:*)

@@ -1,4 +1,4 @@
-"""The command line and environment that run one task under Apptainer or Singularity."""
+"""The command line that runs one task under Apptainer or Singularity, and the meaning of its failures."""
 
 from __future__ import annotations
 
@@ -6,15 +6,20 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from towline_containers.apptainer.environment import (
+    DETOUR_NAME,
+    detour,
+    fits_home_option,
+    host_environment,
+    is_text,
+    needs_detour,
+)
 from towline_containers.apptainer.program import Program, fatal_error
 
 RUNSCRIPT = "/.singularity.d/runscript"
-_RUNTIME_FAILED = 255
-_NOT_FOUND = re.compile(r'^(?:"(.+)": executable file not found in \$PATH|stat (.+): no such file or directory)$')
-_SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-# Of the host's environment the runtime gets these and its own settings, none of which it hands on to the task.
-_HOST_NAMES = ("PATH", "HOME", "LD_LIBRARY_PATH")
-_SETTINGS = ("APPTAINER_", "SINGULARITY_")
+_NOT_FOUND = re.compile(r'"(.+)": executable file not found in \$PATH|stat (.+): no such file or directory')
+_USAGE_ERROR = "Run 'singularity --help' for more detailed usage information."
+_DETOUR_FAILED = re.compile(rf"^{DETOUR_NAME}: (?:(?:line )?\d+: |eval: |exec: )*(.+)\n?\Z", re.MULTILINE)
 
 
 class ApptainerImage(NamedTuple):
@@ -29,38 +34,56 @@ class ApptainerImage(NamedTuple):
     def command(
         self, argv: list[str], *, workdir: str, env: Mapping[str, str], gpus: bool, binds: Sequence[str] = ()
     ) -> tuple[list[str], dict[str, str]]:
+        action, words, variables = self._payload(argv, {"HOME": workdir, **env})
         options = [*self.flags, "--contain", "--pwd", workdir, *_mounts([workdir, *binds])]
-        options += ["--no-home", "--home", env.get("HOME", workdir)]
+        # Together, these set HOME and mount nothing there.
+        home = variables.get("HOME", "")
+        options += ["--no-home", "--home", home if fits_home_option(home) else "/"]
         if env.get("TMPDIR") in binds:
+            # Otherwise /tmp and /var/tmp are in memory, and as small as 16 MB.
             options += ["--workdir", env["TMPDIR"]]
         if self.program.has_no_eval:
             options.append("--no-eval")
         if gpus:
             options.append(self.gpu_flag)
-        action, words = ("exec", argv) if argv[0] else ("run", argv[1:])
-        return [self.program.path, "--silent", action, *options, self.path, *words], self._environment(env)
+        # --silent keeps the runtime's warnings out of the task's error output. Errors still show.
+        host_argv = [self.program.path, "--silent", action, *options, self.path, *words]
+        return host_argv, host_environment(self.program, variables)
 
     def explain_failure(self, exit_code: int, stderr_tail: bytes) -> str | None:
-        words = fatal_error(stderr_tail.decode(errors="replace"))
-        if exit_code != _RUNTIME_FAILED or words is None:
+        stderr = stderr_tail.decode(errors="replace")
+        if exit_code in (126, 127) and (shell := _DETOUR_FAILED.search(stderr)):
+            return f"The command cannot be started in the image: {shell[1]}"
+        if exit_code == 1 and stderr.rstrip().endswith(_USAGE_ERROR):
+            return (
+                f"{self.program.title} is too old for the options that this task needs. "
+                "Use a scratch folder whose path holds no comma, colon, quote or backslash, or a newer version."
+            )
+        words = fatal_error(stderr) if exit_code == 255 else None
+        if words is None:
             return None
-        return f"{self.program.title} could not start the task: {words}"
+        if command := missing_command(words):
+            return f"{command} is not in the image. Check its path there and the image's PATH, or transfer it."
+        explanation = f"{self.program.title} could not start the task: {words}"
+        if "shared library is likely missing" in words:
+            return f"{explanation}. If it is a script, the image lacks the interpreter on its #! line."
+        return explanation
 
-    def _environment(self, env: Mapping[str, str]) -> dict[str, str]:
-        host = {k: v for k, v in self.program.environ.items() if k in _HOST_NAMES or k.startswith(_SETTINGS)}
-        for name, value in env.items():
-            if not _SHELL_NAME.fullmatch(name):
-                host[name] = value
-            elif name != "HOME":
-                host[f"{self.program.prefix}ENV_{name}"] = (
-                    value if self.program.has_no_eval else re.sub(r"[\\$`]", r"\\\g<0>", value)
-                )
-        return host
+    def _payload(self, argv: list[str], env: Mapping[str, str]) -> tuple[str, list[str], Mapping[str, str]]:
+        """The runtime's action, the words after the image's name, and the variables to deliver."""
+        program, *arguments = argv
+        if not program and self.entry_point_evaluates:
+            arguments = [re.sub(r'[\\$`"]', r"\\\g<0>", argument) for argument in arguments]
+        awkward = {name: value for name, value in env.items() if needs_detour(self.program, name, value)}
+        if self.has_shell and (awkward or not all(map(is_text, argv))):
+            words, carrier = detour([program or RUNSCRIPT, *arguments], awkward)
+            return "exec", words, {name: env[name] for name in env if name not in awkward} | carrier
+        return ("exec", [program, *arguments], env) if program else ("run", arguments, env)
 
 
 def missing_command(words: str) -> str | None:
     """The command that the runtime's last words say is not in the image."""
-    match = _NOT_FOUND.match(words)
+    match = _NOT_FOUND.fullmatch(words)
     return (match[1] or match[2]) if match else None
 
 

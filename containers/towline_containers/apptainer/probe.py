@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from towline_containers.apptainer.program import START_SECONDS, Outcome, Program
 from towline_containers.base import ContainerError
 
 _STARTED = "towline: started"
+_UNPACKED = re.compile(r"Convert(ing)? SIF file to (temporary )?sandbox")
 # Built-ins only: an image may hold a shell and nothing else.
 _REPORT = f"""
 echo {_STARTED}
@@ -19,7 +21,7 @@ if [ -r {RUNSCRIPT} ]; then while read -r line; do printf '%s\\n' "$line"; done 
 
 
 class StartError(ContainerError):
-    """The image starts with none of the flags. Its cause lists what the runtime said."""
+    """The image is of no use in this form. The cause is what the runtime said."""
 
 
 def probe(program: Program, path: Path, cache: Path) -> ApptainerImage:
@@ -28,6 +30,9 @@ def probe(program: Program, path: Path, cache: Path) -> ApptainerImage:
     for flags in _flag_sets():
         image = ApptainerImage(program, str(path), flags, gpu_flag)
         outcome = _start(image, cache)
+        if _UNPACKED.search(outcome.stderr):
+            refusals.append("it would be unpacked again for every task")
+            break
         if _STARTED in outcome.stdout:
             return image._replace(has_shell=True, entry_point_evaluates=_evaluates(program, outcome.stdout))
         words = last_words(outcome.stderr)
@@ -46,6 +51,7 @@ def _flag_sets() -> list[tuple[str, ...]]:
 def _start(image: ApptainerImage, cache: Path) -> Outcome:
     with tempfile.TemporaryDirectory(prefix="probe-", dir=cache) as folder:
         argv, environ = image.command(["/bin/sh", "-c", _REPORT], workdir=folder, env={}, gpus=False)
+        argv.remove("--silent")
         return run(argv, environ, Path(folder), START_SECONDS)
 
 

@@ -17,6 +17,7 @@ from towline_containers.references import is_url, on_loopback
 
 # Only a stalled transfer should reach this.
 _TRANSFER_SECONDS = 4 * 3600
+_LAYERS = "layers"
 
 
 class Apptainer:
@@ -49,9 +50,10 @@ class Apptainer:
         cache.mkdir(parents=True, exist_ok=True)
         folder = Path(tempfile.mkdtemp(prefix="image-", dir=cache))
         try:
-            # The runtime's own cache would fill the home folder, and pilots on other nodes would race for it.
+            # The runtime's own cache would fill the home folder, and pilots on other nodes would race for it. It must
+            # not be disabled, though: a runtime that unpacks a SIF to run it then deletes the SIF, whoever owns it.
             program = identify(self._path, self._environ).with_settings(
-                CACHEDIR=str(folder), TMPDIR=str(folder), DISABLE_CACHE="true"
+                CACHEDIR=str(folder / _LAYERS), TMPDIR=str(folder), DISABLE_CACHE="false"
             )
             return _make_startable(program, image, folder)
         except BaseException:
@@ -85,8 +87,8 @@ def _make_startable(program: Program, image: str, folder: Path) -> ApptainerImag
             said += f"\nAfter converting it: {refusal.cause}"
     raise ContainerError(
         f"{program.title} cannot start the image {image} on this node: {said}",
-        f"Check that it is a SIF file or a root folder, and that `{program.prefix.lower()} exec IMAGE true` works for "
-        "you on a node. That takes user namespaces or a setuid installation.",
+        f"Check that it is a SIF file or a root folder, and that `{program.prefix.lower()} exec IMAGE COMMAND` works "
+        "for you on a node. That takes user namespaces or a setuid installation.",
     )
 
 
@@ -109,6 +111,7 @@ def _convert(program: Program, source: str, folder: Path, *, unpacked: bool) -> 
     # Without --fix-perms, read-only folders in the image would keep an ordinary user from removing it.
     action = ["build", "--sandbox", "--fix-perms"] if unpacked else ["pull" if is_url(source) else "build"]
     outcome = run([program.path, *action, str(target), source], program.environ, folder, _TRANSFER_SECONDS)
+    shutil.rmtree(folder / _LAYERS, ignore_errors=True)
     if outcome.status != 0 or not target.exists():
         raise StartError(last_words(outcome.stderr))
     return target
