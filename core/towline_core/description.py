@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Required, TypedDict
 
-from towline_core.errors import Position
+from towline_core.errors import InputError, Position
 from towline_wire.template import Row, compile_template
 
 MAX_TASKS = 20_000_000
@@ -30,6 +30,7 @@ class TaskDescription(TypedDict, total=False):
     preserve_relative_paths: bool
     in_place: bool  # `should_transfer_files = NO`
     container: str | None
+    container_scheme_implied: bool  # `docker://` was put before a `docker_image` that lacked it
     transfer_container: bool | None
     mpi_ranks: int | None
 
@@ -82,6 +83,7 @@ class BundleDescription:
     sources: list[Path] = field(default_factory=list)  # absolute: the submit file, its includes and its item lists
     reads_number: bool = False  # whether `$(Cluster)` was used, so that another number would change the parts
     warnings: list[str] = field(default_factory=list)
+    refusals: list[InputError] = field(default_factory=list)  # why it must not run; a dry run only warns of these
 
     @property
     def count(self) -> int:

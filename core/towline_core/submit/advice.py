@@ -1,0 +1,82 @@
+"""Tell the user what in their file will not have the effect that they expect."""
+
+from towline_core.errors import InputError, did_you_mean
+from towline_core.submit import keys, syntaxes
+from towline_core.submit.macros import COUNTERS
+from towline_core.submit.settings import Settings, display_name
+from towline_core.submit.state import Macro, State
+
+_SAME_AS_UNSET = ("false", "never", "no", "")
+_OTHER_UNIVERSES = {
+    "parallel": "Use mpi_ranks, which starts the ranks on one node.",
+    "java": "Use the vanilla universe, with java as the executable.",
+    "grid": "Use the vanilla universe, and add the cluster as a site.",
+    "local": "Use the vanilla universe with should_transfer_files = NO, on a pilot on this machine.",
+    "scheduler": "Use the vanilla universe with should_transfer_files = NO, on a pilot on this machine.",
+    "standard": "Use the vanilla universe.",
+    "vm": "Use the container universe.",
+}
+_UNIVERSE = syntaxes.one_of("vanilla", "container", "docker", *_OTHER_UNIVERSES)
+_WHEN = syntaxes.one_of("on_exit", "on_exit_or_evict", "on_success")
+
+
+def check_keys(settings: Settings) -> None:
+    """Warn of, or refuse, what one queue statement sets and Towline cannot honour."""
+    _check_universe(settings)
+    _check_transfer_time(settings)
+    for key in settings.macros:
+        if key in keys.HARMLESS:
+            settings.text(key)
+        elif key in keys.IGNORED or key in keys.REFUSED:
+            _check_unsupported(key, settings)
+
+
+def _check_universe(settings: Settings) -> None:
+    for name in sorted(_OTHER_UNIVERSES.keys() & settings.each("universe", _UNIVERSE)):
+        cause = f"the {name} universe is not supported"
+        settings.state.refuse(InputError(cause, fix=_OTHER_UNIVERSES[name], place=settings.place("universe")))
+
+
+def _check_transfer_time(settings: Settings) -> None:
+    key = "when_to_transfer_output"
+    times = settings.each(key, _WHEN)
+    if "on_exit_or_evict" in times:
+        settings.state.warn(settings.place(key), f"{key}: an evicted task starts again from its inputs")
+    if "on_success" in times:
+        settings.state.warn(settings.place(key), f"{key}: the outputs of a failed task come back too")
+
+
+def _check_unsupported(key: str, settings: Settings) -> None:
+    if not settings.is_key(key) or _asks_for_nothing(key, settings.text(key).lower()):
+        return
+    name, place = settings.macros[key].name, settings.place(key)
+    if key in keys.REFUSED:
+        settings.state.refuse(InputError(f"{name} is not supported", fix=keys.REFUSED[key], place=place))
+    else:
+        settings.state.warn(place, f"{name} is ignored: {keys.IGNORED[key]}")
+
+
+def _asks_for_nothing(key: str, text: str) -> bool:
+    if key in ("transfer_input", "transfer_output", "transfer_error"):
+        return text == "true"
+    return text == "1" if key in ("machine_count", "node_count", "nodecount") else text in _SAME_AS_UNSET
+
+
+def check_names(state: State, queued: dict[str, Macro], variables: set[str]) -> None:
+    """Warn of likely typos. `queued` holds the macros as they were at the last queue statement."""
+    for key, macro in state.macros.items():
+        if queued.get(key) is not macro:
+            state.warn(macro.place, f"{display_name(macro)} has no effect, since no queue statement follows it")
+        elif key not in state.referenced and key not in state.consulted:
+            state.warn(macro.place, _unused(macro))
+    defined = [*(macro.name for macro in state.macros.values()), *variables, *COUNTERS, "Cluster", "ClusterId"]
+    for key, macro in state.undefined.items():
+        fix = None if key in state.macros or key in variables else did_you_mean(key, defined)
+        state.warn(macro.place, f"$({macro.name}) is not defined here, so it expands to nothing. {fix or ''}".strip())
+
+
+def _unused(macro: Macro) -> str:
+    if macro.name.lower().startswith(keys.IGNORED_FAMILIES):
+        return f"{macro.name} is ignored: it belongs to a part of HTCondor that Towline does not have"
+    fix = did_you_mean(macro.name, keys.KNOWN) or ""
+    return f"{macro.name} is not a key, and no $({macro.name}) reads it. {fix}".strip()

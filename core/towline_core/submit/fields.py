@@ -1,0 +1,222 @@
+"""From a queue statement's keys to its `Part`."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from typing import Any
+
+from towline_core.description import Part
+from towline_core.errors import InputError, did_you_mean
+from towline_core.submit import expressions, matching, syntaxes, words
+from towline_core.submit.keys import ALL_SPELLINGS, POLICY_KEYS
+from towline_core.submit.settings import Settings
+from towline_core.submit.syntaxes import Syntax
+
+_DEFAULT_RETRIES = 2  # HTCondor's, once success_exit_code or retry_until asks for retries
+_TRANSFER = syntaxes.one_of("yes", "no", "if_needed", "true", "false")
+_IN_PLACE = Syntax(lambda text: _TRANSFER.parse(text) in ("no", "false"))
+_FLAG = replace(syntaxes.BOOLEAN, empty=bool)
+
+# A field of `TaskDescription`, the key that sets it, and that key's syntax.
+_PLAIN_FIELDS: tuple[tuple[str, str, Syntax], ...] = (
+    ("transfer_executable", "transfer_executable", syntaxes.BOOLEAN),
+    ("args", "arguments", syntaxes.ARGUMENTS),
+    ("env", "environment", syntaxes.ENVIRONMENT),
+    ("initialdir", "initialdir", syntaxes.TEXT),
+    ("stdin", "input", syntaxes.STREAM),
+    ("stdout", "output", syntaxes.STREAM),
+    ("stderr", "error", syntaxes.STREAM),
+    ("log", "log", syntaxes.STREAM),
+    ("outputs", "transfer_output_files", syntaxes.OPTIONAL_FILES),
+    ("remaps", "transfer_output_remaps", syntaxes.REMAPS),
+    ("preserve_relative_paths", "preserve_relative_paths", _FLAG),
+    ("in_place", "should_transfer_files", replace(_IN_PLACE, empty=bool)),
+    ("transfer_container", "transfer_container", syntaxes.BOOLEAN),
+    ("mpi_ranks", "mpi_ranks", syntaxes.whole_number(1)),
+    ("cpus", "request_cpus", syntaxes.COUNT),
+    ("gpus", "request_gpus", syntaxes.COUNT),
+    ("memory", "request_memory", syntaxes.MEMORY),
+    ("disk", "request_disk", syntaxes.DISK),
+    ("expected_runtime", "expected_runtime", syntaxes.DURATION),
+    ("rank", "rank", syntaxes.EXPRESSION),
+    ("priority", "priority", syntaxes.whole_number()),
+    ("concurrency_limits", "concurrency_limits", syntaxes.LIMITS),
+    ("max_materialize", "max_idle", syntaxes.whole_number(1)),
+    ("max_materialize", "max_materialize", syntaxes.whole_number(1)),
+    ("hold", "hold", _FLAG),
+    ("max_retries", "max_retries", syntaxes.whole_number(0)),
+    ("success_exit_code", "success_exit_code", syntaxes.whole_number()),
+)
+
+
+class _Description:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.fields: dict[str, Any] = {}
+        self.origins = {"queue": settings.queue_place}
+
+    def set(self, field: str, key: str, value: Any) -> None:
+        if value is not None:
+            self.fields[field] = value
+            self.origins[field] = self.settings.place(key)
+
+
+def build_part(settings: Settings) -> Part:
+    task = _Description(settings)
+    for field, key, syntax in _PLAIN_FIELDS:
+        if settings.text(key):
+            task.set(field, key, settings.value(key, syntax))
+    for step in _STEPS:
+        step(task, settings)
+    template, rows = settings.columns.finish(task.fields)
+    return Part(template, settings.columns.first, settings.columns.count, rows, task.origins)
+
+
+def _container(task: _Description, settings: Settings) -> None:
+    image, docker = settings.text("container_image"), settings.text("docker_image")
+    if image and docker:
+        raise InputError(
+            "both container_image and docker_image are set", fix="Keep one.", place=settings.place("docker_image")
+        )
+    key = "container_image" if image else "docker_image" if docker else "my.singularityimage"
+    if docker:
+        name = settings.columns.derive(_image_name, docker)
+        task.set("container", key, settings.value(key, syntaxes.NAME, settings.columns.derive(_in_registry, name)))
+        task.set("container_scheme_implied", key, settings.value(key, Syntax(lambda text: "://" not in text), name))
+    elif settings.text(key):
+        task.set("container", key, settings.value(key, syntaxes.NAME if image else _IMAGE_ATTRIBUTE))
+    universes = settings.each("universe", syntaxes.TEXT)
+    if "container" not in task.fields and any(str(name).lower() in ("docker", "container") for name in universes):
+        raise InputError(
+            "this universe needs an image", fix="Set container_image or docker_image.", place=settings.place("universe")
+        )
+
+
+def _image_name(text: str) -> str:
+    return words.unquote(text.strip()).strip()
+
+
+def _in_registry(name: str) -> str:
+    return name if "://" in name or not name else f"docker://{name}"
+
+
+def _image_attribute(text: str) -> str | None:
+    image = expressions.evaluate(text)
+    if not isinstance(image, str) and text.lower() != "undefined":
+        raise InputError("the image is not a plain string", fix="Put its name in double quotes.")
+    return image or None if isinstance(image, str) else None
+
+
+_IMAGE_ATTRIBUTE = Syntax(_image_attribute)
+
+
+def _program(task: _Description, settings: Settings) -> None:
+    if command := settings.trimmed("shell"):
+        task.set("executable", "shell", "/bin/sh")
+        task.set("transfer_executable", "shell", False)
+        task.set("args", "shell", ["-c", command])
+        return
+
+    executable = settings.trimmed("executable")
+    if "container" not in task.fields and not (executable and settings.columns.is_solid(executable)):
+        raise _no_executable(settings)
+    task.set("executable", "executable", executable)
+
+
+def _no_executable(settings: Settings) -> InputError:
+    for key, macro in settings.macros.items():
+        if key != "executable" and did_you_mean(key, ["executable"]):
+            return InputError(f"{macro.name} is not a key", fix="Did you mean executable?", place=macro.place)
+    return InputError(
+        "the executable is empty" if settings.find("executable") else "no executable is set",
+        fix="Name the program before the queue statement: executable = my_program",
+        place=settings.place("executable"),
+    )
+
+
+def _inputs(task: _Description, settings: Settings) -> None:
+    # Entry by entry, so that the shared ones stay plain whatever the items hold.
+    key = "transfer_input_files"
+    if entries := words.list_entries(settings.text(key)):
+        task.set("inputs", key, [name for entry in entries for name in settings.value(key, syntaxes.FILES, entry)])
+
+
+def _inherited_environment(task: _Description, settings: Settings) -> None:
+    environ = settings.state.environ
+    syntax = Syntax(lambda text: _chosen_variables(text, environ), empty=dict)
+    task.set("inherited_env", "getenv", settings.value("getenv", syntax) or None)
+
+
+def _chosen_variables(text: str, environ: Mapping[str, str]) -> dict[str, str]:
+    everything = expressions.truth(text)
+    if everything is False:
+        return {}
+    patterns = [] if everything else words.split_names(text.lower().replace("[", "[[]"))
+    wanted = [pattern for pattern in patterns if not pattern.startswith("!")] or ["*"]
+    unwanted = [pattern[1:] for pattern in patterns if pattern.startswith("!")] + ["towline_*", "[$*]"]
+    return {
+        name: value
+        for name, value in environ.items()
+        if any(fnmatchcase(name.lower(), pattern) for pattern in wanted)
+        and not any(fnmatchcase(name.lower(), pattern) for pattern in unwanted)
+        and words.is_text(name + value)
+    }
+
+
+def _requirements(task: _Description, settings: Settings) -> None:
+    task.set("requirements", "requirements", matching.requirements(settings))
+
+
+def _attributes(task: _Description, settings: Settings) -> None:
+    syntax = replace(syntaxes.EXPRESSION, empty=lambda: "undefined")
+    keys = [key for key in settings.macros if key.startswith("my.") and key not in ALL_SPELLINGS]
+    if keys:
+        task.set("attributes", keys[0], {settings.macros[key].name[3:]: settings.value(key, syntax) for key in keys})
+
+
+def _policy(task: _Description, settings: Settings) -> None:
+    policy = {key: settings.value(key, _policy_syntax(key)) for key in POLICY_KEYS if settings.text(key)}
+    if policy:
+        task.set("policy", next(iter(policy)), policy)
+    if "max_retries" not in task.fields and ("retry_until" in policy or "success_exit_code" in task.fields):
+        task.set("max_retries", "retry_until" if "retry_until" in policy else "success_exit_code", _DEFAULT_RETRIES)
+
+
+def _policy_syntax(key: str) -> Syntax:
+    """An item may leave a policy empty for its task, which then gets the expression that changes nothing."""
+    neutral = "true" if key == "on_exit_remove" else "undefined" if key.endswith(("reason", "subcode")) else "false"
+    if key == "retry_until":
+        return Syntax(_retry_until, empty=lambda: neutral)
+    return replace(syntaxes.EXPRESSION, empty=lambda: neutral)
+
+
+def _retry_until(text: str) -> str:
+    is_exit_code = re.fullmatch(r"[-+]?[0-9]{1,9}", text)
+    return f"ExitCode =?= {int(text)}" if is_exit_code else str(syntaxes.EXPRESSION.parse(text))
+
+
+def _whole_bundle(task: _Description, settings: Settings) -> None:
+    bundle = settings.state.bundle
+    name, on_finish = (settings.columns.first_task(settings.text(key)) for key in ("batch_name", "on_finish"))
+    bundle.name = bundle.name or syntaxes.NAME.read(name)
+    bundle.on_finish = on_finish.strip() or bundle.on_finish
+
+
+def _sites(task: _Description, settings: Settings) -> None:
+    if settings.is_key("sites"):
+        task.set("sites", "sites", settings.value("sites", syntaxes.NAMES))
+
+
+# The container decides whether a program is needed, and `sites` must see every other key's references.
+_STEPS: tuple[Callable[[_Description, Settings], None], ...] = (
+    _container,
+    _program,
+    _inputs,
+    _inherited_environment,
+    _requirements,
+    _attributes,
+    _policy,
+    _whole_bundle,
+    _sites,
+)
