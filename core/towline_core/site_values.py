@@ -1,0 +1,172 @@
+"""Checks for the values in a site's description, whether it came from a site file or as JSON."""
+
+import json
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from towline_core import classad
+from towline_core.errors import InputError
+from towline_wire.units import MB, format_duration, format_size
+
+T = TypeVar("T")
+KeyPath = tuple[str | int, ...]
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+_ATTRIBUTE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+_LONGEST = 3650 * 86400
+_LARGEST = 2**63 - 1
+
+
+class FieldError(InputError):
+    """A mistake at one key of a site. The file reader turns `path` into a line."""
+
+    def __init__(self, path: KeyPath, cause: str, fix: str | None) -> None:
+        super().__init__(cause, fix=fix)
+        self.path = path
+
+
+@dataclass(frozen=True)
+class Value:
+    """A value that has not been checked yet, and the keys that lead to it."""
+
+    raw: Any
+    path: KeyPath = ()
+
+    @property
+    def key(self) -> str:
+        return next((step for step in reversed(self.path) if isinstance(step, str)), "a site")
+
+    def child(self, step: str | int) -> "Value":
+        return Value(self.raw[step], (*self.path, step))
+
+    def error(self, cause: str, fix: str | None) -> FieldError:
+        return FieldError(self.path, cause, fix)
+
+    def must_be(self, wanted: str, example: str) -> FieldError:
+        shown = json.dumps(self.raw, default=str) if isinstance(self.raw, str | bool | list | dict) else str(self.raw)
+        shown = shown if len(shown) <= 60 else shown[:57] + "..."
+        return self.error(f"{self.key} must be {wanted}, not {shown}", f"Write it like {self.key} = {example}.")
+
+    def text(self, example: str = '"text"') -> str:
+        if not isinstance(self.raw, str):
+            raise self.must_be("text in quotes", example)
+        if _NOT_TEXT.search(self.raw):
+            raise self.error(f"{self.key} holds a NUL or an invalid character", "Remove that character.")
+        return self.raw
+
+    def filled_text(self) -> str:
+        if not self.text().strip():
+            raise self.error(f"{self.key} holds an empty value", "Fill it in, or leave it out.")
+        return self.text()
+
+    def count(self, least: int) -> int:
+        if type(self.raw) is not int or not least <= self.raw <= 1_000_000:
+            raise self.must_be(f"a whole number from {least} to a million", "4")
+        return self.raw
+
+    def seconds(self) -> float:
+        if type(self.raw) not in (int, float) or not abs(self.raw) <= _LONGEST:
+            raise self.must_be("a duration of at most ten years", '"2h"')
+        if self.raw < 1:
+            raise self.error(f"{self.key} is {format_duration(self.raw)}, which is too short", "Give 1s or more.")
+        return float(self.raw)
+
+    def memory(self) -> int:
+        if type(self.raw) is not int or not 0 <= self.raw <= _LARGEST:
+            raise self.must_be("a size that a machine can have", '"32GB"')
+        if self.raw < MB:
+            fix = "Give 1MB or more, or leave it out to take the cluster's default."
+            raise self.error(f"{self.key} is {format_size(self.raw)}, which is too little", fix)
+        return self.raw
+
+    def each(self, check: Callable[["Value"], T], example: str) -> tuple[T, ...]:
+        if not isinstance(self.raw, list | tuple):
+            raise self.must_be("a list", example)
+        return tuple(check(self.child(index)) for index in range(len(self.raw)))
+
+    def table(self) -> dict[str, "Value"]:
+        if not isinstance(self.raw, dict):
+            raise self.must_be("a table of keys and values", "{ key = 1 }")
+        return {str(key): self.child(key) for key in self.raw}
+
+
+def site_name(value: Value) -> str:
+    """Names go into URLs and folder names."""
+    if not _NAME.fullmatch(value.text('"cluster"')):
+        fix = "Use up to 64 letters, digits, dots, dashes and underscores, starting with a letter or a digit."
+        raise value.error(f"{value.raw!r} cannot be a site's name", fix)
+    return value.text()
+
+
+def node_folder(value: Value) -> str:
+    if not value.text('"/scratch"').startswith(("/", "~", "$")):
+        raise value.must_be("a path on the nodes that starts with /, ~ or a $VARIABLE", '"/scratch/$USER"')
+    return value.text()
+
+
+def broker_url(value: Value) -> str:
+    example = '"https://head:8650"'
+    text = value.text(example)
+    try:
+        url = urlsplit(text)
+        sound = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        sound = False
+    if not sound or re.search(r"[\s@?#]", text):
+        raise value.must_be("an https:// or http:// address", example)
+    return text.rstrip("/")
+
+
+def expression(value: Value) -> str:
+    text = value.text("'TARGET.RequestCpus <= 4'")
+    try:
+        classad.parse(text)
+    except InputError as error:
+        raise value.error(f"{value.key} is not a ClassAd expression: {error.cause}", error.fix) from None
+    return text
+
+
+def sharing(value: Value) -> str:
+    if value.raw != "trusted":
+        raise value.must_be('"trusted" or left out', '"trusted"')
+    return "trusted"
+
+
+def directive(value: Value) -> str:
+    example = '["--exclusive", "--comment=some text"]'
+    text = value.text(example).strip()
+    if not re.match(r"--?[A-Za-z]", text):
+        raise value.must_be("options of the batch command, each starting with a dash", example)
+    return text
+
+
+def attributes(table: Value) -> dict[str, Any]:
+    spellings: dict[str, str] = {}
+    for name, value in table.table().items():
+        if not _ATTRIBUTE_NAME.fullmatch(name):
+            fix = "Use letters, digits and underscores, and do not start with a digit."
+            raise value.error(f"{name!r} cannot be an attribute's name", fix)
+        first = spellings.setdefault(name.lower(), name)
+        if first != name:
+            raise value.error(f"{first} and {name} are one attribute, as names ignore case", "Remove one of them.")
+    return {name: _attribute(value) for name, value in table.table().items()}
+
+
+def _attribute(value: Value) -> Any:
+    return list(value.each(_scalar, "[]")) if isinstance(value.raw, list) else _scalar(value)
+
+
+def _scalar(value: Value) -> bool | int | float | str:
+    raw = value.raw
+    if isinstance(raw, str):
+        return value.text()
+    if isinstance(raw, int) and abs(raw) <= _LARGEST:
+        return raw
+    if isinstance(raw, float) and math.isfinite(raw):
+        return raw
+    raise value.must_be("true, false, a number, text in quotes or a list of these", "true")

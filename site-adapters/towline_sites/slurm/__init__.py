@@ -1,0 +1,5 @@
+"""Slurm, through its commands on this machine."""
+
+from towline_sites.slurm.adapter import SlurmAdapter
+
+__all__ = ["SlurmAdapter"]
