@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from towline_core.classad import nodes
 from towline_core.classad.nodes import Node
 
-_SCOPES = {"my": "my", "self": "my", "target": "target", "other": "target"}
+_SIDES = {"my": "my", "self": "my", "parent": "my", "target": "target", "other": "target"}
+_UNSTABLE_FUNCTIONS = {"time", "currenttime", "daytime", "timezoneoffset", "random", "eval"}
+_DEFAULT_TO_NOW = {"abstime", "formattime"}
 
 
 def conjuncts(node: Node) -> list[Node]:
@@ -15,26 +17,46 @@ def conjuncts(node: Node) -> list[Node]:
     return [node]
 
 
-def calls(tree: Node) -> list[nodes.Call]:
-    return [node for level in nodes.levels(tree) for node in level if isinstance(node, nodes.Call)]
+def calls(node: Node) -> Iterator[nodes.Call]:
+    """In the order of the text."""
+    pending = [node]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, nodes.Call):
+            yield node
+        pending += reversed(nodes.children(node))
 
 
-def references(node: Node, local: frozenset[str] = frozenset()) -> Iterator[tuple[str, str]]:
-    """Each attribute that the tree may read. `local` holds the names that enclosing nested ads define."""
+def references(tree: Node) -> list[tuple[str, str]]:
+    """Each attribute that the tree may read, as its side of the match, if stated, and its name."""
+    found: list[tuple[str, str]] = []
+    _collect(tree, [], found)
+    return found
+
+
+def _collect(node: Node, enclosing: list[set[str]], found: list[tuple[str, str]]) -> None:
+    """`enclosing` holds the names that the nested ads around the node define."""
     match node:
-        case nodes.Name(name, False):
-            if name.lower() not in local:
-                yield "", name
         case nodes.Select(base, name) | nodes.Subscript(base, nodes.Literal(str(name))) if side := _side(base):
-            yield side, name
-        case nodes.Record(names, values):
-            inside = local | {name.lower() for name in names}
-            for value in values:
-                yield from references(value, inside)
-        case _:
-            for child in nodes.children(node):
-                yield from references(child, local)
+            found.append((side, name))
+            return
+        # `ad.name` counts too, since it falls back on the ads around that one.
+        case nodes.Name(name, False) | nodes.Select(_, name):
+            if not any(name.lower() in names for names in enclosing):
+                found.append(("", name))
+        case nodes.Record(names):
+            enclosing = [*enclosing, {name.lower() for name in names}]
+    for child in nodes.children(node):
+        _collect(child, enclosing, found)
 
 
 def _side(node: Node) -> str | None:
-    return _SCOPES.get(node.name.lower()) if isinstance(node, nodes.Name) else None
+    return _SIDES.get(node.name.lower()) if isinstance(node, nodes.Name) else None
+
+
+def is_volatile(tree: Node) -> bool:
+    """Whether the tree reads the clock, random numbers, or attributes that `references` cannot name."""
+    return any(name.lower() == "currenttime" or name.lower() in _SIDES for _, name in references(tree)) or any(
+        call.name.lower() in _UNSTABLE_FUNCTIONS or (call.name.lower() in _DEFAULT_TO_NOW and not call.arguments)
+        for call in calls(tree)
+    )

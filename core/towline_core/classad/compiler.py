@@ -3,12 +3,19 @@
 from collections.abc import Sequence
 
 from towline_core.classad import nodes
-from towline_core.classad.functions import FUNCTIONS
+from towline_core.classad.functions import FORMS, FUNCTIONS
+from towline_core.classad.functions.convert import as_text
+from towline_core.classad.lexer import ClassAdSyntaxError
 from towline_core.classad.limits import CHARACTERS_PER_STEP
 from towline_core.classad.nodes import Node
 from towline_core.classad.operators import BINARY, UNARY
+from towline_core.classad.parser import parse_tree
 from towline_core.classad.scope import Code, Program, Scope, Table
 from towline_core.classad.values import ERROR, UNDEFINED, Value, truth
+
+FUNCTION_NAMES = frozenset({*FUNCTIONS, *(name for name, _ in FORMS), "ifthenelse", "eval"})
+
+_PARSE_STEPS_PER_CHARACTER = 10
 
 
 def compile_program(tree: Node) -> Program:
@@ -141,10 +148,27 @@ def _conditional(condition: Code, then: Code, otherwise: Code) -> Code:
 
 
 def _call(name: str, arguments: Sequence[Node]) -> Code:
+    if form := FORMS.get((name, len(arguments))):
+        programs = [compile_program(argument) for argument in arguments]
+        return lambda scope: form(scope, *programs)
     codes = [_compile(argument) for argument in arguments]
+    if name == "eval" and len(codes) == 1:
+        return lambda scope: _eval(scope, codes[0](scope))
     if name == "ifthenelse" and len(codes) == 3:
         return _conditional(*codes)
     function = FUNCTIONS.get(name)
     if function is None or len(codes) not in function.arity:
         return lambda scope: ERROR
     return lambda scope: function.call(scope.run, [code(scope) for code in codes])
+
+
+def _eval(scope: Scope, source: Value) -> Value:
+    if source is UNDEFINED:
+        return ERROR
+    text = as_text(source)
+    scope.run.spend(_PARSE_STEPS_PER_CHARACTER * (1 + len(text)))
+    try:
+        tree = parse_tree(text)
+    except ClassAdSyntaxError:
+        return ERROR
+    return scope.execute(compile_program(tree))

@@ -5,8 +5,7 @@ from functools import cached_property, lru_cache
 from typing import cast
 
 from towline_core.classad import analysis
-from towline_core.classad.compiler import compile_program
-from towline_core.classad.functions import FUNCTIONS
+from towline_core.classad.compiler import FUNCTION_NAMES, compile_program
 from towline_core.classad.limits import LimitError
 from towline_core.classad.nodes import Node
 from towline_core.classad.parser import parse_tree
@@ -44,14 +43,12 @@ class Expression(Program):
     @cached_property
     def volatile(self) -> bool:
         """Whether the result can change while the attributes in `references` stay the same."""
-        called = {call.name.lower() for call in analysis.calls(self.tree)}
-        names = {name.lower() for _, name in self._references}
-        return bool(called & {"time", "random", "eval"}) or "currenttime" in names
+        return analysis.is_volatile(self.tree)
 
     def unknown_functions(self) -> list[str]:
         """The functions that it calls and that do not exist. Such a call yields ERROR."""
         names = dict.fromkeys(call.name for call in analysis.calls(self.tree))
-        return [name for name in names if name.lower() not in FUNCTIONS and name.lower() != "ifthenelse"]
+        return [name for name in names if name.lower() not in FUNCTION_NAMES]
 
     @cached_property
     def _clauses(self) -> tuple["Expression", ...]:

@@ -52,6 +52,11 @@ class Run(Budget):
             self.clock = time.time()
         return int(self.clock)
 
+    def record(self, attributes: Mapping[str, Value]) -> "Scope":
+        """An ad that a function returns, which belongs to neither side."""
+        table = Table(attributes)
+        return Scope(self, table, None, table, Table({}))
+
     def descend(self, levels: int) -> None:
         self.depth += levels
         if self.depth > MAX_DEPTH:
@@ -64,7 +69,7 @@ class Scope(Mapping[str, Value]):
     It is also the value of a nested ad, whose attributes are evaluated only when read.
     """
 
-    __slots__ = ("mine", "parent", "run", "table", "theirs")
+    __slots__ = ("falls_back", "mine", "parent", "run", "table", "theirs")
 
     def __init__(self, run: Run, table: Table, parent: "Scope | None", mine: Table, theirs: Table) -> None:
         self.run = run
@@ -72,6 +77,7 @@ class Scope(Mapping[str, Value]):
         self.parent = parent
         self.mine = mine
         self.theirs = theirs
+        self.falls_back = parent is None
 
     def __getitem__(self, name: str) -> Value:
         return self.read(name.lower())
@@ -90,11 +96,17 @@ class Scope(Mapping[str, Value]):
     def nest(self, table: Table) -> "Scope":
         return Scope(self.run, table, self, self.mine, self.theirs)
 
+    def as_context(self) -> "Scope":
+        """This ad as `countMatches` enters it, with the other side in reach even if it is nested."""
+        scope = Scope(self.run, self.table, self.parent, self.mine, self.theirs)
+        scope.falls_back = True
+        return scope
+
     def resolve(self, key: str) -> Value:
-        """A bare name. Only an outermost ad falls back on the other side of the match."""
+        """A bare name: here, around here, and then, unless this ad is nested, on the other side of the match."""
         if key in self.table.entries:
             return self.read(key)
-        if self.parent is None and key in self.theirs.entries and key not in _OWN_NAMES and key not in _OTHER_SIDE:
+        if self.falls_back and key in self.theirs.entries and key not in _RESERVED and self.owner(key) is None:
             return self.target().read(key)
         return self.select(key)
 
@@ -178,6 +190,7 @@ _OWN_NAMES: dict[str, Code] = {
     "currenttime": lambda scope: scope.run.now(),
 }
 _OTHER_SIDE = ("target", "other")
+_RESERVED = {*_OWN_NAMES, *_OTHER_SIDE}
 
 
 def settle(value: Value, run: Run) -> Value:
