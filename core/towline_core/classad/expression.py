@@ -80,15 +80,15 @@ class Ad(Table):
 
     __slots__ = ()
 
-    def __init__(self, attributes: Mapping[str, "Value | Expression"]) -> None:
+    def __init__(self, attributes: Mapping[str, Value | Expression]) -> None:
         super().__init__(attributes)
 
     def __contains__(self, name: str) -> bool:
         return name.lower() in self.entries
 
-    def lookup(self, name: str) -> "Value | Expression | None":
+    def lookup(self, name: str) -> Value | Expression | None:
         """What is stored under the name, unevaluated."""
-        return cast("Value | Expression | None", self.entries.get(name.lower()))
+        return cast(Value | Expression | None, self.entries.get(name.lower()))
 
     def evaluate(self, name: str, target: "Ad | None" = None, now: float | None = None) -> Value:
         """The value of this ad's own attribute, matched against `target`."""
@@ -98,7 +98,7 @@ class Ad(Table):
         except (LimitError, RecursionError):
             return ERROR
 
-    def updated(self, attributes: Mapping[str, "Value | Expression"]) -> "Ad":
+    def updated(self, attributes: Mapping[str, Value | Expression]) -> "Ad":
         """A copy with these attributes added or replaced."""
         ad = Ad(attributes)
         ad.names = self.names + tuple(name for name in ad.names if name not in self)

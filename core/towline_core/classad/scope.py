@@ -28,7 +28,7 @@ class Table:
 
     __slots__ = ("entries", "names")
 
-    def __init__(self, attributes: Mapping[str, "Value | Program"]) -> None:
+    def __init__(self, attributes: Mapping[str, Value | Program]) -> None:
         self.entries = {name.lower(): value for name, value in attributes.items()}
         self.names = tuple(attributes)
 

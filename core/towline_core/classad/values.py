@@ -29,7 +29,7 @@ class Special(Enum):
 UNDEFINED: Final = Special.UNDEFINED
 ERROR: Final = Special.ERROR
 
-Value: TypeAlias = "bool | int | float | str | Special | datetime | timedelta | Sequence[Value] | Mapping[str, Value]"
+Value: TypeAlias = bool | int | float | str | Special | datetime | timedelta | Sequence["Value"] | Mapping[str, "Value"]
 
 
 def truth(value: Value) -> bool | Special:
