@@ -16,7 +16,9 @@ towline_find_modules() {
 
 # Only the setup's own lines count: the files that it sources often let commands fail on purpose.
 towline_setup_line_failed() {
-    ((${#BASH_SOURCE[@]} > towline_depth)) || towline_fail "the site's setup failed with status $1 at: $2"
+    ((${#BASH_SOURCE[@]} > towline_depth)) && return
+    trap - EXIT
+    towline_fail "the site's setup failed with status $1 at: $2"
 }
 
 towline_note_depth() { towline_depth=${#BASH_SOURCE[@]}; }
@@ -79,10 +81,11 @@ towline_setup_text=$(towline_setup)
 if [[ -n $towline_setup_text ]]; then
     towline_find_modules </dev/null
     towline_note_depth
+    trap 'towline_fail "the job ended during the setup of its site, with status $?"' EXIT
     trap 'towline_setup_line_failed $? "$BASH_COMMAND"' ERR
     eval "$towline_setup_text" </dev/null
     # The setup's own shell options must not trace the token or end the script early.
-    { trap - ERR; set +aeuvxE +o pipefail; unset IFS towline_setup_text; } 2>/dev/null
+    { trap - ERR EXIT; set +aeuvxE +o pipefail; unset IFS towline_setup_text; } 2>/dev/null
 fi
 
 towline_folder=

@@ -7,9 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from support.slurm import slurm_cluster
 from towline_core.errors import InputError
 from towline_core.site import Shape, SiteSpec
 from towline_sites import SiteError, open_adapter
+from towline_sites.script import batch_script
+from towline_sites.slurm.options import dialect, sbatch_options
 from towline_wire.units import GB, MB
 
 pytestmark = pytest.mark.components
@@ -205,3 +208,18 @@ def test_check_tells_an_outage_from_a_wrong_shape(site, slurm, what, change, und
 
 def test_nodes_on_this_machine_are_reached_over_loopback(site):
     assert site().route() == "127.0.0.1"
+
+
+def test_an_ordinary_users_job_clears_even_read_only_folders(stand_in):
+    user = "nobody" if os.getuid() == 0 else None
+    with slurm_cluster(user) as cluster:
+        stand_in.reports = cluster.folder / "reports"
+        cluster.run("mkdir", str(stand_in.reports))
+        launch = stand_in.launch(SMALL)
+        spec = SiteSpec("lab", "slurm", (SMALL,), scratch=str(cluster.folder / "scratch"), python="python3.9")
+        script = cluster.folder / "script"
+        script.write_text(batch_script(spec, launch, dialect(SMALL), cluster.folder / "job.log"))
+        cluster.run("sbatch", *sbatch_options(SMALL, launch.tag), str(script))
+        stand_in.until(lambda: not cluster.jobs())
+        assert (cluster.folder / "job.log").read_text().startswith("stand-in on n")
+        assert list((cluster.folder / "scratch").iterdir()) == []
