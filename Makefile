@@ -1,0 +1,64 @@
+# Each target sets up what it needs. PYTHON=python3.12 chooses the interpreter of a new .venv.
+PYTHON ?= python3
+
+PIP := .venv/bin/python -m pip --disable-pip-version-check --quiet
+IN_VENV := PATH="$$PWD/.venv/bin:$$PATH"
+# Most end-to-end tests wait on other processes, so more workers than cores still pays.
+PYTEST := pytest -n 3 --dist loadfile
+LIST_DEPENDENCIES := import tomllib; p = tomllib.load(open("pyproject.toml", "rb")); \
+	print(*p["project"]["dependencies"], *p["build-system"]["requires"], sep="\n")
+
+.PHONY: help demo test test-all components lint bench
+.NOTPARALLEL:
+
+help:
+	@echo "make demo       run a small sweep on this machine"
+	@echo "make test       run the tests that need only Python"
+	@echo "make test-all   also install Slurm, Apptainer and MPI, and test against them"
+	@echo "make lint       check style, types and imports"
+	@echo "make bench      measure how fast tasks are dispatched"
+
+demo: .venv/.installed
+	@set -e; export $(IN_VENV); unset TOWLINE_URL TOWLINE_TOKEN TOWLINE_PIN; \
+	TOWLINE_HOME=$$(mktemp -d); export TOWLINE_HOME; \
+	trap 'towline stop; rm -rf "$$TOWLINE_HOME"' EXIT; trap 'exit 130' INT TERM; \
+	echo "cd examples/sweep && towline run sweep.sub --fresh"; \
+	cd examples/sweep; towline run sweep.sub --fresh
+	@cd examples/sweep/results && set -- *.txt && \
+	printf '\n%s files in examples/sweep/results. The first three:\n\n' $$# && head -n 3 "$$1" "$$2" "$$3"
+
+test: .venv/.installed
+	$(IN_VENV) $(PYTEST) -m "not components"
+
+test-all: components test
+	tools/with-components $(PYTEST) -m components
+
+components: .components/.filled
+	tools/install-components
+
+lint: .venv/.installed
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+bench: .venv/.installed
+	$(IN_VENV) python benchmarks/dispatch.py
+
+.venv/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
+	echo "Towline needs Python 3.11 or later, and $(PYTHON) is older or missing." >&2; \
+	echo "Name another, such as: make $(MAKECMDGOALS) PYTHON=python3.12" >&2; exit 1; }
+	$(PYTHON) -m venv --clear .venv
+
+.venv/.installed: pyproject.toml constraints.txt | .venv/bin/pip
+	$(PIP) install -c constraints.txt -e '.[dev]'
+	@touch $@
+
+# The tests that build and install Towline have no network, so their wheels are fetched beforehand.
+.components/.filled: .venv/.installed
+	$(PIP) install -c constraints.txt -e '.[dev,oracle]'
+	@rm -rf .components/wheels && mkdir -p .components/wheels
+	@.venv/bin/python -c '$(LIST_DEPENDENCIES)' >.components/requirements.txt
+	$(PIP) wheel -c constraints.txt -r .components/requirements.txt --wheel-dir .components/wheels
+	@touch $@
