@@ -24,11 +24,16 @@ def check_keys(settings: Settings) -> None:
     """Warn of, or refuse, what one queue statement sets and Towline cannot honour."""
     _check_universe(settings)
     _check_transfer_time(settings)
+    _check_transfer_lists(settings)
+    _check_functions(settings)
     for key in settings.macros:
         if key in keys.HARMLESS:
             settings.text(key)
         elif key in keys.IGNORED or key in keys.REFUSED:
             _check_unsupported(key, settings)
+        elif key in keys.KEY_ATTRIBUTES:
+            cause, fix = f"{display_name(settings.macros[key])} cannot be set", f"Use {keys.KEY_ATTRIBUTES[key]}."
+            settings.state.refuse(InputError(cause, fix=fix, place=settings.place(key)))
 
 
 def _check_universe(settings: Settings) -> None:
@@ -44,6 +49,20 @@ def _check_transfer_time(settings: Settings) -> None:
         settings.state.warn(settings.place(key), f"{key}: an evicted task starts again from its inputs")
     if "on_success" in times:
         settings.state.warn(settings.place(key), f"{key}: the outputs of a failed task come back too")
+
+
+def _check_transfer_lists(settings: Settings) -> None:
+    for key in ("transfer_input_files", "transfer_output_files"):
+        if settings.text("should_transfer_files").lower() in ("no", "false") and settings.text(key).strip('"'):
+            cause = f"{key} names files, but should_transfer_files is NO"
+            settings.state.refuse(InputError(cause, fix="Remove one of the two lines.", place=settings.place(key)))
+
+
+def _check_functions(settings: Settings) -> None:
+    for key in ("requirements", "rank", *keys.POLICY_KEYS):
+        if text := settings.columns.first_task(settings.text(key)).strip():
+            for name in syntaxes.parse_before_matching(text).unknown_functions():
+                settings.state.warn(settings.place(key), f"{key}: there is no function {name}, so it gives an error")
 
 
 def _check_unsupported(key: str, settings: Settings) -> None:

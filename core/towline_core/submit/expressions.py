@@ -11,10 +11,19 @@ from towline_core.submit.lines import excerpt
 _INTEGER = re.compile(r"[-+]?[0-9]{1,18}")
 
 
+def parse(text: str) -> classad.Expression:
+    return classad.parse(text, old_syntax=True)
+
+
+def standard_form(text: str) -> str:
+    """In a submit file, a backslash escapes only a quote that does not end the text. Elsewhere it must be doubled."""
+    return re.sub(r'\\(?!"(?!\Z))', r"\\\\", text)
+
+
 def evaluate(text: str) -> Any:
     """The value of an expression on its own, or None if the text is no expression."""
     try:
-        return classad.parse(text).evaluate()
+        return parse(text).evaluate()
     except classad.ClassAdSyntaxError:
         return None
 
@@ -43,8 +52,3 @@ def truth(text: str) -> bool | None:
         return word in ("true", "t", "yes")
     value = evaluate(text)
     return bool(value) if isinstance(value, int | float) else None
-
-
-def quote(text: str) -> str:
-    """The text as a string literal."""
-    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'

@@ -4,18 +4,20 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any
 
 from towline_core.description import Part
 from towline_core.errors import InputError, did_you_mean
 from towline_core.submit import expressions, matching, syntaxes, words
 from towline_core.submit.keys import ALL_SPELLINGS, POLICY_KEYS
+from towline_core.submit.resources import custom_resources
 from towline_core.submit.settings import Settings
 from towline_core.submit.syntaxes import Syntax
 
 _DEFAULT_RETRIES = 2  # HTCondor's, once success_exit_code or retry_until asks for retries
 _TRANSFER = syntaxes.one_of("yes", "no", "if_needed", "true", "false")
-_IN_PLACE = Syntax(lambda text: _TRANSFER.parse(text) in ("no", "false"))
+_IN_PLACE = Syntax(lambda text: _TRANSFER.parse(text) in ("no", "false"), empty=bool)
 _FLAG = replace(syntaxes.BOOLEAN, empty=bool)
 
 # A field of `TaskDescription`, the key that sets it, and that key's syntax.
@@ -31,13 +33,11 @@ _PLAIN_FIELDS: tuple[tuple[str, str, Syntax], ...] = (
     ("outputs", "transfer_output_files", syntaxes.OPTIONAL_FILES),
     ("remaps", "transfer_output_remaps", syntaxes.REMAPS),
     ("preserve_relative_paths", "preserve_relative_paths", _FLAG),
-    ("in_place", "should_transfer_files", replace(_IN_PLACE, empty=bool)),
+    ("in_place", "should_transfer_files", _IN_PLACE),
     ("transfer_container", "transfer_container", syntaxes.BOOLEAN),
     ("mpi_ranks", "mpi_ranks", syntaxes.whole_number(1)),
     ("cpus", "request_cpus", syntaxes.COUNT),
     ("gpus", "request_gpus", syntaxes.COUNT),
-    ("memory", "request_memory", syntaxes.MEMORY),
-    ("disk", "request_disk", syntaxes.DISK),
     ("expected_runtime", "expected_runtime", syntaxes.DURATION),
     ("rank", "rank", syntaxes.EXPRESSION),
     ("priority", "priority", syntaxes.whole_number()),
@@ -84,8 +84,10 @@ def _container(task: _Description, settings: Settings) -> None:
         name = settings.columns.derive(_image_name, docker)
         task.set("container", key, settings.value(key, syntaxes.NAME, settings.columns.derive(_in_registry, name)))
         task.set("container_scheme_implied", key, settings.value(key, Syntax(lambda text: "://" not in text), name))
+    elif image:
+        task.set("container", key, settings.value(key, syntaxes.NAME))
     elif settings.text(key):
-        task.set("container", key, settings.value(key, syntaxes.NAME if image else _IMAGE_ATTRIBUTE))
+        task.set("container", key, settings.value(key, Syntax(partial(_image_attribute, settings))))
     universes = settings.each("universe", syntaxes.TEXT)
     if "container" not in task.fields and any(str(name).lower() in ("docker", "container") for name in universes):
         raise InputError(
@@ -101,14 +103,14 @@ def _in_registry(name: str) -> str:
     return name if "://" in name or not name else f"docker://{name}"
 
 
-def _image_attribute(text: str) -> str | None:
+def _image_attribute(settings: Settings, text: str) -> str | None:
     image = expressions.evaluate(text)
-    if not isinstance(image, str) and text.lower() != "undefined":
-        raise InputError("the image is not a plain string", fix="Put its name in double quotes.")
-    return image or None if isinstance(image, str) else None
-
-
-_IMAGE_ATTRIBUTE = Syntax(_image_attribute)
+    if isinstance(image, str):
+        return image or None
+    if text.lower() != "undefined":
+        cause, place = "+SingularityImage is not a plain string", settings.place("my.singularityimage")
+        settings.state.refuse(InputError(cause, fix="Name one image, in double quotes.", place=place))
+    return None
 
 
 def _program(task: _Description, settings: Settings) -> None:
@@ -133,6 +135,13 @@ def _no_executable(settings: Settings) -> InputError:
         fix="Name the program before the queue statement: executable = my_program",
         place=settings.place("executable"),
     )
+
+
+def _sizes(task: _Description, settings: Settings) -> None:
+    for field, key, syntax in (("memory", "request_memory", syntaxes.MEMORY), ("disk", "request_disk", syntaxes.DISK)):
+        task.set(field, key, settings.value(key, syntax))
+        if syntaxes.SIZE_LIST.match(settings.columns.first_task(settings.text(key))):
+            settings.state.warn(settings.place(key), f"{key}: only the first size is used; a retry gets no larger one")
 
 
 def _inputs(task: _Description, settings: Settings) -> None:
@@ -170,9 +179,12 @@ def _requirements(task: _Description, settings: Settings) -> None:
 
 def _attributes(task: _Description, settings: Settings) -> None:
     syntax = replace(syntaxes.EXPRESSION, empty=lambda: "undefined")
-    keys = [key for key in settings.macros if key.startswith("my.") and key not in ALL_SPELLINGS]
-    if keys:
-        task.set("attributes", keys[0], {settings.macros[key].name[3:]: settings.value(key, syntax) for key in keys})
+    names = {key: f"Request{name}" for key, name in custom_resources(settings).items()}
+    for key, macro in settings.macros.items():
+        if key.startswith("my.") and key not in ALL_SPELLINGS and words.is_attribute(macro.name[3:]):
+            names[key] = macro.name[3:]
+    if names:
+        task.set("attributes", next(iter(names)), {name: settings.value(key, syntax) for key, name in names.items()})
 
 
 def _policy(task: _Description, settings: Settings) -> None:
@@ -212,6 +224,7 @@ def _sites(task: _Description, settings: Settings) -> None:
 _STEPS: tuple[Callable[[_Description, Settings], None], ...] = (
     _container,
     _program,
+    _sizes,
     _inputs,
     _inherited_environment,
     _requirements,

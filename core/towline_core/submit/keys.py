@@ -58,7 +58,7 @@ _OTHER_NAMES = {
     "success_exit_code": ("jobsuccessexitcode",),
     "transfer_executable": ("transferexecutable",),
     "transfer_input_files": ("transferinputfiles",),
-    "transfer_output_files": ("transferoutputfiles",),
+    "transfer_output_files": ("transferoutputfiles", "my.transferoutput"),
     "transfer_output_remaps": ("transferoutputremaps",),
     "universe": ("jobuniverse",),
     "when_to_transfer_output": ("whentotransferoutput",),
@@ -130,12 +130,15 @@ IGNORED = _table(
     ),
     ("run_as_owner load_profile primary_unix_group", "the site decides which account runs a task"),
     (
-        "x509userproxy use_x509userproxy use_scitokens use_scitoken scitokens_file use_oauth_services send_credential "
+        "x509userproxy use_x509userproxy use_scitokens use_scitoken scitokens_file use_oauth_services useoauthservices "
+        "send_credential "
         "delegate_job_gsi_credentials_lifetime aws_access_key_id_file aws_secret_access_key_file aws_region "
         "s3_access_key_id_file s3_secret_access_key_file gs_access_key_id_file gs_secret_access_key_file",
         "no credential is sent with a task; name its file in transfer_input_files if the task needs it",
     ),
+    ("machine_count node_count nodecount", "use mpi_ranks, which starts the ranks on one node"),
     ("cuda_version", "use gpus_minimum_runtime"),
+    ("request_gpu_memory request_gpus_memory", "use gpus_minimum_memory"),
     (
         "batch_id jobset job_machine_attrs job_machine_attrs_history_length match_list_length next_job_start_delay "
         "want_ads skip_if_dataflow compress_files fetch_files append_files local_files file_remaps rendezvousdir "
@@ -154,7 +157,6 @@ IGNORED_FAMILIES = ("arc_", "azure_", "cloud_label_", "ec2_", "gce_", "remote_",
 REFUSED = _table(
     ("setup", "Put these lines in the site file's `setup`, or in a script that then starts the program."),
     ("mpi_ranks_per_node", "Remove it: all of a task's mpi_ranks run on one node."),
-    ("machine_count node_count nodecount", "Use mpi_ranks, which starts the ranks on one node."),
     ("checkpoint_exit_code", "Let the program run to its end, or restart it from a wrapper script."),
     ("output_destination output_directory", "Say where outputs go with transfer_output_remaps or initialdir."),
     ("public_input_files transfer_common_input", "List them in transfer_input_files: shared inputs travel once."),
@@ -170,5 +172,20 @@ REFUSED = _table(
         "Submit with hold = true and release the bundle when it is due, or submit from cron.",
     ),
 )
+
+# Under HTCondor, setting one of these attributes replaces what the key beside it says.
+KEY_ATTRIBUTES = {
+    "my.args": "arguments",
+    "my.arguments": "arguments",
+    "my.cmd": "executable",
+    "my.env": "environment",
+    "my.environment": "environment",
+    "my.err": "error",
+    "my.in": "input",
+    "my.iwd": "initialdir",
+    "my.out": "output",
+    "my.transferinput": "transfer_input_files",
+    "my.transferoutputremaps": "transfer_output_remaps",
+}
 
 KNOWN = (*HONOURED, *HARMLESS, *IGNORED, *REFUSED)

@@ -10,5 +10,6 @@ MAX_MACRO_DEPTH = 100
 MAX_REFERENCES = 100_000  # macro references followed to expand one value
 MAX_VALUE_LENGTH = 4 * MB
 MAX_COLUMNS = 1024  # different per-task values in one queue statement
+MAX_PATTERN_DEPTH = 100  # folders in a pattern of `queue matching`
 MAX_FORMAT_WIDTH = 999
 COMMAND_SECONDS = 600

@@ -25,7 +25,10 @@ def logical_lines(text: str, file: str) -> Iterator[Line]:
     for number, physical in enumerate(text.split("\n"), 1):
         # A byte-order mark turns up in mid-file when files that have one are concatenated.
         trimmed = physical.lstrip("\ufeff").strip()
-        if trimmed.startswith("#") or not (trimmed or continued):
+        if trimmed.startswith("#"):
+            # Within a continued line a comment adds nothing, but its own backslash still decides whether to go on.
+            trimmed = "\\" if continued and trimmed.endswith("\\") else ""
+        if not (trimmed or continued):
             continue
         if not continued:
             start, indent = number, len(physical) - len(physical.lstrip())

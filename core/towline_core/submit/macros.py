@@ -63,7 +63,11 @@ class Expander:
         self._trail.append(str(reference))
         self._check_limits()
         body = self._expand(reference.body)
-        if has_holes(body if reference.function else body.partition(":")[0]):
+        if _is_idle_file_function(reference):
+            right = f"${reference.function}{reference.body[1:]}"
+            self.state.warn(self._place, f"{reference} gives the whole name, as under HTCondor. Did you mean {right}?")
+            text = body
+        elif has_holes(body if reference.function else body.partition(":")[0]):
             text = self._task_by_task(str(reference))
         elif reference.function:
             text = functions.call(reference.function, body, self._lookup, self.columns, self.state)
@@ -137,6 +141,11 @@ class Expander:
 
 
 _WHY = "a default may hold only letters, digits, spaces and _./,:\\$. Put it in a macro of its own."
+
+
+def _is_idle_file_function(reference: Reference) -> bool:
+    """HTCondor ends `$Fn($(file))` at the first `)`, picks from the text `$(file`, and so expands `$(file)`."""
+    return bool(re.fullmatch(r"F[pdxbu]*n[pdxbu]*", reference.function) and re.fullmatch(r"\$\(\w+\)", reference.body))
 
 
 def _is_plain_default(body: str) -> bool:

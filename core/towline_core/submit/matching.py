@@ -1,10 +1,11 @@
-"""A task's requirements, with what its GPU keys add."""
+"""A task's requirements, with what its GPU keys and custom resources add."""
 
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from towline_core.submit import syntaxes
+from towline_core.submit import expressions, syntaxes
+from towline_core.submit.resources import custom_resources
 from towline_core.submit.settings import Settings
 from towline_core.submit.syntaxes import Syntax
 from towline_wire.units import MB
@@ -16,16 +17,31 @@ _RESERVED_WORDS = ("true", "false", "undefined", "error", "is", "isnt")
 
 def requirements(settings: Settings) -> Any:
     own = settings.value("requirements", syntaxes.EXPRESSION)
-    added = list(_gpu_clauses(settings))
+    added = [*_gpu_clauses(settings), *_resource_clauses(settings)]
     if not any(added):
         return own
     joined = settings.columns.derive(_conjunction, settings.text("requirements"), *added)
     return settings.value("requirements", syntaxes.TEXT, joined)
 
 
-def _conjunction(*clauses: str) -> str:
-    present = [clause.strip() for clause in clauses if clause.strip()]
+def _conjunction(own: str, *added: str) -> str:
+    present = [clause for clause in (expressions.standard_form(own.strip()), *added) if clause]
     return present[0] if len(present) == 1 else " && ".join(f"({clause})" for clause in present)
+
+
+def _resource_clauses(settings: Settings) -> Iterator[str]:
+    for key, name in custom_resources(settings).items():
+        settings.state.warn(
+            settings.place(key), f"tasks go to pilots that advertise {name}, but its use is not counted"
+        )
+        yield settings.columns.derive(_resource_clause, name, settings.text(key))
+
+
+def _resource_clause(name: str, amount: str) -> str:
+    if amount.strip() in ("", "0"):
+        return ""
+    is_pattern = amount.strip().startswith('"')
+    return f"regexp(MY.Request{name}, TARGET.{name})" if is_pattern else f"TARGET.{name} >= MY.Request{name}"
 
 
 def _gpu_clauses(settings: Settings) -> Iterator[str]:

@@ -25,7 +25,6 @@ _QUEUE = re.compile(r"queue(?:\s+(?!\s|=)(.*))?", re.IGNORECASE)
 _ASSIGNMENT = re.compile(r"([^\s=]+?)(?:\s*=|\s+(@|\+[,;|&*]{0,2})=)\s*")
 _DIRECTIVE = re.compile(r"@?(include|error|warning)\b([^:=]*):\s*(.*)", re.IGNORECASE)
 _INCLUDE_OPTIONS = re.compile(r"(ifexists?\s*)?(command(?:\s+into\s+(\S.*))?)?", re.IGNORECASE)
-_ATTRIBUTE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _COMMAND_LINE = Position("command line")
 
 
@@ -111,7 +110,7 @@ class _Reader:
         if name.startswith(("+", "-")):
             name, text = f"MY.{name[1:]}", text if name[0] == "+" else ""
         is_attribute = name.lower().startswith("my.")
-        if not (_ATTRIBUTE.fullmatch(name[3:]) if is_attribute else NAME.fullmatch(name)):
+        if not (words.is_attribute(name[3:]) if is_attribute else NAME.fullmatch(name)):
             raise InputError(f"{excerpt(name)} is not a valid name", fix="Use letters, digits and underscores.")
         if name.lower() == "queue":
             raise InputError("queue is not a key", fix="Leave out the =, as in: queue 10")
@@ -120,6 +119,10 @@ class _Reader:
         old = self._state.macros.get(name.lower())
         if old and old.place == _COMMAND_LINE and f"$({name.lower()}" not in text.lower():
             self._state.warn(place, f"this line overrides the command line's {name}; $({name}:default) would keep it")
+        # `name = $Fn(name)` means the old value, as `name = $(name)` does.
+        if "$F" in text:
+            own_parts = re.compile(rf"\$F(?i:[a-z]*\({re.escape(name)}\))")
+            text = own_parts.sub(lambda match: self._expander.expand(match[0], place), text)
         self._state.define(name, text, place)
 
     def _directive(self, keyword: str, options: str, argument: str, line: Line) -> None:
@@ -166,6 +169,7 @@ class _Reader:
                 f"this makes {self._tasks + count:,} tasks, and the limit for a bundle is {MAX_TASKS:,}",
                 fix="Split the work into several submissions, or give each task more to do.",
             )
+        self._check_same_executable()
         self._queued = dict(self._state.macros)
         self._variables.update(items.columns)
         if not count:
@@ -175,6 +179,11 @@ class _Reader:
         self._state.bundle.parts.append(build_part(settings))
         advice.check_keys(settings)
         self._tasks += count
+
+    def _check_same_executable(self) -> None:
+        old, new = self._queued.get("executable"), self._state.macros.get("executable")
+        if old and new and old.text != new.text and self._state.referenced & {"process", "procid"}:
+            self._state.warn(new.place, "HTCondor would start a new cluster here; in one bundle, $(Process) counts on")
 
 
 def _text_until(end: str, following: Iterator[Line]) -> str:

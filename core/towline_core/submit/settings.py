@@ -1,5 +1,6 @@
 """The keys of a submit file as one queue statement sees them."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -7,9 +8,10 @@ from towline_core import classad
 from towline_core.errors import InputError, Position
 from towline_core.submit.columns import Columns, has_holes
 from towline_core.submit.factoring import factor
-from towline_core.submit.keys import PLAIN_WORDS, SPELLINGS
+from towline_core.submit.keys import ALL_SPELLINGS, PLAIN_WORDS, SPELLINGS
 from towline_core.submit.lines import excerpt
 from towline_core.submit.macros import Expander
+from towline_core.submit.spreadsheets import USE_CSV
 from towline_core.submit.state import Macro, State
 from towline_core.submit.syntaxes import Syntax
 
@@ -24,11 +26,17 @@ class Settings:
         # An item variable sets the key of its name, as in `queue arguments from list.txt`.
         items = {name: Macro(name, f"$({name})", queue_place) for name in expander.items}
         self.macros = {**self.state.macros, **items}
+        for name in sorted(items.keys() & self.state.macros.keys() & ALL_SPELLINGS):
+            self.state.warn(self.state.macros[name].place, f"this line is ignored, since {name} is an item variable")
 
     def find(self, key: str) -> Macro | None:
         """The line that sets a key, under any of its spellings."""
         found = [spelling for spelling in SPELLINGS.get(key, (key,)) if spelling in self.macros]
         self.state.consulted.update(found)
+        for spelling in found[1:]:
+            winner, loser = self.macros[found[0]], self.macros[spelling]
+            if spelling not in self.state.referenced and f"$({spelling})" not in winner.text.lower():
+                self.state.warn(loser.place, f"{display_name(loser)} is ignored, since {display_name(winner)} is set")
         return self.macros[found[0]] if found else None
 
     def place(self, key: str) -> Position:
@@ -94,7 +102,9 @@ class Settings:
                 place = replace(place, column=place.column + error.offset)
             cause += f" in {excerpt(text)}"
         fix = error.fix
-        if "#" in text:
+        if '"' in text and '"' not in macro.text and self.state.quoted_row:
+            fix = f"The quotes come from {self.state.quoted_row}. {USE_CSV}"
+        elif re.search(r"\s#", macro.text):
             fix = "A comment needs a line of its own: after a value, # is part of the value."
         elif not set(text).isdisjoint("\u2018\u2019\u201c\u201d"):
             fix = "Replace the curly quotes with straight ones."

@@ -31,6 +31,7 @@ class State:
     referenced: set[str] = field(default_factory=set)  # the names that a `$(...)` asked for
     consulted: set[str] = field(default_factory=set)  # the names that were read as keys
     undefined: dict[str, Macro] = field(default_factory=dict)  # references that gave nothing, and their places
+    quoted_row: Position | None = None  # an item whose quotes were kept, which may explain a later error
     _said: set[str] = field(default_factory=set)
 
     def define(self, name: str, text: str, place: Position) -> None:

@@ -14,8 +14,10 @@ from towline_core.submit.lines import excerpt
 from towline_wire.units import KB, MB, parse_duration, parse_size
 
 _SPACE = " \t\n"
-_STRING_LITERAL = re.compile(r'"(?:[^"\\]|\\.)*+"')
+_STRING_LITERAL = re.compile(r'"(?:\\"|[^"])*+"')
 _LATE_VALUE = re.compile(r"\$\$\((?:\[(?:(?!\$\$\(\[).)*?\]|[^()]*)\)")
+# Sizes for one attempt after another. Without the unit or the space, the comma is more likely a decimal one.
+SIZE_LIST = re.compile(r"([0-9.]+\s*[KMGT]B?(?=\s*,)|[0-9.]+(?=\s*,\s))", re.IGNORECASE)
 _LARGEST_COUNT = 2**31 - 1
 _LARGEST_SIZE = 2**62
 
@@ -42,16 +44,20 @@ def _is_never_null(text: str, columns: Columns) -> bool:
 
 
 def _expression(text: str) -> str:
-    # Stand-ins of equal length keep the offset of an error true.
-    classad.parse(_LATE_VALUE.sub(lambda late: "x" * len(late[0]), HOLE.sub("1", text)))
-    return text
+    parse_before_matching(HOLE.sub("1", text))
+    return expressions.standard_form(text)
+
+
+def parse_before_matching(text: str) -> classad.Expression:
+    """Parse an expression that may hold `$$()`. Stand-ins of equal length keep the offset of an error true."""
+    return expressions.parse(_LATE_VALUE.sub(lambda late: "x" * len(late[0]), text))
 
 
 def _stays_valid(text: str, columns: Columns) -> bool:
     """Holes leave an expression's syntax alone if they hold digits, or plain text within a string."""
     outside_strings = _STRING_LITERAL.sub("", text)
-    is_escaped = re.search(r"\\" + HOLE.pattern, text)
-    return columns.is_numeric(outside_strings) and columns.characters(text).isdisjoint('"\\\n') and not is_escaped
+    is_plain = columns.characters(text).isdisjoint('"\\\n') and not re.search(r"\\" + HOLE.pattern, text)
+    return is_plain and columns.is_numeric(outside_strings)
 
 
 def _boolean(text: str) -> bool:
@@ -85,7 +91,7 @@ def _request(text: str, unit: int, example: str) -> int | str | None:
     if text.lower() == "undefined":
         return None
     try:
-        if "$$(" in text or classad.parse(text).references():
+        if parse_before_matching(text).references():
             return _expression(text)
     except classad.ClassAdSyntaxError as error:
         error.fix = f"Write it like {example}, or as a ClassAd expression."
@@ -103,8 +109,10 @@ def _count(text: str) -> int | str | None:
 
 def _size(unit: int) -> Syntax:
     def parse(text: str) -> int | str | None:
+        listed = SIZE_LIST.match(text)
         try:
-            size = parse_size(text, unit)
+            # HTCondor reads three decimal places.
+            size = parse_size(re.sub(r"(?<=\.[0-9]{3})[0-9]+", "", listed[1] if listed else text), unit)
         except ValueError:
             return _request(text, unit, "512MB or 4GB")
         return _request(str(-(-size // unit)), unit, "512MB or 4GB")

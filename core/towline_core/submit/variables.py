@@ -1,5 +1,6 @@
 """The macros that no line defines: items, counters, and facts about the submission."""
 
+import platform
 import time
 from collections.abc import Sequence
 from functools import cache, partial
@@ -14,12 +15,17 @@ from towline_core.submit.state import State
 def builtin_macros(path: Path) -> dict[str, str]:
     now = time.time()
     year, month, day = time.strftime("%Y %m %d", time.localtime(now)).split()
+    system, machine = platform.system(), platform.machine()
     return {
         "submit_file": str(path),
         "submit_time": str(int(now)),
         "year": year,
         "month": month,
         "day": day,
+        "opsys": {"Darwin": "MACOS"}.get(system, system.upper()),
+        "arch": {"x86_64": "X86_64", "AMD64": "X86_64"}.get(machine, machine),
+        "islinux": str(int(system == "Linux")),
+        "iswindows": str(int(system == "Windows")),
         "item": "",
         "node": "",
     }

@@ -21,6 +21,10 @@ def unquote(text: str, quotes: str = '"') -> str:
     return text[1:-1] if len(text) > 1 and text[0] in quotes and text[0] == text[-1] else text
 
 
+def is_attribute(name: str) -> bool:
+    return name.isascii() and name.isidentifier()
+
+
 def is_text(text: str) -> bool:
     """Whether a name or value from the operating system was valid UTF-8."""
     return text.isascii() or not re.search("[\ud800-\udfff]", text)
