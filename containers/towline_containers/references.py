@@ -8,7 +8,8 @@ _LOOPBACK_URL = re.compile(r"\w+://(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?/
 
 
 def is_url(image: str) -> bool:
-    return re.match(r"[a-z][\w+-]*://", image) is not None
+    """Whether the runtime fetches `image`. Archives and Docker's own store are named without slashes."""
+    return re.match(r"[a-z][\w+-]*://|(docker-archive|docker-daemon|oci|oci-archive):", image) is not None
 
 
 def on_loopback(image: str) -> bool:

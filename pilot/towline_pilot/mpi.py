@@ -21,14 +21,24 @@ from mpi4py import MPI
 print(open("/proc/self/maps").read())
 """
 
-# Both functions print to standard output, so they run in subshells and their variables never reach the task.
+# These functions print their answers, and are called in subshells, so that their variables never reach the task.
 _INSPECT = r"""
+path_of() {
+    case $1 in */*) [ -f "$1" ] && printf '%s\n' "$1"; return ;; esac
+    IFS=:
+    for folder in $PATH; do
+        [ -f "${folder:-.}/$1" ] && [ -x "${folder:-.}/$1" ] && printf '%s\n' "${folder:-.}/$1" && return
+    done
+    return 1
+}
+
+is_script() { [ "$(head -c 2 "$1")" = '#!' ]; }
+
 python_of() {
-    case ${1##*/} in python* | pypy*) printf '%s\n' "$1"; return ;; esac
-    [ "$(head -c 2 "$1")" = '#!' ] && read -r line <"$1" || return
-    set -f
+    case ${1##*/} in python | python[0-9]* | pypy*) printf '%s\n' "$1"; return ;; esac
+    is_script "$1" && read -r line <"$1" || return
     for word in ${line#??}; do
-        case ${word##*/} in python* | pypy*) printf '%s\n' "$word"; return ;; esac
+        case ${word##*/} in python | python[0-9]* | pypy*) printf '%s\n' "$word"; return ;; esac
     done
 }
 
@@ -45,11 +55,11 @@ library_of() {
 
 family_of_program() {
     case ${2##*/} in
-        libmpich.so* | libmpi.so.12* | libmpi.so.0*) echo MPICH ;;
+        libmpich.so* | libmpi.so.12*) echo MPICH ;;
         libmpi.so.[2-9]0*) echo OpenMPI ;;
         *)
             # The program is static, or the image has no ldd.
-            if [ "$(head -c 2 "$1")" = '#!' ]; then return
+            if is_script "$1"; then return
             elif grep -q -e ompi_mpi_comm_world -e 'libmpi\.so\.[2-9]0' "$1"; then echo OpenMPI
             elif grep -q -e MPIR_Err_create_code -e 'libmpich\.so' -e 'libmpi\.so\.12' "$1"; then echo MPICH
             fi
@@ -65,76 +75,93 @@ family_of_launcher() {
 }
 """
 
-# `choose PROGRAM` prints "sure" or "guess", the launcher's family and its path, with colons between them.
+# `choose PROGRAM`, in a subshell too, prints "sure" or "guess", the launcher's family and its path, between colons.
 _CHOOSE = r"""
 fail() {
     printf 'towline: %s\n' "$@" >&2
-    exit 127
+    exit
 }
 
-offer() {
+answer() {
     # Open MPI takes its prefix from this path, and refuses /bin, which is usually a link to /usr/bin.
-    set -- "$(cd -P -- "$1" 2>/dev/null && pwd)"
+    printf '%s:%s:%s\n' "$1" "$2" "$(CDPATH= cd -P -- "${3%/*}" && pwd)/${3##*/}"
+    exit
+}
+
+try_folder() {
     for name in @LAUNCHERS@; do
         [ -f "$1/$name" ] && [ -x "$1/$name" ] || continue
         found=$(family_of_launcher "$1/$name")
         case $family in
-            '') printf 'guess:%s:%s\n' "$found" "$1/$name"; exit ;;
-            "$found") printf 'sure:%s:%s\n' "$found" "$1/$name"; exit ;;
+            '') answer guess "$found" "$1/$name" ;;
+            "$found") answer sure "$found" "$1/$name" ;;
         esac
     done
 }
 
 choose() {
-    program=$(command -v -- "$1") && [ -e "$program" ] || fail "$1 was not found."
+    set -f
+    program=$(path_of "$1") || fail "$1 was not found."
+    [ -x "$program" ] || fail "$1 is not an executable file."
     if [ -n "$TOWLINE_MPIEXEC" ]; then
-        launcher=$(command -v -- "$TOWLINE_MPIEXEC") && [ -x "$launcher" ] ||
+        launcher=$(path_of "$TOWLINE_MPIEXEC") ||
             fail "TOWLINE_MPIEXEC names $TOWLINE_MPIEXEC, which was not found." \
                 "Give the name or path of one launcher, without options."
-        printf 'sure:%s:%s\n' "$(family_of_launcher "$launcher")" "$launcher"
-        exit
+        answer sure "$(family_of_launcher "$launcher")" "$launcher"
     fi
     library=$(library_of "$program" 2>/dev/null)
     family=$(family_of_program "$program" "$library" 2>/dev/null)
     # The launcher that was installed with the library fits best, whatever PATH holds.
-    [ -z "$family" ] || case $library in */lib*/*) offer "${library%/lib*/*}/bin" ;; esac
-    folders=$PATH:
-    while [ -n "$folders" ]; do
-        offer "${folders%%:*}"
-        folders=${folders#*:}
-    done
+    [ -z "$family" ] || case $library in */lib*/*) try_folder "${library%/lib*/*}/bin" ;; esac
+    IFS=:
+    for folder in $PATH; do try_folder "${folder:-.}"; done
     fail "$1 needs an ${family:-MPI} launcher (mpiexec), and there is none on PATH ($PATH)." \
-        "Load MPI in the site's setup, install it in the image if there is one, or set TOWLINE_MPIEXEC."
+        "Load MPI in the site's setup, install it in the task's image, or set TOWLINE_MPIEXEC."
 }
 """
 
-# Takes the program, the number of ranks and the shell command of one rank. The task's own settings win over ours.
+# Takes the program, the number of ranks, and the shell command of one rank. There is no binding, or tasks that run
+# together would all take the first cores. The batch system is kept out, or it would be asked to start the ranks, on
+# all the allocation's nodes. Transports are only defaults, which keep the ranks' traffic in shared memory.
 _LAUNCH = r"""
-set -- "$(choose "$1" </dev/null)" "$2" "$3"
-[ -n "$1" ] || exit 127
-
-# Ranks talk through shared memory. The last setting lets them do so in a user namespace.
-export UCX_NET_DEVICES="${UCX_NET_DEVICES-lo}" FI_TCP_IFACE="${FI_TCP_IFACE-lo}" \
-    UCX_POSIX_USE_PROC_LINK="${UCX_POSIX_USE_PROC_LINK-n}"
-
-# No binding, or tasks that run together would all take the first cores. No batch system, or it would be asked to
-# start the ranks, on all the allocation's nodes.
 launch() {
+    export UCX_NET_DEVICES="${UCX_NET_DEVICES-lo}" FI_TCP_IFACE="${FI_TCP_IFACE-lo}"
+    # UCX's default way to share memory can fail in a user namespace.
+    export UCX_POSIX_USE_PROC_LINK="${UCX_POSIX_USE_PROC_LINK-n}"
     case ${1#*:} in
         OpenMPI:*)
             export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_plm=isolated \
                 OMPI_MCA_ras=^slurm,tm,lsf,gridengine PRTE_MCA_ras=^slurm,pbs,lsf,gridengine \
-                OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_oob_tcp_if_exclude= \
                 OMPI_MCA_pml="${OMPI_MCA_pml-ob1}" OMPI_MCA_btl="${OMPI_MCA_btl-self,vader}"
-            exec "${1#*:*:}" --oversubscribe --bind-to none -n "$2" /bin/sh -c "$3" sh "$PATH" ;;
+            # Version 4 needs this where there is only loopback. Elsewhere it could clash with a site's if_exclude.
+            (read -r heading && read -r route) 2>/dev/null </proc/net/route || export OMPI_MCA_oob_tcp_if_include=lo
+            exec "${1#*:*:}" --oversubscribe --bind-to none -n "$2" /bin/sh -c "$3" sh "$PATH" "$LD_LIBRARY_PATH" ;;
         MPICH:*)
             export I_MPI_PIN=0 I_MPI_FABRICS="${I_MPI_FABRICS-shm}"
-            exec "${1#*:*:}" -launcher fork -hosts 127.0.0.1 -n "$2" /bin/sh -c "$3" sh "$PATH" ;;
-        *) exec "${1#*:*:}" -n "$2" /bin/sh -c "$3" sh "$PATH" ;;
+            exec "${1#*:*:}" -launcher fork -hosts 127.0.0.1 -n "$2" /bin/sh -c "$3" sh "$PATH" "$LD_LIBRARY_PATH" ;;
+        *) exec "${1#*:*:}" -n "$2" /bin/sh -c "$3" sh "$PATH" "$LD_LIBRARY_PATH" ;;
     esac
 }
-launch "$@"
+
+set -- "$(choose "$1" </dev/null)" "$2" "$3" "$1"
+case $1 in
+    '') exit 127 ;;
+    sure:*) launch "$@" ;;
+    # Should the guess be wrong, these make the other family's MPI_Init fail, where it would start a world of one.
+    guess:OpenMPI:*) export PMI_FD=999 ;;
+    guess:MPICH:*) export OMPI_MCA_ess=^singleton ;;
+esac
+
+# This shell stays for the hint, and must outlast a TERM so that the ranks get their time to end.
+trap : TERM
+(launch "$@") && exit
+set -- "$?" "${1#*:*:}" "$4"
+printf 'towline: %s was started by %s. If it needs another MPI, set TOWLINE_MPIEXEC to that launcher.\n' "$3" "$2" >&2
+exit "$1"
 """
+
+# Open MPI puts its own folders first on the ranks' search paths, which would change what `python` means.
+_RESTORE_PATHS = 'PATH=$1 LD_LIBRARY_PATH=$2; [ -n "$2" ] || unset LD_LIBRARY_PATH'
 
 _SCRIPT = (
     (_INSPECT + _CHOOSE + _LAUNCH)
@@ -151,7 +178,6 @@ def mpi_available(environ: Mapping[str, str]) -> bool:
 
 def mpi_command(argv: list[str], ranks: int) -> list[str]:
     """The command that runs `argv` as one world of `ranks`, bare or inside a container."""
-    # Launchers read `:` and some options even after the program's name, so the task's words travel as one. Open MPI
-    # puts its own folder first on the ranks' PATH, which would change what `python` means.
-    rank = f"PATH=$1; exec {shlex.join(argv)}"
+    # Launchers read `:` and some options even after the program's name, so the task's words travel as one.
+    rank = f"{_RESTORE_PATHS}; exec {shlex.join(argv)}"
     return ["/bin/sh", "-c", _SCRIPT, "towline-mpi", argv[0], str(ranks), rank]

@@ -4,9 +4,11 @@ import hashlib
 import io
 import json
 import os
+import pickle
 import re
 import shutil
 import subprocess
+import sys
 import tarfile
 import tempfile
 import threading
@@ -17,8 +19,17 @@ from pathlib import Path
 import httpx
 import pytest
 
+import towline_containers
+from towline_containers import Image
+
 ORDINARY_UID = 65534
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+_PREPARE = """
+import os, pathlib, pickle, sys
+sys.path.insert(0, sys.argv[1])
+from towline_containers import find_runtime
+pickle.dump(find_runtime(os.environ).prepare(sys.argv[2], pathlib.Path(sys.argv[3])), sys.stdout.buffer)
+"""
 
 
 def tool(name: str) -> str:
@@ -38,6 +49,32 @@ def public_folder() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="towline-test-") as name:
         os.chmod(name, 0o755)
         yield Path(name)
+
+
+def as_user(argv: list[str], uid: int | None) -> list[str]:
+    return argv if uid is None else [tool("setpriv"), f"--reuid={uid}", f"--regid={uid}", "--clear-groups", *argv]
+
+
+@contextmanager
+def folder_of(uid: int | None) -> Iterator[Path]:
+    with public_folder() as folder:
+        if uid is not None:
+            os.chown(folder, uid, uid)
+        yield folder
+
+
+def prepare_as(uid: int | None, image: str | Path, home: Path, **environ: str) -> Image:
+    """Prepares an image into `home`/cache as that user would, on a Python that sees only the standard library."""
+    package = Path(towline_containers.__file__).parent
+    with public_folder() as copy:
+        # The user may be unable to read the checkout, or the Python that runs the tests.
+        shutil.copytree(package, copy / package.name, ignore=shutil.ignore_patterns("__pycache__"))
+        python = sys.executable if uid is None else "/usr/bin/python3"
+        argv = as_user([python, "-I", "-S", "-B", "-c", _PREPARE, str(copy), str(image), str(home / "cache")], uid)
+        path = os.pathsep.join([os.path.dirname(tool("apptainer")), os.defpath])
+        done = subprocess.run(argv, env={"PATH": path, "HOME": str(home), **environ}, cwd=home, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    return pickle.loads(done.stdout)
 
 
 def make_root(root: Path) -> Path:
@@ -89,6 +126,12 @@ def _upload(http: httpx.Client, blob: bytes, kind: str) -> dict[str, object]:
     location = http.post("/blobs/uploads/").raise_for_status().headers["Location"]
     http.put(f"{location}&digest={digest}", content=blob).raise_for_status()
     return {"mediaType": f"application/vnd.oci.image.{kind}", "digest": digest, "size": len(blob)}
+
+
+@pytest.fixture(params=["root", "user"] if os.geteuid() == 0 else ["user"])
+def other_uid(request: pytest.FixtureRequest) -> int | None:
+    """Runs a test as this user (None) and, if that is root, once more for an ordinary user's id."""
+    return ORDINARY_UID if request.param == "user" and os.geteuid() == 0 else None
 
 
 @pytest.fixture(scope="session")

@@ -30,14 +30,12 @@ int main(int argc, char **argv) {
 """
 
 
-def without_network(argv: list[str], uid: int | None = None) -> list[str]:
-    """`argv` in a network of its own with only loopback, since launchers listen on every address. Root may give `uid`."""
-    if os.geteuid() == 0:
-        enter = ["--net"]
-        leave = [] if uid is None else [tool("setpriv"), f"--reuid={uid}", f"--regid={uid}", "--clear-groups"]
-    else:
-        enter = ["--net", "--map-current-user", "--keep-caps"]
-        leave = [tool("setpriv"), "--inh-caps=-all", "--ambient-caps=-all"]
+def without_network(argv: list[str]) -> list[str]:
+    """`argv` in a network of its own with only loopback, since launchers listen on every address."""
+    enter, leave = ["--net"], []
+    if os.geteuid() != 0:
+        enter += ["--map-current-user", "--keep-caps"]
+        leave += [tool("setpriv"), "--inh-caps=-all", "--ambient-caps=-all"]
     # Without a second address, getaddrinfo() takes the machine to have no IPv4.
     set_up = '"$0" link set lo up && "$0" address add 127.0.0.2/8 dev lo && exec "$@"'
     return [tool("unshare"), *enter, "/bin/sh", "-c", set_up, tool("ip"), *leave, *argv]

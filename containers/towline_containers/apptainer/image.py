@@ -30,6 +30,7 @@ class ApptainerImage(NamedTuple):
     gpu_flag: str = "--nv"
     has_shell: bool = False
     entry_point_evaluates: bool = False
+    unpacks_at_each_start: bool = False
 
     def command(
         self, argv: list[str], *, workdir: str, env: Mapping[str, str], gpus: bool, binds: Sequence[str] = ()

@@ -30,9 +30,7 @@ def probe(program: Program, path: Path, cache: Path) -> ApptainerImage:
     for flags in _flag_sets():
         image = ApptainerImage(program, str(path), flags, gpu_flag)
         outcome = _start(image, cache)
-        if _UNPACKED.search(outcome.stderr):
-            refusals.append("it would be unpacked again for every task")
-            break
+        image = image._replace(unpacks_at_each_start=_UNPACKED.search(outcome.stderr) is not None)
         if _STARTED in outcome.stdout:
             return image._replace(has_shell=True, entry_point_evaluates=_evaluates(program, outcome.stdout))
         words = last_words(outcome.stderr)
@@ -51,6 +49,7 @@ def _flag_sets() -> list[tuple[str, ...]]:
 def _start(image: ApptainerImage, cache: Path) -> Outcome:
     with tempfile.TemporaryDirectory(prefix="probe-", dir=cache) as folder:
         argv, environ = image.command(["/bin/sh", "-c", _REPORT], workdir=folder, env={}, gpus=False)
+        # Only its remarks tell that the runtime has unpacked the image.
         argv.remove("--silent")
         return run(argv, environ, Path(folder), START_SECONDS)
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -40,6 +42,13 @@ class Program(NamedTuple):
         environ = {name: value for name, value in self.environ.items() if name not in replaced}
         environ.update({f"{self.prefix}_{name}": value for name, value in settings.items()})
         return self._replace(environ=environ)
+
+
+def locate(environ: Mapping[str, str]) -> str | None:
+    for name in ("apptainer", "singularity"):
+        if path := shutil.which(name, path=environ.get("PATH", os.defpath)):
+            return os.path.abspath(path)
+    return None
 
 
 def identify(path: str, environ: Mapping[str, str]) -> Program:

@@ -7,11 +7,12 @@ import shutil
 import tempfile
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from towline_containers.apptainer.image import ApptainerImage
 from towline_containers.apptainer.probe import StartError, probe
-from towline_containers.apptainer.program import Program, identify, last_words, run
+from towline_containers.apptainer.program import Program, identify, last_words, locate, run
 from towline_containers.base import ContainerError
 from towline_containers.references import is_url, on_loopback
 
@@ -21,14 +22,17 @@ _LAYERS = "layers"
 
 
 class Apptainer:
-    NAMES = ("apptainer", "singularity")
-
-    def __init__(self, name: str, path: str, environ: Mapping[str, str]) -> None:
-        self.name = name
+    def __init__(self, path: str, environ: Mapping[str, str]) -> None:
+        self.name = os.path.basename(path)
         self._path = path
         self._environ = dict(environ)
         self._locks: dict[tuple[str, Path], threading.Lock] = {}
         self._ready: dict[tuple[str, Path], ApptainerImage] = {}
+
+    @classmethod
+    def find(cls, environ: Mapping[str, str]) -> Apptainer | None:
+        path = locate(environ)
+        return cls(path, environ) if path else None
 
     def prepare(self, image: str, cache: Path) -> ApptainerImage:
         key = (image, cache.absolute())
@@ -73,23 +77,38 @@ def _require_readable(image: str) -> None:
 def _make_startable(program: Program, image: str, folder: Path) -> ApptainerImage:
     path = _pull(program, image, folder) if is_url(image) else Path(image)
     try:
-        return probe(program, path, folder)
+        started = probe(program, path, folder)
     except StartError as refusal:
-        said = refusal.cause
-    # Mounting a SIF takes a setuid runtime or /dev/fuse, and an administrator may forbid either form.
-    if path.is_file() or "configuration disallows" in said:
+        # Mounting a SIF takes a setuid runtime or /dev/fuse, and an administrator may forbid either form.
+        if path.is_dir() and "configuration disallows" not in refusal.cause:
+            raise _unstartable(program, image, refusal.cause) from None
         try:
-            converted = _convert(program, str(path), folder, unpacked=path.is_file())
-            if is_url(image):
-                _discard(path)
-            return probe(program, converted, folder)
-        except StartError as refusal:
-            said += f"\nAfter converting it: {refusal.cause}"
-    raise ContainerError(
-        f"{program.title} cannot start the image {image} on this node: {said}",
+            return _in_other_form(program, path, folder)
+        except StartError as again:
+            raise _unstartable(program, image, f"{refusal.cause}\nConverting it did not help: {again.cause}") from None
+    if started.unpacks_at_each_start:
+        with suppress(StartError):
+            return _in_other_form(program, path, folder)
+    return started
+
+
+def _unstartable(program: Program, image: str, words: str) -> ContainerError:
+    return ContainerError(
+        f"{program.title} cannot start the image {image} on this node: {words}",
         f"Check that it is a SIF file or a root folder, and that `{program.prefix.lower()} exec IMAGE COMMAND` works "
         "for you on a node. That takes user namespaces or a setuid installation.",
     )
+
+
+def _in_other_form(program: Program, path: Path, folder: Path) -> ApptainerImage:
+    """A SIF as a folder, or a folder as a SIF. The first form is dropped if it was only pulled."""
+    started = probe(program, _convert(program, str(path), folder, unpacked=path.is_file()), folder)
+    if path.parent == folder:
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+    return started
 
 
 def _pull(program: Program, url: str, folder: Path) -> Path:
@@ -115,10 +134,3 @@ def _convert(program: Program, source: str, folder: Path, *, unpacked: bool) -> 
     if outcome.status != 0 or not target.exists():
         raise StartError(last_words(outcome.stderr))
     return target
-
-
-def _discard(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink()
