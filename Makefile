@@ -1,7 +1,7 @@
 # Each target sets up what it needs. PYTHON=python3.12 chooses the interpreter of a new .venv.
 PYTHON ?= python3
 
-PIP := .venv/bin/python -m pip --disable-pip-version-check --quiet
+PIP := .venv/bin/python -m pip --disable-pip-version-check -qq
 IN_VENV := PATH="$$PWD/.venv/bin:$$PATH"
 # Most end-to-end tests wait on other processes, so more workers than cores still pays.
 PYTEST := pytest -n 3 --dist loadfile
@@ -52,13 +52,15 @@ bench: .venv/.installed
 	$(PYTHON) -m venv --clear .venv
 
 .venv/.installed: pyproject.toml constraints.txt | .venv/bin/pip
-	$(PIP) install -c constraints.txt -e '.[dev]'
+	@echo "Installing Towline and its dependencies in .venv"
+	@$(PIP) install -c constraints.txt -e '.[dev]'
 	@touch $@
 
 # The tests that build and install Towline have no network, so their wheels are fetched beforehand.
 .components/.filled: .venv/.installed
-	$(PIP) install -c constraints.txt -e '.[dev,oracle]'
+	@echo "Installing HTCondor's bindings, and fetching wheels into .components"
+	@$(PIP) install -c constraints.txt -e '.[dev,oracle]'
 	@rm -rf .components/wheels && mkdir -p .components/wheels
 	@.venv/bin/python -c '$(LIST_DEPENDENCIES)' >.components/requirements.txt
-	$(PIP) wheel -c constraints.txt -r .components/requirements.txt --wheel-dir .components/wheels
+	@$(PIP) wheel -c constraints.txt -r .components/requirements.txt --wheel-dir .components/wheels
 	@touch $@
