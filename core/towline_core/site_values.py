@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from towline_core import classad
+from towline_core.classad import parse
 from towline_core.errors import InputError
 from towline_wire.units import MB, format_duration, format_size
 
@@ -125,7 +125,7 @@ def broker_url(value: Value) -> str:
 def expression(value: Value) -> str:
     text = value.text("'TARGET.RequestCpus <= 4'")
     try:
-        classad.parse(text)
+        parse(text)
     except InputError as error:
         raise value.error(f"{value.key} is not a ClassAd expression: {error.cause}", error.fix) from None
     return text
