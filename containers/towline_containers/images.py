@@ -13,6 +13,12 @@ from towline_containers.apptainer.program import Outcome, Program, identify, las
 from towline_containers.base import ContainerError
 from towline_containers.references import on_loopback
 
+# Failures to start a definition's %post section: the runtime's words, the setting that avoids them, and their cause.
+_SECOND_TRIES = (
+    ("Requesting capability set", "NO_PRIVS", "Root lacks some capabilities here, as it does inside a container."),
+    ("error while starting the `faked' daemon", "IGNORE_FAKEROOT_COMMAND", "fakeroot cannot run in this image."),
+)
+
 
 class Description(NamedTuple):
     labels: dict[str, str]
@@ -29,9 +35,11 @@ def build(source: str, output: Path, *, sandbox: bool, show: Callable[[str], obj
     if on_loopback(source):
         program = program.with_settings(NOHTTPS="true")
     outcome = _build(program, source, output, sandbox, show)
-    if outcome.status != 0 and "Requesting capability set" in outcome.stderr:
-        show("Root lacks some capabilities here, as it does inside a container. Trying again without them.\n")
-        outcome = _build(program.with_settings(NO_PRIVS="true"), source, output, sandbox, show)
+    for symptom, setting, reason in _SECOND_TRIES:
+        if outcome.status != 0 and symptom in outcome.stderr:
+            show(f"{reason} Trying again with {program.prefix}_{setting}=true.\n")
+            program = program.with_settings(**{setting: "true"})
+            outcome = _build(program, source, output, sandbox, show)
     if outcome.status != 0 or not output.exists():
         raise ContainerError(
             f"{program.title} could not build {source}: {last_words(outcome.stderr)}",

@@ -146,17 +146,19 @@ launch() {
 set -- "$(choose "$1" </dev/null)" "$2" "$3" "$1"
 case $1 in
     '') exit 127 ;;
-    sure:*) launch "$@" ;;
     # Should the guess be wrong, these make the other family's MPI_Init fail, where it would start a world of one.
     guess:OpenMPI:*) export PMI_FD=999 ;;
     guess:MPICH:*) export OMPI_MCA_ess=^singleton ;;
 esac
 
-# This shell stays for the hint, and must outlast a TERM so that the ranks get their time to end.
-trap : TERM
+# MPICH's launcher sometimes exits 0 when it is terminated. The trap runs only once the launcher has ended.
+trap 'exit $(($? ? $? : 143))' INT TERM
 (launch "$@") && exit
-set -- "$?" "${1#*:*:}" "$4"
-printf 'towline: %s was started by %s. If it needs another MPI, set TOWLINE_MPIEXEC to that launcher.\n' "$3" "$2" >&2
+set -- "$?" "$@"
+case $2 in guess:*)
+    printf 'towline: %s was started by %s. If it needs another MPI, set TOWLINE_MPIEXEC to that launcher.\n' \
+        "$5" "${2#*:*:}" >&2
+esac
 exit "$1"
 """
 

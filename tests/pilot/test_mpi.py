@@ -46,7 +46,8 @@ class TestChoice:
 
     def launch(self, argv, on_path, **env):
         path = os.pathsep.join(str(folder) for folder in [*(each.parent for each in on_path), self.tools])
-        return subprocess.run(mpi_command(argv, 2), env={"PATH": path, **env}, capture_output=True, text=True)
+        env = {"PATH": path, **env}
+        return subprocess.run(mpi_command(argv, 2), env=env, capture_output=True, text=True, start_new_session=True)
 
     def program(self, holding=""):
         return str(executable(self.root / "program", f": {holding}\n"))
@@ -85,6 +86,10 @@ class TestChoice:
         for message, done in failures.items():
             assert (done.returncode, done.stdout) == (127, "")
             assert message in done.stderr
+
+    def test_a_terminated_world_never_counts_as_a_success(self):
+        argv = [str(executable(self.root / "wrapper", "#!/bin/sh\ntrap 'exit 0' TERM\nkill -TERM 0\n"))]
+        assert self.launch(argv, [self.mpich]).returncode == 143
 
     def test_availability_follows_path_and_the_users_choice(self):
         assert mpi_available({"PATH": str(self.mpich.parent)})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -74,7 +75,8 @@ class ApptainerImage(NamedTuple):
         """The runtime's action, the words after the image's name, and the variables to deliver."""
         program, *arguments = argv
         if not program and self.entry_point_evaluates:
-            arguments = [re.sub(r'[\\$`"]', r"\\\g<0>", argument) for argument in arguments]
+            # It puts each between double quotes, which these close and reopen.
+            arguments = [f'"{shlex.quote(argument)}"' for argument in arguments]
         awkward = {name: value for name, value in env.items() if needs_detour(self.program, name, value)}
         if self.has_shell and (awkward or not all(map(is_text, argv))):
             words, carrier = detour([program or RUNSCRIPT, *arguments], awkward)

@@ -77,7 +77,8 @@ def run(argv: Sequence[str], environ: Mapping[str, str], folder: Path, seconds: 
 def fatal_error(stderr: str) -> str | None:
     """What the runtime said as it gave up, if it did."""
     _, fatal, words = _COLOUR.sub("", stderr).rpartition("FATAL:  ")
-    return " ".join(words.split()) if fatal else None
+    # Remarks on cleaning up may follow.
+    return " ".join(re.split(r"\n(?:INFO|WARNING): ", words)[0].split()) if fatal else None
 
 
 def last_words(stderr: str) -> str:
