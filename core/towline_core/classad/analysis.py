@@ -8,6 +8,14 @@ from towline_core.classad.nodes import Node
 _SIDES = {"my": "my", "self": "my", "parent": "my", "target": "target", "other": "target"}
 _UNSTABLE_FUNCTIONS = {"time", "currenttime", "daytime", "timezoneoffset", "random", "eval"}
 _DEFAULT_TO_NOW = {"abstime", "formattime"}
+_OPTIONS_POSITION = {
+    "regexp": 2,
+    "regexpmember": 2,
+    "stringlist_regexpmember": 3,
+    "regexps": 3,
+    "replace": 3,
+    "replaceall": 3,
+}
 
 
 def conjuncts(node: Node) -> list[Node]:
@@ -25,6 +33,20 @@ def calls(node: Node) -> Iterator[nodes.Call]:
         if isinstance(node, nodes.Call):
             yield node
         pending += reversed(nodes.children(node))
+
+
+def literal_patterns(tree: Node) -> Iterator[tuple[str, str]]:
+    """The regular expressions that are written out in the tree, each with its options."""
+    for call in calls(tree):
+        if (position := _OPTIONS_POSITION.get(call.name.lower())) and (pattern := _text(call.arguments[:1])):
+            yield pattern, _text(call.arguments[position:])
+
+
+def _text(arguments: tuple[Node, ...]) -> str:
+    match arguments:
+        case (nodes.Literal(str(text)),):
+            return text
+    return ""
 
 
 def references(tree: Node) -> list[tuple[str, str]]:

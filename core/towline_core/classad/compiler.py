@@ -15,6 +15,7 @@ from towline_core.classad.values import ERROR, UNDEFINED, Value, truth
 
 FUNCTION_NAMES = frozenset({*FUNCTIONS, *(name for name, _ in FORMS), "ifthenelse", "eval"})
 
+_FORM_STEPS = 8
 _PARSE_STEPS_PER_CHARACTER = 10
 
 
@@ -24,11 +25,16 @@ def compile_program(tree: Node) -> Program:
 
 
 def _measure(node: Node) -> tuple[int, int]:
-    """The steps and the depth of running a tree, apart from the attributes that it reads and its nested ads."""
-    if isinstance(node, nodes.Literal) and isinstance(node.value, str):
-        return 1 + len(node.value) // CHARACTERS_PER_STEP, 1
+    """The steps and the depth of running a tree, apart from the programs that it runs in turn."""
     steps, height = 1, 0
-    for child in () if isinstance(node, nodes.Record) else nodes.children(node):
+    match node:
+        case nodes.Literal(str(text)) | nodes.Name(text) | nodes.Select(_, text):
+            steps += len(text) // CHARACTERS_PER_STEP
+        case nodes.Record():
+            return 1, 1
+        case nodes.Call(name, arguments) if (name.lower(), len(arguments)) in FORMS:
+            return _FORM_STEPS, 2
+    for child in nodes.children(node):
         child_steps, child_height = _measure(child)
         steps, height = steps + child_steps, max(height, child_height)
     return steps, height + 1

@@ -1,20 +1,22 @@
 """Expressions and ads, as the rest of Towline uses them."""
 
 from collections.abc import Mapping
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import cast
 
 from towline_core.classad import analysis
 from towline_core.classad.compiler import FUNCTION_NAMES, compile_program
-from towline_core.classad.limits import LimitError
+from towline_core.classad.functions.regex import compile_regex
+from towline_core.classad.limits import Budget, LimitError
 from towline_core.classad.nodes import Node
 from towline_core.classad.parser import parse_tree
 from towline_core.classad.printer import format_tree
 from towline_core.classad.scope import Program, Run, Scope, Table, settle
 from towline_core.classad.values import ERROR, UNDEFINED, Value
 
-# Long texts get few places in the cache, which bounds its memory as well as its count.
-_SHORT = 1000
+_CACHED_CHARACTERS = 400_000
+# An entry has a cost of its own, however short its text.
+_ENTRY_CHARACTERS = 10
 
 
 class Expression(Program):
@@ -49,6 +51,18 @@ class Expression(Program):
         """The functions that it calls and that do not exist. Such a call yields ERROR."""
         names = dict.fromkeys(call.name for call in analysis.calls(self.tree))
         return [name for name in names if name.lower() not in FUNCTION_NAMES]
+
+    def refused_patterns(self) -> list[str]:
+        """Its regular expressions that RE2 cannot run, such as those that look ahead. Such a call yields ERROR."""
+        budget = Budget()
+        refused = []
+        for pattern, options in dict.fromkeys(analysis.literal_patterns(self.tree)):
+            try:
+                if compile_regex(budget, pattern, options) is None:
+                    refused.append(pattern)
+            except LimitError:
+                return [*refused, pattern]
+        return refused
 
     @cached_property
     def _clauses(self) -> tuple["Expression", ...]:
@@ -117,17 +131,29 @@ def _match(my: Ad | None, target: Ad | None, now: float | None) -> Scope:
     return Scope(Run(now), mine, None, mine, target or _EMPTY)
 
 
+class _Cache(dict[tuple[str, bool], Expression]):
+    """Bounded by the length of its texts, which their memory follows. When full it starts afresh."""
+
+    characters = 0
+
+    def keep(self, text: str, old_syntax: bool, expression: Expression) -> None:
+        if self.characters + len(text) > _CACHED_CHARACTERS:
+            self.clear()
+            self.characters = 0
+        self[text, old_syntax] = expression
+        self.characters += len(text) + _ENTRY_CHARACTERS
+
+
+_cache = _Cache()
+
+
 def parse(text: str, old_syntax: bool = False) -> Expression:
     """Compile an expression, or raise `ClassAdSyntaxError`.
 
     `old_syntax` reads strings as submit files have them: a backslash stands for itself, except before a quote.
     """
-    return (_parse_short if len(text) <= _SHORT else _parse_long)(text, old_syntax)
-
-
-def _parse(text: str, old_syntax: bool) -> Expression:
-    return Expression(parse_tree(text, old_syntax))
-
-
-_parse_short = lru_cache(maxsize=2048)(_parse)
-_parse_long = lru_cache(maxsize=16)(_parse)
+    expression = _cache.get((text, old_syntax))
+    if expression is None:
+        expression = Expression(parse_tree(text, old_syntax))
+        _cache.keep(text, old_syntax, expression)
+    return expression

@@ -80,20 +80,19 @@ def _quoted(text: str, offset: int, old_syntax: bool) -> tuple[Token, int]:
     found = (_OLD_QUOTED if old_syntax else _QUOTED)[quote].match(text, offset)
     if found is None:
         raise ClassAdSyntaxError(f"the quote {quote} is never closed", offset, fix=f"Add the closing {quote}")
-    content = found[1].replace(f"\\{quote}", quote) if old_syntax else _unescape(found[1])
+    # Going through bytes also replaces lone surrogates, which no store or message could carry.
+    raw = to_bytes(found[1])
+    content = from_bytes(raw).replace(f"\\{quote}", quote) if old_syntax else from_bytes(_ESCAPE.sub(_unescape, raw))
     if "\0" in content:
         raise ClassAdSyntaxError("a string cannot hold a NUL character", offset)
     return Token("string" if quote == '"' else "name", content, offset), found.end()
 
 
-def _unescape(content: str) -> str:
-    def replace(found: re.Match[bytes]) -> bytes:
-        if found[1]:
-            return bytes([int(found[1], 8)])
-        letter = found[2].decode("latin-1")
-        return ESCAPES.get(letter, letter).encode("latin-1")
-
-    return from_bytes(_ESCAPE.sub(replace, to_bytes(content))) if "\\" in content else content
+def _unescape(found: re.Match[bytes]) -> bytes:
+    if found[1]:
+        return bytes([int(found[1], 8)])
+    letter = found[2].decode("latin-1")
+    return ESCAPES.get(letter, letter).encode("latin-1")
 
 
 def _stray_character(text: str, offset: int) -> ClassAdSyntaxError:

@@ -1,6 +1,6 @@
 """The bounds that keep one user's expression from stalling the broker."""
 
-MAX_LENGTH = 200_000
+MAX_LENGTH = 100_000
 MAX_NESTING = 100
 # Nesting summed along a chain of attribute references. A level costs up to three of Python's 1,000 frames.
 MAX_DEPTH = 250

@@ -5,24 +5,33 @@ from towline_core.classad.hints import unexpected
 from towline_core.classad.lexer import CONSTANTS, ClassAdSyntaxError, Token, tokenize
 from towline_core.classad.limits import MAX_LENGTH, MAX_NESTING
 from towline_core.classad.nodes import Node
+from towline_core.classad.printer import format_tree
 from towline_core.classad.values import INT_MAX, INT_MIN
 
 _LOOSEST_FIRST = ("||", "&&", "|", "^", "&", "== != =?= =!=", "< <= > >=", "<< >> >>>", "+ -", "* / %")
 _PRECEDENCE = {operator: level for level, row in enumerate(_LOOSEST_FIRST) for operator in row.split()}
+# Printing lengthens a text by less than this factor. The worst case is 1e15, which is written out.
+_MOST_GROWTH = 5
 
 
 def parse_tree(text: str, old_syntax: bool = False) -> Node:
     if len(text) > MAX_LENGTH:
-        raise ClassAdSyntaxError(
-            f"the expression has {len(text):,} characters; the limit is {MAX_LENGTH:,}", MAX_LENGTH
-        )
+        raise _too_long()
     parser = _Parser(tokenize(text, old_syntax))
     tree = parser.expression()
     parser.expect("end", "an operator")
     # Postfix and binary operators deepen the tree without deepening the parser's recursion.
     if sum(1 for _ in nodes.levels(tree)) > MAX_NESTING:
         raise _too_deep(0)
+    # What is accepted here must be accepted again once printed, as it is on its way to the broker.
+    if len(text) * _MOST_GROWTH > MAX_LENGTH and len(format_tree(tree)) > MAX_LENGTH:
+        raise _too_long()
     return tree
+
+
+def _too_long() -> ClassAdSyntaxError:
+    cause = f"the expression is longer than {MAX_LENGTH:,} characters, counting a space around each operator"
+    return ClassAdSyntaxError(cause, fix='To test many values, write stringListMember(Name, "a,b,c").')
 
 
 def _too_deep(offset: int) -> ClassAdSyntaxError:

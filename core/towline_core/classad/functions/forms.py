@@ -16,12 +16,21 @@ def _locate(scope: Scope, node: nodes.Node) -> tuple[Scope, str] | None:
     """The ad that holds the attribute that the node names, and its key there."""
     if isinstance(node, nodes.Name):
         places = [scope, scope.target()] if scope.falls_back else [scope]
-    elif isinstance(node, nodes.Select) and (prefix := nodes.scope_prefix(node.base)):
-        places = [scope if prefix == "my" else scope.target()]
+    elif isinstance(node, nodes.Select) and isinstance(ad := _follow(scope, node.base), Scope):
+        places = [ad]
     else:
         return None
     key = node.name.lower()
     return next(((owner, key) for place in places if (owner := place.owner(key)) is not None), None)
+
+
+def _follow(scope: Scope, path: nodes.Node) -> Value:
+    """The value at a path of names, such as `TARGET.Gpu`."""
+    if prefix := nodes.scope_prefix(path):
+        return scope if prefix == "my" else scope.target()
+    if isinstance(path, nodes.Select) and isinstance(ad := _follow(scope, path.base), Scope):
+        return ad.select(path.name.lower())
+    return scope.resolve(path.name.lower()) if isinstance(path, nodes.Name) else ERROR
 
 
 def _pay_for_walk(scope: Scope, program: Program) -> nodes.Node:
@@ -33,6 +42,7 @@ def _pay_for_walk(scope: Scope, program: Program) -> nodes.Node:
 def _in_each(scope: Scope, expression: Program, ads: list[Value]) -> list[Value]:
     """An attribute stands for its expression, so that `countMatches(MY.RequireGPUs, AvailableGPUs)` works."""
     stored: object = expression
+    scope.run.spend(expression.steps)
     if place := _locate(scope, expression.tree):
         stored = place[0].table.entries[place[1]]
     scope.run.spend(2 * len(ads))
@@ -43,20 +53,21 @@ def _in_each(scope: Scope, expression: Program, ads: list[Value]) -> list[Value]
 
 
 def _eval_in_each_context(scope: Scope, expression: Program, contexts: Program) -> Value:
-    ads = contexts.code(scope)
+    ads = scope.execute(contexts)
     if isinstance(ads, list):
         return _in_each(scope, expression, ads)
     return UNDEFINED if ads is UNDEFINED else ERROR
 
 
 def _count_matches(scope: Scope, expression: Program, contexts: Program) -> Value:
-    ads = contexts.code(scope)
+    ads = scope.execute(contexts)
     if isinstance(ads, list):
         return sum(map(is_true, _in_each(scope, expression, ads)))
     return 0 if ads is UNDEFINED else ERROR
 
 
 def _unparse(scope: Scope, attribute: Program) -> Value:
+    scope.run.spend(attribute.steps)
     node = attribute.tree
     if not isinstance(node, nodes.Name):
         return "" if isinstance(node, nodes.Select) else ERROR
@@ -74,6 +85,7 @@ def _unparse(scope: Scope, attribute: Program) -> Value:
 def _unresolved(scope: Scope, attribute: Program, pattern: Program | None = None) -> Value:
     if not isinstance(attribute.tree, (nodes.Name, nodes.Select)):
         return ERROR
+    scope.run.spend(attribute.steps)
     place = _locate(scope, attribute.tree)
     if place is None:
         return UNDEFINED
@@ -81,7 +93,7 @@ def _unresolved(scope: Scope, attribute: Program, pattern: Program | None = None
     scope.run.spend_on_text(sum(map(len, names)))
     if pattern is None:
         return ",".join(names)
-    text = pattern.code(scope)
+    text = scope.execute(pattern)
     regex = compile_regex(scope.run, text, "i") if isinstance(text, str) else None
     return any(regex.search(scope.run, to_bytes(name)) for name in names) if regex else ERROR
 

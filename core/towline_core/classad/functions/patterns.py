@@ -32,7 +32,8 @@ def _regexp_member(run: Run, pattern: str, items: list[Value], options: str = ""
 
 @builtin("stringList_regexpMember", strings)
 def _string_list_member(run: Run, pattern: str, text: str, delimiters: str = DELIMITERS, options: str = "") -> Value:
-    regex = compile_regex(run, pattern, options)
+    # Despite HTCondor's manual, only this function takes options in capitals.
+    regex = compile_regex(run, pattern, options.lower())
     if regex is None:
         return ERROR
     items = items_of(run, text, delimiters)
@@ -45,7 +46,7 @@ def _register_substitution(name: str, implied: str) -> None:
         regex = compile_regex(run, pattern, options)
         if regex is None:
             return ERROR
-        return _substitute(run, regex, to_bytes(text), to_bytes(template), options.lower() + implied)
+        return _substitute(run, regex, to_bytes(text), to_bytes(template), options + implied)
 
 
 _register_substitution("regexps", "")
@@ -57,17 +58,18 @@ def _substitute(run: Run, regex: Regex, text: bytes, template: bytes, options: s
     """The option `f` keeps the text around the matches, and `g` goes on past the first."""
     full, every = "f" in options, "g" in options
     pieces = []
-    position = 0
+    copied = position = 0
     while spans := regex.search(run, text, position):
         start, end = spans[0]
         replacement = _expand(run, template, text, spans)
-        if replacement is None or (every and start == end):
+        # Going on from an empty match at the very end is an error in HTCondor.
+        if replacement is None or (every and start == len(text)):
             return ERROR
-        pieces += [text[position:start] * full, replacement]
-        position = end
+        pieces += [text[copied:start] * full, replacement]
+        copied, position = end, max(end, start + 1)
         if not every:
             break
-    return from_bytes(b"".join(pieces) + text[position:] * full)
+    return from_bytes(b"".join(pieces) + text[copied:] * full)
 
 
 def _expand(run: Run, template: bytes, text: bytes, spans: list[tuple[int, int]]) -> bytes | None:

@@ -11,7 +11,7 @@ from towline_core.classad.values import to_bytes
 _MEMORY = 1 << 20
 _SEARCH_STEPS = 10
 _REFUSAL_STEPS = 10_000
-_CLASS_STEPS = 200
+_CLASS_STEPS = 10_000
 # At worst a search visits every instruction for every character.
 _VISITS_PER_STEP = 64
 
@@ -39,8 +39,7 @@ def compile_regex(budget: Budget, pattern: str, options: str) -> Regex | None:
         # RE2 expands counted repeats and Unicode classes before it checks its memory limit.
         repeats = sum(int(most or least) for most, least in _REPEAT_COUNT.findall(pattern))
         budget.spend(repeats + _CLASS_STEPS * pattern.lower().count("\\p"))
-    letters = options.lower()
-    regex = _compile(pattern, "".join(flag for flag in "imsx" if flag in letters))
+    regex = _compile(pattern, "".join(flag for flag in "imsx" if flag in options))
     budget.spend(regex.size if regex else _REFUSAL_STEPS)
     return regex
 

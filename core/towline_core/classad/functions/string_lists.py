@@ -9,16 +9,17 @@ from towline_core.classad.scope import Run
 from towline_core.classad.values import ERROR, UNDEFINED, Special, Value, fold_case
 
 DELIMITERS = ", "
+_SEARCH_DELIMITERS = ", \t\r\n"
 
 
-def items_of(run: Run, text: str, delimiters: str) -> list[str]:
+def items_of(run: Run, text: str, delimiters: str, trim: str = WHITESPACE) -> list[str]:
     """The pieces between delimiters, trimmed, without the empty ones."""
     run.spend_on_text(len(text) * len(delimiters))
     for delimiter in delimiters[1:]:
         text = text.replace(delimiter, delimiters[0])
     run.spend(len(delimiters) + (text.count(delimiters[0]) if delimiters else 0))
     pieces = text.split(delimiters[0]) if delimiters else [text]
-    return [item for piece in pieces if (item := piece.strip(WHITESPACE))]
+    return [item for piece in pieces if (item := piece.strip(trim))]
 
 
 @builtin("stringListSize", strings)
@@ -48,7 +49,9 @@ _register_summary("stringListMax", max, UNDEFINED)
 
 @builtin("stringListsIntersect", pass_error, pass_undefined, strings)
 def _intersect(run: Run, left: str, right: str, delimiters: str = DELIMITERS) -> Value:
-    return not set(items_of(run, left, delimiters)).isdisjoint(items_of(run, right, delimiters))
+    """Alone in its family, this one trims no spaces."""
+    left_items, right_items = (items_of(run, text, delimiters or DELIMITERS, trim="") for text in (left, right))
+    return not set(left_items).isdisjoint(right_items)
 
 
 def _strings_or_one_missing(arguments: list[Value]) -> Special | None:
@@ -62,14 +65,15 @@ def _register_searches(member: str, subset: str, normalize: Callable[[str], str]
     def items(run: Run, text: str | Special, delimiters: str | Special) -> set[str]:
         if isinstance(text, Special):
             return set()
-        return set(map(normalize, items_of(run, text, delimiters if isinstance(delimiters, str) else DELIMITERS)))
+        cuts = delimiters if isinstance(delimiters, str) else _SEARCH_DELIMITERS
+        return set(map(normalize, items_of(run, text, cuts)))
 
     @builtin(member, _strings_or_one_missing)
-    def _member(run: Run, item: str | Special, text: str | Special, delimiters: str | Special = DELIMITERS) -> Value:
+    def _member(run: Run, item: str | Special, text: str | Special, delimiters: str | Special = UNDEFINED) -> Value:
         return isinstance(item, str) and normalize(item) in items(run, text, delimiters)
 
     @builtin(subset, _strings_or_one_missing)
-    def _subset(run: Run, part: str | Special, whole: str | Special, delimiters: str | Special = DELIMITERS) -> Value:
+    def _subset(run: Run, part: str | Special, whole: str | Special, delimiters: str | Special = UNDEFINED) -> Value:
         wanted = items(run, part, delimiters)
         # A list of nothing but delimiters is no subset in HTCondor, though the empty string is.
         return wanted <= items(run, whole, delimiters) if wanted else part in ("", UNDEFINED)

@@ -1,5 +1,8 @@
 """Building, cutting and comparing strings."""
 
+from itertools import dropwhile
+from operator import not_
+
 from towline_core.classad.functions.convert import as_text
 from towline_core.classad.functions.registry import builtin, pass_error, pass_undefined, strings, typed
 from towline_core.classad.scope import Run
@@ -30,7 +33,8 @@ def _join(run: Run, *values: Value) -> Value:
         return UNDEFINED
     between = "" if separator is UNDEFINED else as_text(separator)
     run.spend_on_text(len(between) * len(pieces))
-    return between.join(pieces)
+    # HTCondor writes no separator until it has written something else.
+    return between.join(dropwhile(not_, pieces))
 
 
 @builtin("toUpper", pass_error, pass_undefined)
