@@ -1,7 +1,10 @@
 """Tell the user what in their file will not have the effect that they expect."""
 
+import re
+
 from towline_core.errors import InputError, did_you_mean
 from towline_core.submit import keys, syntaxes
+from towline_core.submit.limits import MAX_NAME_WARNINGS
 from towline_core.submit.macros import COUNTERS
 from towline_core.submit.settings import Settings, display_name
 from towline_core.submit.state import Macro, State
@@ -26,6 +29,7 @@ def check_keys(settings: Settings) -> None:
     _check_transfer_time(settings)
     _check_transfer_lists(settings)
     _check_functions(settings)
+    _check_punctuation(settings)
     for key in settings.macros:
         if key in keys.HARMLESS:
             settings.text(key)
@@ -65,6 +69,16 @@ def _check_functions(settings: Settings) -> None:
                 settings.state.warn(settings.place(key), f"{key}: there is no function {name}, so it gives an error")
 
 
+def _check_punctuation(settings: Settings) -> None:
+    """Any text is valid for these keys, so nothing else would notice."""
+    for key in ("executable", "arguments", "environment", "output", "error", "log", "transfer_input_files"):
+        macro = settings.find(key)
+        if macro and not macro.text.startswith('"') and re.search(r"\s#", macro.text):
+            settings.state.warn(macro.place, f"{key}: the # and what follows are part of the value, not a comment")
+        if macro and macro.text.startswith(("\u201c", "\u201d")):
+            settings.state.warn(macro.place, f"{key}: curly quotes do not quote; use straight ones")
+
+
 def _check_unsupported(key: str, settings: Settings) -> None:
     if not settings.is_key(key) or _asks_for_nothing(key, settings.text(key).lower()):
         return
@@ -78,18 +92,21 @@ def _check_unsupported(key: str, settings: Settings) -> None:
 def _asks_for_nothing(key: str, text: str) -> bool:
     if key in ("transfer_input", "transfer_output", "transfer_error"):
         return text == "true"
-    return text == "1" if key in ("machine_count", "node_count", "nodecount") else text in _SAME_AS_UNSET
+    return text == "1" if key == "machine_count" else text in _SAME_AS_UNSET
 
 
 def check_names(state: State, queued: dict[str, Macro], variables: set[str]) -> None:
     """Warn of likely typos. `queued` holds the macros as they were at the last queue statement."""
+    unused = []
     for key, macro in state.macros.items():
         if queued.get(key) is not macro:
             state.warn(macro.place, f"{display_name(macro)} has no effect, since no queue statement follows it")
         elif key not in state.referenced and key not in state.consulted:
-            state.warn(macro.place, _unused(macro))
+            unused.append(macro)
+    for macro in unused[:MAX_NAME_WARNINGS]:
+        state.warn(macro.place, _unused(macro))
     defined = [*(macro.name for macro in state.macros.values()), *variables, *COUNTERS, "Cluster", "ClusterId"]
-    for key, macro in state.undefined.items():
+    for key, macro in list(state.undefined.items())[:MAX_NAME_WARNINGS]:
         fix = None if key in state.macros or key in variables else did_you_mean(key, defined)
         state.warn(macro.place, f"$({macro.name}) is not defined here, so it expands to nothing. {fix or ''}".strip())
 

@@ -6,7 +6,8 @@ name can contain.
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+import string
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import repeat
@@ -20,7 +21,8 @@ T = TypeVar("T")
 
 HOLE = re.compile("([\ud800-\udbff])")
 _INDEX_HOLE = "\ud800"
-_DIGITS = frozenset("0123456789")
+_JOINED_HOLE = re.compile(rf"[\w.]{HOLE.pattern}|{HOLE.pattern}(?:[\w.]|\s*\(|{HOLE.pattern})")
+_NUMBER = re.compile(r"0|[1-9][0-9]{0,17}")
 
 
 def has_holes(text: str) -> bool:
@@ -41,8 +43,7 @@ class Columns:
         self.count = count
         self.index = _INDEX_HOLE if count > 1 else str(first)
         self._values: dict[str, Sequence[str]] = {}
-        self._characters: dict[str, frozenset[str]] = {_INDEX_HOLE: _DIGITS}
-        self._solid: dict[str, bool] = {_INDEX_HOLE: True}
+        self._surveys: dict[tuple[str, object], Any] = {}
         self._derived: dict[tuple[object, ...], str] = {}
 
     def add(self, values: Sequence[str]) -> str:
@@ -84,24 +85,22 @@ class Columns:
 
     def characters(self, text: str) -> frozenset[str]:
         """Every character that can fill a hole of the text."""
-        holes = HOLE.findall(text)
-        for hole in holes:
-            if hole not in self._characters:
-                self._characters[hole] = frozenset("".join(self._values[hole]))
-        return frozenset().union(*(self._characters[hole] for hole in holes))
+        return frozenset().union(*self._surveyed(text, _characters))
 
     def is_numeric(self, text: str) -> bool:
-        """Whether only digits fill the text's holes."""
-        return self.is_solid(text) and self.characters(text) <= _DIGITS
+        """Whether, in an expression, each hole of the text would be one whole number."""
+        return not _JOINED_HOLE.search(text) and all(self._surveyed(text, _are_numbers))
 
     def is_solid(self, text: str) -> bool:
         """Whether no hole of the text is ever empty or has white space at an end."""
-        holes = HOLE.findall(text)
-        for hole in holes:
-            if hole not in self._solid:
-                values = list(self._values[hole])
-                self._solid[hole] = all(values) and list(map(str.strip, values)) == values
-        return all(self._solid[hole] for hole in holes)
+        return all(self._surveyed(text, _are_solid))
+
+    def _surveyed(self, text: str, survey: Callable[[Sequence[str]], T]) -> Iterator[T]:
+        for hole in HOLE.findall(text):
+            if (hole, survey) not in self._surveys:
+                # The ten digits show all that can be said of the index.
+                self._surveys[hole, survey] = survey(self._values.get(hole, string.digits))
+            yield self._surveys[hole, survey]
 
     def finish(self, description: Any) -> tuple[Any, list[Row] | None]:
         """The template for a value with holes, and rows of just the columns that it reads."""
@@ -109,6 +108,18 @@ class Columns:
         template = _template(description, lambda column: slots.setdefault(column, len(slots)))
         columns = [column.values if isinstance(column, Varying) else self._values[column] for column in slots]
         return template, list(zip(*columns, strict=True)) or None
+
+
+def _characters(values: Sequence[str]) -> frozenset[str]:
+    return frozenset("".join(values))
+
+
+def _are_numbers(values: Sequence[str]) -> bool:
+    return all(map(_NUMBER.fullmatch, values))
+
+
+def _are_solid(values: Sequence[str]) -> bool:
+    return all(values) and list(map(str.strip, values)) == list(values)
 
 
 def _template(value: Any, slot: Callable[[str | Varying], int]) -> Any:

@@ -56,4 +56,4 @@ def saved_command_output(command: str, name: str, state: State) -> str:
             path.write_text(text, encoding="utf-8")
         except OSError as error:
             raise InputError(f"cannot write {name}: {error.strerror}", fix="Check the path.") from None
-    return state.read(name, MAX_FILE_SIZE)
+    return state.read_statements(name)

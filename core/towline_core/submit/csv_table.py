@@ -6,7 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from towline_core.errors import InputError, Position, did_you_mean
 from towline_core.submit.lines import excerpt
-from towline_core.submit.rows import BLANK, Listing, Table, check_header
+from towline_core.submit.queue import Queue
+from towline_core.submit.rows import BLANK, Listing, Table, check_header, split_rows
+from towline_core.submit.spreadsheets import stray_rows
 from towline_core.submit.state import State
 
 _SEPARATORS = ",;\t|"
@@ -14,22 +16,33 @@ _SEPARATOR_NOTE = re.compile(r'"?sep=([^\w"])"?', re.IGNORECASE)  # Excel reads 
 _DECIMAL_COMMA = re.compile(r"[-+]?[0-9][0-9.]*,[0-9]+")
 
 
-def read_csv(listing: Listing, variables: list[str], state: State) -> Table:
-    """The columns that `variables` names, or else all of them."""
+def read_csv(listing: Listing, queue: Queue, state: State) -> Table:
+    """The columns that the statement names, or else all of them."""
     start, separator = _layout(listing.texts)
     records = _records(listing, start, separator)
     number, header = next(records, (0, []))
     if not header:
-        return Table(variables or ["item"], [[] for _ in variables or ["item"]])
+        return split_rows([], queue.variables or ["item"])
     place = Position(listing.file, number)
-    rows = [_fitted(cells, header, listing.file, number) for number, cells in records]
+    numbers, rows = [], []
+    for number, cells in records:
+        numbers.append(number)
+        rows.append(_fitted(cells, header, listing.file, number))
     columns = list(zip(*rows, strict=True)) or [()] * len(header)
     named = [(name, column) for name, column in zip(header, columns, strict=True) if name or any(column)]
-    table = _select(variables or check_header([name for name, _ in named], place), named, place)
-    for name, column in zip(table.variables, table.columns, strict=True):
-        if separator != "," and (value := next(filter(_DECIMAL_COMMA.fullmatch, column), None)):
-            state.warn(place, f"{name} has values such as {value}; tasks get them as they are, with the comma")
+    table = _select(queue.variables or check_header([name for name, _ in named], place), named, place)
+    if separator != ",":
+        _check_decimal_commas(table, place, state)
+    if not listing.is_inline:
+        for row, warning in stray_rows([column[queue.selection] for column in table.columns]):
+            state.warn(Position(listing.file, numbers[queue.selection][row]), warning)
     return table
+
+
+def _check_decimal_commas(table: Table, place: Position, state: State) -> None:
+    for name, column in zip(table.variables, table.columns, strict=True):
+        if value := next(filter(_DECIMAL_COMMA.fullmatch, column), None):
+            state.warn(place, f"{name} has values such as {value}; tasks get them as they are, with the comma")
 
 
 def _layout(texts: Sequence[str]) -> tuple[int, str]:

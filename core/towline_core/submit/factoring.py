@@ -1,6 +1,7 @@
 """Find what the tasks' values have in common, so that it is stored once."""
 
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from typing import Any
 
 from towline_core.submit.columns import Columns, Varying
@@ -40,7 +41,8 @@ def _constant_run(lists: Sequence[list[Any]], places: Iterable[int]) -> int:
     """For how many of these places, from the first on, all the lists agree."""
     run = 0
     for place in places:
-        if any(entries[place] != lists[0][place] for entries in lists):
+        entries = list(map(itemgetter(place), lists))
+        if entries.count(entries[0]) < len(entries):
             break
         run += 1
     return run

@@ -15,7 +15,7 @@ from towline_core.submit.resources import custom_resources
 from towline_core.submit.settings import Settings
 from towline_core.submit.syntaxes import Syntax
 
-_DEFAULT_RETRIES = 2  # HTCondor's, once success_exit_code or retry_until asks for retries
+_RETRIES = syntaxes.whole_number(0)
 _TRANSFER = syntaxes.one_of("yes", "no", "if_needed", "true", "false")
 _IN_PLACE = Syntax(lambda text: _TRANSFER.parse(text) in ("no", "false"), empty=bool)
 _FLAG = replace(syntaxes.BOOLEAN, empty=bool)
@@ -42,10 +42,8 @@ _PLAIN_FIELDS: tuple[tuple[str, str, Syntax], ...] = (
     ("rank", "rank", syntaxes.EXPRESSION),
     ("priority", "priority", syntaxes.whole_number()),
     ("concurrency_limits", "concurrency_limits", syntaxes.LIMITS),
-    ("max_materialize", "max_idle", syntaxes.whole_number(1)),
     ("max_materialize", "max_materialize", syntaxes.whole_number(1)),
     ("hold", "hold", _FLAG),
-    ("max_retries", "max_retries", syntaxes.whole_number(0)),
     ("success_exit_code", "success_exit_code", syntaxes.whole_number()),
 )
 
@@ -191,8 +189,18 @@ def _policy(task: _Description, settings: Settings) -> None:
     policy = {key: settings.value(key, _policy_syntax(key)) for key in POLICY_KEYS if settings.text(key)}
     if policy:
         task.set("policy", next(iter(policy)), policy)
-    if "max_retries" not in task.fields and ("retry_until" in policy or "success_exit_code" in task.fields):
-        task.set("max_retries", "retry_until" if "retry_until" in policy else "success_exit_code", _DEFAULT_RETRIES)
+
+
+def _retries(task: _Description, settings: Settings) -> None:
+    text = settings.columns.derive(
+        _retry_count, *map(settings.trimmed, ("max_retries", "retry_until", "success_exit_code"))
+    )
+    task.set("max_retries", "max_retries", settings.value("max_retries", _RETRIES, text))
+
+
+def _retry_count(max_retries: str, retry_until: str, success_exit_code: str) -> str:
+    """Under HTCondor, either of the other two keys turns on two retries."""
+    return max_retries or ("2" if retry_until or success_exit_code else "")
 
 
 def _policy_syntax(key: str) -> Syntax:
@@ -230,6 +238,7 @@ _STEPS: tuple[Callable[[_Description, Settings], None], ...] = (
     _requirements,
     _attributes,
     _policy,
+    _retries,
     _whole_bundle,
     _sites,
 )

@@ -4,25 +4,29 @@ import random
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 from towline_core import classad
-from towline_core.errors import InputError
+from towline_core.errors import InputError, Position
 from towline_core.submit import expressions
-from towline_core.submit.columns import Columns
+from towline_core.submit.columns import HOLE, Columns, has_holes
 from towline_core.submit.filenames import base_name, file_parts
 from towline_core.submit.limits import MAX_FORMAT_WIDTH
 from towline_core.submit.lines import excerpt
 from towline_core.submit.state import State
+from towline_core.submit.words import is_text
 
 _FORMAT = re.compile(r"((?:[^%]|%%)*+)%([-+ #0]*+)([0-9]{0,9})(\.[0-9]{0,9})?(?:ll?|h)?([a-zA-Z])((?:[^%]|%%)*+)")
 
 
 @dataclass
-class _Call:
+class Call:
+    function: str
     body: str
-    lookup: Callable[[str], str | None]
+    lookup: Callable[[str], str | None]  # a macro's expanded text, or None
     columns: Columns
     state: State
+    place: Position
 
     def value(self, argument: str) -> str:
         """An argument is the name of a macro, or else stands for itself."""
@@ -30,55 +34,75 @@ class _Call:
         return argument.strip() if value is None else value
 
 
-def call(function: str, body: str, lookup: Callable[[str], str | None], columns: Columns, state: State) -> str:
-    """The text of `$function(body)`. `lookup` gives a macro's expanded text, or None."""
-    arguments = _Call(body, lookup, columns, state)
+def expand_call(call: Call) -> str:
     try:
-        if function in _FUNCTIONS:
-            return _FUNCTIONS[function](arguments)
-        return columns.derive(file_parts, arguments.value(body), function[1:].lower(), str(state.bundle.folder))
+        return _FUNCTIONS.get(call.function, _file_parts)(call)
     except InputError as error:
-        if not error.cause.startswith("in "):
-            error.cause = f"in {excerpt(f'${function}({body})')}: {error.cause}"
+        if error.place is None:  # else an inner call has named itself already
+            error.cause, error.place = f"in {excerpt(f'${call.function}({call.body})')}: {error.cause}", call.place
         raise
 
 
-def _environment(call: _Call) -> str:
+def _file_parts(call: Call) -> str:
+    options = call.function.removeprefix("F").lower()
+    return call.columns.derive(file_parts, call.value(call.body), options, str(call.state.bundle.folder))
+
+
+def _environment(call: Call) -> str:
     name, has_default, default = call.body.partition(":")
-    return call.state.environ.get(name, default if has_default else "UNDEFINED")
+    if name not in call.state.environ and not has_default:
+        call.state.warn(call.place, f"the environment has no {name}, so $ENV({name}) gives the word UNDEFINED")
+    value = call.state.environ.get(name, default if has_default else "UNDEFINED")
+    if not is_text(value):
+        raise InputError("the variable is not UTF-8 text", fix="Give it another value.")
+    return value
 
 
-def _formatted(function: Callable[[str, str], str]) -> Callable[[_Call], str]:
-    def apply(call: _Call) -> str:
+def _numeric(show: Callable[[float, str], str]) -> Callable[[Call], str]:
+    def apply(call: Call) -> str:
         name, _, form = call.body.partition(",")
-        return call.columns.derive(function, call.value(name), form)
+        text = call.value(name)
+        if has_holes(text) and call.columns.is_numeric(text) and (compute := expressions.formula(text)):
+            return call.columns.derive(_computed(compute, show, form), *HOLE.findall(text))
+        return call.columns.derive(_computed(expressions.number, show, form), text)
 
     return apply
 
 
-def _integer(text: str, form: str) -> str:
-    value = expressions.integer(text)
-    return _printf(form, "diuxXo", value) if form else str(value)
+@lru_cache(maxsize=256)
+def _computed(compute: Callable[..., float], show: Callable[[float, str], str], form: str) -> Callable[..., str]:
+    """Cached so that every use of one call is the same function, and shares one column."""
+    return lambda *texts: show(compute(*texts), form)
 
 
-def _real(text: str, form: str) -> str:
-    shown = _printf(form or "%.16G", "eEfFgG", float(expressions.number(text)))
+def _integer(value: float, form: str) -> str:
+    return _python_format(form or "%d", "diuxXo") % int(value)
+
+
+def _real(value: float, form: str) -> str:
+    shown = _python_format(form or "%.16G", "eEfFgG") % value
     return shown + ".0" if form and "." not in shown else shown
 
 
-def _string(text: str, form: str) -> str:
+def _string(call: Call) -> str:
+    name, _, form = call.body.partition(",")
+    return call.columns.derive(_as_string, call.value(name), form)
+
+
+def _as_string(text: str, form: str) -> str:
     value = expressions.evaluate(text)
-    return _printf(form or "%s", "s", value if isinstance(value, str) else text)
+    return _python_format(form or "%s", "s") % (value if isinstance(value, str) else text)
 
 
-def _printf(form: str, conversions: str, value: float | str) -> str:
+@lru_cache(maxsize=256)
+def _python_format(form: str, conversions: str) -> str:
     match = _FORMAT.fullmatch(form)
     if not match or match[5] not in conversions:
         raise InputError(f"{excerpt(form)} is not a format for this function", fix=f"Use one like %{conversions[0]}.")
     before, flags, width, precision, conversion, after = match.groups("")
     if max(int(width or 0), int(precision[1:] or 0)) > MAX_FORMAT_WIDTH:
         raise InputError(f"{excerpt(form)} is wider than the limit of {MAX_FORMAT_WIDTH}", fix="Use a smaller width.")
-    return f"{before}%{flags}{width}{precision}{conversion}{after}" % value
+    return f"{before}%{flags}{width}{precision}{conversion}{after}"
 
 
 def _evaluated(text: str) -> str:
@@ -88,7 +112,7 @@ def _evaluated(text: str) -> str:
     return value if isinstance(value, str) else classad.format_value(value)
 
 
-def _choice(call: _Call) -> str:
+def _choice(call: Call) -> str:
     index, _, choices = call.body.partition(",")
     listed = choices if "," in choices else call.lookup(choices.strip())
     if listed is None:
@@ -104,7 +128,7 @@ def _choose(index: str, listed: str) -> str:
     return choices[place].strip()
 
 
-def _substring(call: _Call) -> str:
+def _substring(call: Call) -> str:
     name, *bounds = call.body.split(",", 2)
     if not bounds:
         raise InputError("the start is missing", fix="Write $SUBSTR(macro, start) or $SUBSTR(macro, start, length).")
@@ -115,7 +139,7 @@ def _slice(text: str, start: str, length: str | None = None) -> str:
     return text[expressions.integer(start) :][: None if length is None else expressions.integer(length)]
 
 
-def _random_choice(call: _Call) -> str:
+def _random_choice(call: Call) -> str:
     def choose(listed: str) -> str:
         choices = [choice.strip() for choice in listed.split(",") if choice.strip()]
         if not choices:
@@ -125,28 +149,28 @@ def _random_choice(call: _Call) -> str:
     return call.columns.add([choose(listed) for listed in call.columns.fill(call.value(call.body))])
 
 
-def _random_integer(call: _Call) -> str:
+def _random_integer(call: Call) -> str:
     low, high, step, *_ = [*(expressions.integer(bound.strip()) for bound in call.body.split(",")), 1, 1]
     if "," not in call.body or low > high or step < 1:
         raise InputError("the range is empty", fix="Write $RANDOM_INTEGER(lowest, highest), with an optional step.")
     return call.columns.add([str(random.randrange(low, high + 1, step)) for _ in range(call.columns.count)])
 
 
-def _base_name(call: _Call) -> str:
+def _base_name(call: Call) -> str:
     name, _, suffix = call.body.partition(",")
     return call.columns.derive(base_name, call.value(name), suffix.strip())
 
 
-_FUNCTIONS: dict[str, Callable[[_Call], str]] = {
+_FUNCTIONS: dict[str, Callable[[Call], str]] = {
     "BASENAME": _base_name,
     "CHOICE": _choice,
     "DIRNAME": lambda call: call.columns.derive(file_parts, call.value(call.body), "p", ""),
     "ENV": _environment,
     "EVAL": lambda call: call.columns.derive(_evaluated, call.value(call.body)),
-    "INT": _formatted(_integer),
+    "INT": _numeric(_integer),
     "RANDOM_CHOICE": _random_choice,
     "RANDOM_INTEGER": _random_integer,
-    "REAL": _formatted(_real),
-    "STRING": _formatted(_string),
+    "REAL": _numeric(_real),
+    "STRING": _string,
     "SUBSTR": _substring,
 }

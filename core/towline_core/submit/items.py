@@ -87,7 +87,7 @@ def _between_parentheses(first: Line, following: Iterator[Line]) -> list[Line]:
 
 def _rows(listing: Listing, queue: Queue, state: State) -> Table:
     if queue.option == "csv":
-        return read_csv(listing, queue.variables, state)
+        return read_csv(listing, queue, state)
     has_header, separator = table_layout(queue) if queue.option else (False, None)
     rows, variables = listing.rows(), queue.variables or ["item"]
     if has_header and rows:

@@ -19,7 +19,7 @@ PLAIN_WORDS = ("setup", "sites", "optimize")
 _HONOURED = """
     arguments batch_name concurrency_limits container_image docker_image environment error executable expected_runtime
     getenv gpus_maximum_capability gpus_minimum_capability gpus_minimum_memory gpus_minimum_runtime hold initialdir
-    input log max_idle max_materialize max_retries mpi_ranks on_finish output preserve_relative_paths priority rank
+    input log max_materialize max_retries mpi_ranks on_finish output preserve_relative_paths priority rank
     request_cpus request_disk request_gpus request_memory require_gpus requirements shell should_transfer_files sites
     success_exit_code transfer_container transfer_executable transfer_input_files transfer_output_files
     transfer_output_remaps universe when_to_transfer_output
@@ -48,7 +48,6 @@ _OTHER_NAMES = {
     "initialdir": ("iwd", "initial_dir", "job_iwd"),
     "input": ("stdin",),
     "log": ("userlog",),
-    "max_idle": ("materialize_max_idle", "jobmaterializemaxidle"),
     "max_materialize": ("jobmaterializelimit",),
     "output": ("stdout",),
     "preserve_relative_paths": ("preserverelativepaths",),
@@ -84,8 +83,8 @@ HARMLESS = frozenset(
     """
     allow_arguments_v1 allow_environment_v1 buffer_block_size buffer_files buffer_size container_is_common
     copy_to_spool description disk_usage erase_output_and_error_on_restart image_size interactive_args
-    interactive_executable job_lease_duration keep_claim_idle leave_in_queue memory_usage skip_filechecks
-    want_io_proxy want_job_networking want_remote_io
+    interactive_executable job_lease_duration keep_claim_idle leave_in_queue materialize_max_idle max_idle
+    memory_usage skip_filechecks want_io_proxy want_job_networking want_remote_io
     """.split()  # noqa: SIM905
 )
 

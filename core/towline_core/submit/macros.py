@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from towline_core.errors import InputError, Position
-from towline_core.submit import functions
 from towline_core.submit.columns import Columns, has_holes
+from towline_core.submit.functions import Call, expand_call
 from towline_core.submit.limits import MAX_MACRO_DEPTH, MAX_REFERENCES
 from towline_core.submit.lines import blame, excerpt
 from towline_core.submit.references import NAME, Reference, split_references
@@ -17,6 +18,7 @@ Variables = Mapping[str, Callable[[], str]]
 COUNTERS = ("process", "procid", "step", "row", "itemindex")
 _BEFORE_QUEUE: Variables = dict.fromkeys(COUNTERS, lambda: "0")
 _DEFAULT = re.compile(r"(?:[A-Za-z0-9_./$ ,\\:]|\([^)]*\))*")
+_DEFAULT_RULE = "a default may hold only letters, digits, spaces and _./,:\\$. Put it in a macro of its own."
 
 
 class Expander:
@@ -70,7 +72,7 @@ class Expander:
         elif has_holes(body if reference.function else body.partition(":")[0]):
             text = self._task_by_task(str(reference))
         elif reference.function:
-            text = functions.call(reference.function, body, self._lookup, self.columns, self.state)
+            text = expand_call(Call(reference.function, body, self._lookup, self.columns, self.state, self._place))
         else:
             text = self._macro(reference, body)
         self._trail.pop()
@@ -92,7 +94,9 @@ class Expander:
         if name and not NAME.fullmatch(name):
             return f"$({body})"  # such as a shell's `$(ls -l)`
         if default and not _is_plain_default(reference.body):
-            self.state.warn(self._place, f"{excerpt(str(reference))} is left as it is, as under HTCondor: {_WHY}")
+            self.state.warn(
+                self._place, f"{excerpt(str(reference))} is left as it is, as under HTCondor: {_DEFAULT_RULE}"
+            )
             return f"$({body})"
         key = name.lower()
         if key == "dollar":
@@ -104,7 +108,8 @@ class Expander:
             return default
         if default and key in self.items:
             return self.columns.derive(_unless_empty, self.items[key](), value, default)
-        return default if key in self.state.macros and not (value or self.state.macros[key].text) else value
+        # A macro whose text only expands to nothing still counts as set.
+        return value if value or (key in self.state.macros and self.state.macros[key].text) else default
 
     def _lookup(self, name: str) -> str | None:
         """A macro's expanded text, or None if there is no such macro."""
@@ -131,16 +136,15 @@ class Expander:
         """The slow way, for where the items decide which macros are read."""
 
         def expand(text: str, *values: str) -> str:
-            constants = [value.__str__ for value in values]
+            constants = [partial(str, value) for value in values]
             items = dict(zip(self.items, constants, strict=False))
             counters = dict(zip(self._counters, constants[len(items) :], strict=True))
-            return Expander(self.state, None, items, counters).expand(text, self._place)
+            one_task = Expander(self.state, None, items, counters)
+            one_task._place, one_task._trail = self._place, self._trail.copy()
+            return one_task._expand(text)
 
         variables = [*self.items.values(), *self._counters.values()]
         return self.columns.derive(expand, text, *(variable() for variable in variables))
-
-
-_WHY = "a default may hold only letters, digits, spaces and _./,:\\$. Put it in a macro of its own."
 
 
 def _is_idle_file_function(reference: Reference) -> bool:

@@ -1,8 +1,10 @@
 """Run a submit file's statements in order."""
 
+import gc
 import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from towline_core.description import MAX_TASKS, BundleDescription
@@ -12,7 +14,7 @@ from towline_core.submit.commands import command_output, saved_command_output
 from towline_core.submit.conditions import Conditions
 from towline_core.submit.fields import build_part
 from towline_core.submit.items import load_items
-from towline_core.submit.limits import MAX_FILE_SIZE, MAX_INCLUDE_DEPTH, MAX_INCLUDES
+from towline_core.submit.limits import MAX_INCLUDE_DEPTH, MAX_INCLUDES
 from towline_core.submit.lines import Line, blame, excerpt, logical_lines
 from towline_core.submit.macros import Expander
 from towline_core.submit.queue import parse_queue
@@ -48,9 +50,22 @@ def read_submit_file(
     for name, text in (macros or {}).items():
         with blame(_COMMAND_LINE):
             reader.define(name.strip(), text.strip(), _COMMAND_LINE)
-    reader.run(state.read(str(path), MAX_FILE_SIZE), str(path))
+    with _collector_paused():
+        reader.run(state.read_statements(str(path)), str(path))
     reader.finish(str(path))
     return bundle
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A million rows hold no cycles, and searching them for some would double the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class _Reader:
@@ -146,7 +161,7 @@ class _Reader:
         elif is_optional and not os.path.exists(self._state.bundle.folder / name):
             return
         else:
-            text = self._state.read(name, MAX_FILE_SIZE)
+            text = self._state.read_statements(name)
         self.run(text, saved or name)
 
     def _check_include(self, name: str) -> None:

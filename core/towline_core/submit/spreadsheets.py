@@ -4,7 +4,7 @@ Where HTCondor's reading could be what the author meant, it is kept, with a warn
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from towline_core.errors import InputError
@@ -15,6 +15,7 @@ from towline_core.submit.state import State
 T = TypeVar("T")
 
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+_DATUM = re.compile(r"[0-9./]")
 _SAMPLE = 200  # rows that show what kind of list this is
 USE_CSV = "For a spreadsheet's table, start it with a header row and write: queue from csv FILE"
 
@@ -106,8 +107,17 @@ class SpreadsheetCheck:
         if self._text.startswith("#") or "\n#" in self._text:
             row = _first(self._rows, lambda row: row.startswith("#"))
             self._warn(row, "this row is an item, as under HTCondor: a list in its own file has no comments")
-        elif len(self._rows) > 2 and any(_heads_numbers(column[:_SAMPLE]) for column in self._table.columns):
-            self._warn(0, "this row looks like a header or a title, but it is an item. The slice [1:] would skip it")
+        else:
+            for row, warning in stray_rows(self._table.columns):
+                self._warn(row, warning)
+
+
+def stray_rows(columns: Sequence[Sequence[str]]) -> Iterator[tuple[int, str]]:
+    """The index of a first or last row that seems not to be data, and the warning for it."""
+    if len(columns[0]) > 2 and any(_is_headed(column[:_SAMPLE]) for column in columns):
+        yield 0, "this row looks like a heading, but it is read as an item. The slice [1:] would skip it"
+    if len(columns[0]) > 1 and columns[0][-1].lower().rstrip(":") in ("total", "totals", "sum", "grand total"):
+        yield -1, "this row looks like a total, but it is read as an item. The slice [:-1] would skip it"
 
 
 def _first(values: Iterable[T], test: Callable[[T], object]) -> int | None:
@@ -119,5 +129,11 @@ def _is_short(row_and_last: tuple[str, str]) -> bool:
     return not last and not row.endswith(",")
 
 
-def _heads_numbers(column: Sequence[str]) -> bool:
-    return not _NUMBER.fullmatch(column[0]) and all(map(_NUMBER.fullmatch, column[1:]))
+def _is_headed(column: Sequence[str]) -> bool:
+    """Whether a word stands above numbers, numbered names or file names."""
+    head, *values = column
+    if not head:
+        return False
+    if all(map(_NUMBER.fullmatch, values)):
+        return not _NUMBER.fullmatch(head)
+    return all(map(_DATUM.search, values)) and not _DATUM.search(head)

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 
 from towline_core.description import BundleDescription
 from towline_core.errors import InputError, Position
-from towline_core.submit.limits import MAX_VALUE_LENGTH
+from towline_core.submit.limits import MAX_FILE_SIZE, MAX_VALUE_LENGTH
 from towline_core.textfile import read_text
 from towline_wire.units import format_size
 
+_COMMENT = re.compile(rb"^[ \t]*#[^\n\0]*[^\n\0\\]", re.MULTILINE)  # less a backslash that continues it
 _REFERENCE = re.compile(r"(?<!\$)\$\(([\w./]+)(?::((?:[^()]|\([^()]*\))*+))?\)")
 
 
@@ -63,6 +64,21 @@ class State:
         except InputError as error:
             error.place = error.place and Position(name, error.place.line)
             raise
+
+    def read_statements(self, name: str) -> str:
+        """Like `read`, but a comment may be in any encoding: old files often name their author in Latin-1."""
+        try:
+            return self.read(name, MAX_FILE_SIZE)
+        except InputError as error:
+            path = self.bundle.folder / name
+            if error.place is None or not path.is_file():
+                raise
+            data = _COMMENT.sub(b"#", path.read_bytes().replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
+            text = data.decode("utf-8-sig", errors="surrogateescape")
+            if unusable := re.search("[\0\udc80-\udcff]", text):
+                error.place = Position(name, text.count("\n", 0, unusable.start()) + 1)
+                raise
+            return text
 
     def warn(self, place: Position, text: str) -> None:
         warning = f"{Position(place.file, place.line)}: {text}"

@@ -54,10 +54,10 @@ def parse_before_matching(text: str) -> classad.Expression:
 
 
 def _stays_valid(text: str, columns: Columns) -> bool:
-    """Holes leave an expression's syntax alone if they hold digits, or plain text within a string."""
-    outside_strings = _STRING_LITERAL.sub("", text)
+    """Holes leave an expression's syntax alone if they hold numbers, or plain text within a string."""
+    outside_strings = _STRING_LITERAL.sub('""', text)
     is_plain = columns.characters(text).isdisjoint('"\\\n') and not re.search(r"\\" + HOLE.pattern, text)
-    return is_plain and columns.is_numeric(outside_strings)
+    return is_plain and "'" not in outside_strings and columns.is_numeric(outside_strings)
 
 
 def _boolean(text: str) -> bool:

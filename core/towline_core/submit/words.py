@@ -8,6 +8,7 @@ from towline_core.submit.lines import excerpt
 # The broker evaluates `$$([expression])`, so nothing inside one separates or quotes.
 _LATE = r"\$\$\(\[(?:(?!\$\$\(\[).)*?\]\)"
 _OLD_WORD = re.compile(rf"(?:{_LATE}|[^ \t\n])+")
+_NEEDS_CARE = re.compile(r'["$\t\n]')
 _NEW_PIECE = re.compile(rf"([ \t\n]+)|'((?:[^']|'')*+)'|({_LATE}|[^ \t\n'$]+|\$)|'")
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 _LIST_ENTRY = re.compile(rf"(?:{_LATE}|[^,\n])+")
@@ -33,6 +34,8 @@ def is_text(text: str) -> bool:
 def split_arguments(text: str) -> list[str]:
     if text.startswith('"'):
         return _split_new(text)
+    if not _NEEDS_CARE.search(text):
+        return [word for word in text.split(" ") if word]
     if '"' in text.replace('\\"', ""):
         raise InputError(
             f"a double quote stands inside {excerpt(text)}",
