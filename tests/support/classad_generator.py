@@ -87,7 +87,7 @@ SIGNATURES = {
     "regexpMember": "bool sound_pattern list options?",
     "stringList_regexpMember": "bool pattern items delimiters? options?",
     "regexps replace replaceAll": "text pattern text template options?",
-    "interval": "text int!",
+    "interval": "text items",
     "formatTime": "text int! layout?",
     "splitTime": "ad time",
     "absTime": "time int!",
@@ -118,21 +118,24 @@ class Generator:
     def case(self):
         """An expression, with the attributes of MY and of TARGET."""
         depth = self.random.randint(1, 4)
-        text = self.outermost(depth) if self.chance(0.06) else self.expression("any", depth)
-        return text, self.attributes(2), self.attributes(2)
+        if self.chance(0.05):
+            return self.in_each_context(), self.attributes(0, share=0.6), self.attributes(0, share=0.6)
+        text = self.expression("any", depth)
+        if self.chance(0.02):
+            text = f"eval({json.dumps(self.expression('scalar', depth))})"
+        return text, self.attributes(2, share=0.6), self.attributes(2, share=0.6)
 
-    def outermost(self, depth):
-        """Calls that HTCondor gets wrong inside a larger expression, and one that could close a cycle."""
-        if self.chance(0.2):
-            return f"eval({json.dumps(self.expression('scalar', depth))})"
+    def in_each_context(self):
+        """Never inside a larger expression, nor over lists of names: there HTCondor loses track of its scope."""
         tested = self.pick([self.name("scalar"), f"{self.name('scalar')} > {self.name('scalar')}"])
         return f"{self.pick(['countMatches', 'evalInEachContext'])}({tested}, {self.records()})"
 
-    def attributes(self, depth):
+    def attributes(self, depth, share=0.1):
+        """`share` is the chance of each list or nested ad."""
         outer = self.readable
         attributes = {}
         for index, (name, kind) in enumerate(ATTRIBUTES.items()):
-            if self.chance(0.6 if depth == 2 or kind == "scalar" else 0.1):
+            if self.chance(0.6 if kind == "scalar" else share):
                 # HTCondor evaluates the items of a stored list in the ad that reads them, so they name nothing.
                 self.readable = [] if kind == "list" else outer[:index]
                 attributes[name] = self.expression(kind, self.random.randint(0, depth))

@@ -21,7 +21,6 @@ _MISSPELT = {
     "=?": "Did you mean =?=",
     "=~": 'Write regexp("pattern", Name) to match a pattern.',
     "**": "Write pow(base, exponent).",
-    "//": "A comment needs a line of its own. If this is text, put it in double quotes.",
 }
 _UNIT = re.compile(r"[kmgt]i?b?", re.IGNORECASE)
 

@@ -15,7 +15,7 @@ _TOKEN = re.compile(
       | (?P<word>[A-Za-z_]\w*)
       | (?P<number>(?:\d*\.\d+|\d+)(?:[eE][-+]?\d+)?)
       | (?P<quote>["'])
-      | (?P<symbol>=\?=|=!=|>>>|\?\s*:|[<>=!]=|&&|\|\||<<|>>|/(?!\*)|[-+*%<>=!~&|^?:;,.(){}\[\]])""",
+      | (?P<symbol>=\?=|=!=|>>>|\?\s*:|[<>=!]=|&&|\|\||<<|>>|/(?![*/])|[-+*%<>=!~&|^?:;,.(){}\[\]])""",
     re.VERBOSE | re.ASCII | re.DOTALL,
 )
 _QUOTED = {quote: re.compile(rf"{quote}((?:[^{quote}\\]|\\.)*+){quote}", re.DOTALL) for quote in "\"'"}
@@ -98,6 +98,9 @@ def _unescape(found: re.Match[bytes]) -> bytes:
 def _stray_character(text: str, offset: int) -> ClassAdSyntaxError:
     if text.startswith("/*", offset):
         return ClassAdSyntaxError("the comment is never closed", offset, fix="Add the closing */")
+    if text.startswith("//", offset):
+        fix = "A comment needs a line of its own. If this is text, put it in double quotes."
+        return ClassAdSyntaxError("unexpected //", offset, fix=fix)
     character = text[offset]
     fix = next((fix for characters, fix in _FIXES.items() if character in characters), None)
     return ClassAdSyntaxError(f"unexpected character {character!r}", offset, fix=fix)

@@ -73,7 +73,9 @@ def _arithmetic(
 
 
 def _time_arithmetic(operate: Callable[[Any, Any], Value], left: Value, right: Value) -> Value:
-    """Python allows the same pairs of types as HTCondor, and one more: a duration divided by a duration."""
+    """Python allows the same pairs of types as HTCondor, but also booleans and a duration divided by a duration."""
+    if isinstance(left, bool) or isinstance(right, bool):
+        return ERROR
     try:
         result = operate(left, right)
     except (TypeError, ValueError, ArithmeticError):

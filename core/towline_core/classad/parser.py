@@ -91,7 +91,9 @@ class _Parser:
         return node
 
     def unary(self) -> Node:
-        if self.next.kind in ("-", "+", "!", "~") and not self.at_negative_number():
+        # A minus sign is part of the number after it, except in -0, which would lose it when printed.
+        signed = self.at_negative_number() and self.tokens[self.index + 1].text != "0"
+        if self.next.kind in ("-", "+", "!", "~") and not signed:
             self.descend()
             node = nodes.Unary(self.take().kind, self.unary())
             self.depth -= 1

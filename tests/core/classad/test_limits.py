@@ -34,6 +34,11 @@ def test_a_long_text_is_refused(text):
         parse(text)
 
 
+def test_unfinished_comments_are_not_scanned_again_and_again():
+    with pytest.raises(ClassAdSyntaxError, match="unexpected //"):
+        parse("/" * 100_000)
+
+
 def test_real_use_stays_within_the_limits():
     pilot = Ad({"Machine": "node1999.example.org"})
     hosts = [f"node{index}.example.org" for index in range(2000)]

@@ -22,7 +22,7 @@ from towline_core.classad import ClassAdSyntaxError, parse
         ("not a", "a", "!"),
         ("a > 1 b > 2", "b", "missing"),
         ("a > 1 # why", "#", "line of its own"),
-        ("a > 1 // why", "/ why", "line of its own"),
+        ("a > 1 // why", "//", "line of its own"),
         ("Memory > $(size)", "$", "Macros"),
         ("alice@example.org", "@", "double quotes"),
         ("(a && (b || c)", "(a", "closing )"),
@@ -83,6 +83,11 @@ def test_the_old_syntax_keeps_backslashes_and_prints_in_the_new(text, value):
 def test_the_cache_tells_the_syntaxes_apart():
     assert parse(r'"\t"') != parse(r'"\t"', old_syntax=True)
     assert parse(r'"\t"') is parse(r'"\t"')
+
+
+@pytest.mark.parametrize("text", ["--0", "- -1", "-0.0", "1e999", "1 . e5", "'is'(.a)"])
+def test_awkward_forms_print_back_to_the_same_tree(text):
+    assert parse(str(parse(text))).tree == parse(text).tree
 
 
 def test_printing_evens_out_spaces_and_keeps_parentheses():

@@ -104,8 +104,9 @@ def _fill(placeholder: str, instant: datetime) -> str:
 
 
 @builtin("interval")
-def _interval(seconds: Value) -> Value:
-    return clock_text(truncate(seconds), width=1) if isinstance(seconds, (int, float)) else ERROR
+def _interval(value: Value) -> Value:
+    seconds = as_real(value)
+    return ERROR if seconds is None else clock_text(truncate(seconds), width=1)
 
 
 @builtin("splitTime", pass_undefined)
