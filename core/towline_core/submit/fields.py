@@ -113,6 +113,8 @@ def _image_attribute(settings: Settings, text: str) -> str | None:
 
 def _program(task: _Description, settings: Settings) -> None:
     if command := settings.trimmed("shell"):
+        if not settings.columns.is_solid(command):
+            raise InputError("shell is empty for some tasks", fix="Check the items.", place=settings.place("shell"))
         task.set("executable", "shell", "/bin/sh")
         task.set("transfer_executable", "shell", False)
         task.set("args", "shell", ["-c", command])

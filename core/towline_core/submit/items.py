@@ -12,7 +12,7 @@ from towline_core.errors import InputError, Position
 from towline_core.submit import words
 from towline_core.submit.commands import command_output
 from towline_core.submit.csv_table import read_csv
-from towline_core.submit.limits import MAX_ITEM_LIST_SIZE, MAX_PATTERN_DEPTH
+from towline_core.submit.limits import MAX_ITEM_LIST_SIZE, MAX_PATTERN_LENGTH
 from towline_core.submit.lines import Line, excerpt
 from towline_core.submit.queue import Queue
 from towline_core.submit.rows import BLANK, Listing, Table, check_header, split_rows, table_layout
@@ -131,8 +131,8 @@ def _matches(patterns: list[str], option: str, place: Position, state: State) ->
 
 def _glob(pattern: str, folder: Path) -> list[str]:
     """The names that match, sorted as text. As under HTCondor, a folder's name ends in a slash."""
-    if pattern.count("/") > MAX_PATTERN_DEPTH:
-        raise InputError(f"this pattern has more than {MAX_PATTERN_DEPTH} levels", fix="Use a shorter one.")
+    if len(pattern) > MAX_PATTERN_LENGTH:
+        raise InputError(f"this pattern is longer than {MAX_PATTERN_LENGTH:,} characters", fix="Use a shorter one.")
     unescaped = re.sub(r"\\(.)", lambda escape: glob.escape(escape[1]), pattern.replace("[^", "[!"))
     names = glob.glob(unescaped, root_dir=folder)
     return sorted(name.removesuffix("/") + "/" if os.path.isdir(folder / name) else name for name in names)

@@ -25,7 +25,7 @@ def test_macros_nest_up_to_the_limit(folder, link):
         pytest.param("rank = " + "(" * 9999 + "1" + ")" * 9999 + "\nqueue", "job.sub:2:", id="expression"),
         pytest.param("include : job.sub", "files include each other: job.sub -> job.sub", id="include cycle"),
         pytest.param(f"queue {MAX_TASKS}\nqueue", "the limit for a bundle is 20,000,000", id="tasks"),
-        pytest.param("queue matching " + "*/" * 2000, "more than 100 levels", id="pattern"),
+        pytest.param("queue matching " + "*/" * 2000, "longer than 1,000 characters", id="pattern"),
         pytest.param(
             "output = " + "".join(f"$INT(Process,{i}%d)" for i in range(MAX_COLUMNS)) + "\nqueue 2",
             "values vary between tasks",

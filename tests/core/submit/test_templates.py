@@ -80,7 +80,14 @@ def test_seeded_files_expand_alike_together_and_alone(folder):
 PIECES = [*"a1 0\t\"'\\,;=+/", "''", '""', "null", "/dev/", "$$([1, 2])", "$(Process)", "://"]
 HOLES = ["$(x)", "$(y)", "$(x)", "$(y)", "$(x:d)", "$Fn(x)", "$INT(n)", "$($(y))"]
 FRAMES = [
-    *("arguments = {}", 'arguments = "{}"', "arguments = \"'{}'\"", "shell = {}", "executable = {}", "output = {}"),
+    *(
+        "arguments = {}",
+        'arguments = "{}"',
+        "arguments = \"'{}'\"",
+        "executable =\nshell = {}",
+        "executable = {}",
+        "output = {}",
+    ),
     *("environment = {}", "environment = A={}", 'environment = "A={}"', 'environment = "{}=1"', "initialdir = {}"),
     *("transfer_input_files = {}", "transfer_output_files = {}", "transfer_output_remaps = a={}", "docker_image = {}"),
     *("container_image = {}", '+A = "{}"', "+A = {}", "request_memory = {}", "requirements = {}", "sites = {}"),
