@@ -5,6 +5,7 @@ import re
 from towline_core.errors import InputError, did_you_mean
 from towline_core.submit import keys, syntaxes
 from towline_core.submit.limits import MAX_NAME_WARNINGS
+from towline_core.submit.lines import excerpt
 from towline_core.submit.macros import COUNTERS
 from towline_core.submit.settings import Settings, display_name
 from towline_core.submit.state import Macro, State
@@ -28,6 +29,7 @@ def check_keys(settings: Settings) -> None:
     _check_universe(settings)
     _check_transfer_time(settings)
     _check_transfer_lists(settings)
+    _check_transfer_executable(settings)
     _check_functions(settings)
     _check_punctuation(settings)
     for key in settings.macros:
@@ -60,6 +62,13 @@ def _check_transfer_lists(settings: Settings) -> None:
         if settings.text("should_transfer_files").lower() in ("no", "false") and settings.text(key).strip('"'):
             cause = f"{key} names files, but should_transfer_files is NO"
             settings.state.refuse(InputError(cause, fix="Remove one of the two lines.", place=settings.place(key)))
+
+
+def _check_transfer_executable(settings: Settings) -> None:
+    key = "transfer_executable"
+    text = settings.columns.first_task(settings.text(key)).strip().lower()
+    if text and not text.startswith(("t", "f", "y", "1")):
+        settings.state.warn(settings.place(key), f"{key}: {excerpt(text)} means true, as under HTCondor; write false")
 
 
 def _check_functions(settings: Settings) -> None:
@@ -104,14 +113,16 @@ def check_names(state: State, queued: dict[str, Macro], variables: set[str]) -> 
         elif key not in state.referenced and key not in state.consulted:
             unused.append(macro)
     for macro in unused[:MAX_NAME_WARNINGS]:
-        state.warn(macro.place, _unused(macro))
+        state.warn(macro.place, _unused(macro, state))
     defined = [*(macro.name for macro in state.macros.values()), *variables, *COUNTERS, "Cluster", "ClusterId"]
     for key, macro in list(state.undefined.items())[:MAX_NAME_WARNINGS]:
         fix = None if key in state.macros or key in variables else did_you_mean(key, defined)
         state.warn(macro.place, f"$({macro.name}) is not defined here, so it expands to nothing. {fix or ''}".strip())
 
 
-def _unused(macro: Macro) -> str:
+def _unused(macro: Macro, state: State) -> str:
+    if winner := state.outranked.get(macro.name.lower()):
+        return f"{display_name(macro)} is ignored, since {display_name(winner)} is set"
     if macro.name.lower().startswith(keys.IGNORED_FAMILIES):
         return f"{macro.name} is ignored: it belongs to a part of HTCondor that Towline does not have"
     fix = did_you_mean(macro.name, keys.KNOWN) or ""

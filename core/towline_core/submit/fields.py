@@ -18,11 +18,12 @@ from towline_core.submit.syntaxes import Syntax
 _RETRIES = syntaxes.whole_number(0)
 _TRANSFER = syntaxes.one_of("yes", "no", "if_needed", "true", "false")
 _IN_PLACE = Syntax(lambda text: _TRANSFER.parse(text) in ("no", "false"), empty=bool)
+_TRANSFER_EXECUTABLE = Syntax(lambda text: text[0] not in "Ff")  # HTCondor reads only the first letter
 _FLAG = replace(syntaxes.BOOLEAN, empty=bool)
 
 # A field of `TaskDescription`, the key that sets it, and that key's syntax.
 _PLAIN_FIELDS: tuple[tuple[str, str, Syntax], ...] = (
-    ("transfer_executable", "transfer_executable", syntaxes.BOOLEAN),
+    ("transfer_executable", "transfer_executable", _TRANSFER_EXECUTABLE),
     ("args", "arguments", syntaxes.ARGUMENTS),
     ("env", "environment", syntaxes.ENVIRONMENT),
     ("initialdir", "initialdir", syntaxes.TEXT),

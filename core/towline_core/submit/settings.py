@@ -32,11 +32,8 @@ class Settings:
     def find(self, key: str) -> Macro | None:
         """The line that sets a key, under any of its spellings."""
         found = [spelling for spelling in SPELLINGS.get(key, (key,)) if spelling in self.macros]
-        self.state.consulted.update(found)
-        for spelling in found[1:]:
-            winner, loser = self.macros[found[0]], self.macros[spelling]
-            if spelling not in self.state.referenced and f"$({spelling})" not in winner.text.lower():
-                self.state.warn(loser.place, f"{display_name(loser)} is ignored, since {display_name(winner)} is set")
+        self.state.consulted.update(found[:1])
+        self.state.outranked.update((spelling, self.macros[found[0]]) for spelling in found[1:])
         return self.macros[found[0]] if found else None
 
     def place(self, key: str) -> Position:

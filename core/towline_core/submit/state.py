@@ -31,6 +31,7 @@ class State:
     macros: dict[str, Macro] = field(default_factory=dict)  # by lower-case name, like the sets below
     referenced: set[str] = field(default_factory=set)  # the names that a `$(...)` asked for
     consulted: set[str] = field(default_factory=set)  # the names that were read as keys
+    outranked: dict[str, Macro] = field(default_factory=dict)  # by a spelling of a key, the line that beat it
     undefined: dict[str, Macro] = field(default_factory=dict)  # references that gave nothing, and their places
     quoted_row: Position | None = None  # an item whose quotes were kept, which may explain a later error
     _said: set[str] = field(default_factory=set)

@@ -27,6 +27,7 @@ import pytest
         ("requirements = regex(1, 2)", "there is no function regex"),
         ("RequestCpus = 1\nrequest_cpus = 2", "RequestCpus is ignored, since request_cpus is set"),
         ('sites = A\n+DESIRED_Sites = "$(sites)"', "so it is a plain macro"),
+        ("transfer_executable = no", "'no' means true"),
         ("warning : look out", "look out"),
     ],
 )
@@ -41,6 +42,10 @@ def test_one_warning_names_the_line(folder, lines, warning):
 def test_what_asks_for_nothing_draws_no_warning(folder):
     lines = "notification = Never\nstream_output = false\nimage_size = 4\nouput = x\narguments = $(ouput) $(opt:)"
     assert folder.read(f"{lines}\nwhen_to_transfer_output = on_exit\nqueue").warnings == []
+
+
+def test_a_macro_may_have_the_name_of_a_keys_other_spelling(folder):
+    assert folder.read("env = x\nenvironment = A=1\noutput = $(env)\nqueue").warnings == []
 
 
 def test_a_line_after_the_last_queue_statement_is_named(folder):

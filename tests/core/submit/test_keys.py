@@ -19,6 +19,7 @@ from towline_wire.units import GB, KB, MB
         ('transfer_output_remaps = "a = o/a; b\\;c=d\\=e;"', "remaps", [["a", "o/a"], ["b;c", "d=e"]]),
         ("should_transfer_files = No", "in_place", True),
         ("should_transfer_files = IF_NEEDED", "in_place", False),
+        ("transfer_executable = False # why", "transfer_executable", False),
         ("Initial_Dir = run", "initialdir", "run"),
         ("input = in.txt", "stdin", "in.txt"),
         ("output = /dev/null", "stdout", None),
