@@ -20,8 +20,12 @@ _OTHER_UNIVERSES = {
     "standard": "Use the vanilla universe.",
     "vm": "Use the container universe.",
 }
-_UNIVERSE = syntaxes.one_of("vanilla", "container", "docker", *_OTHER_UNIVERSES)
-_WHEN = syntaxes.one_of("on_exit", "on_exit_or_evict", "on_success")
+_UNIVERSE = syntaxes.one_of(
+    "vanilla", "container", "docker", *_OTHER_UNIVERSES, synonyms={"5": "vanilla", "mpi": "parallel"}
+)
+_WHEN = syntaxes.one_of(
+    "on_exit", "on_exit_or_evict", "on_success", synonyms={"always": "on_exit_or_evict", "never": "on_exit"}
+)
 
 
 def check_keys(settings: Settings) -> None:
@@ -58,8 +62,9 @@ def _check_transfer_time(settings: Settings) -> None:
 
 
 def _check_transfer_lists(settings: Settings) -> None:
+    never_transfers = set(settings.each("should_transfer_files", syntaxes.TRANSFER)) == {"no"}
     for key in ("transfer_input_files", "transfer_output_files"):
-        if settings.text("should_transfer_files").lower() in ("no", "false") and settings.text(key).strip('"'):
+        if never_transfers and settings.text(key).strip('"'):
             cause = f"{key} names files, but should_transfer_files is NO"
             settings.state.refuse(InputError(cause, fix="Remove one of the two lines.", place=settings.place(key)))
 

@@ -16,8 +16,7 @@ from towline_core.submit.settings import Settings
 from towline_core.submit.syntaxes import Syntax
 
 _RETRIES = syntaxes.whole_number(0)
-_TRANSFER = syntaxes.one_of("yes", "no", "if_needed", "true", "false")
-_IN_PLACE = Syntax(lambda text: _TRANSFER.parse(text) in ("no", "false"), empty=bool)
+_IN_PLACE = Syntax(lambda text: syntaxes.TRANSFER.parse(text) == "no", empty=bool)
 _TRANSFER_EXECUTABLE = Syntax(lambda text: text[0] not in "Ff")  # HTCondor reads only the first letter
 _FLAG = replace(syntaxes.BOOLEAN, empty=bool)
 

@@ -17,6 +17,7 @@ Variables = Mapping[str, Callable[[], str]]
 
 COUNTERS = ("process", "procid", "step", "row", "itemindex")
 _BEFORE_QUEUE: Variables = dict.fromkeys(COUNTERS, lambda: "0")
+_NODE_MARK = "#pArAlLeLnOdE#"  # what condor_submit leaves for the number of a parallel job's node
 _DEFAULT = re.compile(r"(?:[A-Za-z0-9_./$ ,\\:]|\([^)]*\))*")
 _DEFAULT_RULE = "a default may hold only letters, digits, spaces and _./,:\\$. Put it in a macro of its own."
 
@@ -124,6 +125,9 @@ class Expander:
         if key in ("cluster", "clusterid", "jobid"):
             self.state.bundle.reads_number = True
             return f"{self.state.number}.{self._counters['procid']()}" if key == "jobid" else str(self.state.number)
+        if key == "node":
+            universe = self.state.macros.get("universe")
+            return _NODE_MARK if universe and universe.text.lower() == "parallel" else ""
         return self.state.builtins.get(key)
 
     def _item(self, text: str) -> str:

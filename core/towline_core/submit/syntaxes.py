@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -77,11 +77,12 @@ def whole_number(lowest: int = -_LARGEST_COUNT) -> Syntax:
     return Syntax(parse)
 
 
-def one_of(*choices: str) -> Syntax:
+def one_of(*choices: str, synonyms: Mapping[str, str]) -> Syntax:
     def parse(text: str) -> str:
-        if text.lower() not in choices:
+        choice = synonyms.get(text.lower(), text.lower())
+        if choice not in choices:
             raise InputError(f"{excerpt(text)} is not known", fix=f"Choose one of: {', '.join(choices)}.")
-        return text.lower()
+        return choice
 
     return Syntax(parse)
 
@@ -150,6 +151,7 @@ REMAPS = Syntax(words.split_remaps, _unless_filled_with('";=\\'), list)
 NAMES = Syntax(lambda text: words.split_names(words.unquote(text)))
 EXPRESSION = Syntax(_expression, _stays_valid)
 BOOLEAN = Syntax(_boolean)
+TRANSFER = one_of("yes", "no", "if_needed", synonyms={"true": "yes", "always": "yes", "false": "no", "never": "no"})
 COUNT = Syntax(_count)
 MEMORY = _size(MB)
 DISK = _size(KB)

@@ -27,7 +27,6 @@ def builtin_macros(path: Path) -> dict[str, str]:
         "islinux": str(int(system == "Linux")),
         "iswindows": str(int(system == "Windows")),
         "item": "",
-        "node": "",
     }
 
 

@@ -20,6 +20,8 @@ from towline_wire.units import GB, KB, MB
         ("should_transfer_files = No", "in_place", True),
         ("should_transfer_files = IF_NEEDED", "in_place", False),
         ("transfer_executable = False # why", "transfer_executable", False),
+        ("should_transfer_files = never", "in_place", True),
+        ("universe = parallel\noutput = $(Node).out", "stdout", "#pArAlLeLnOdE#.out"),
         ("Initial_Dir = run", "initialdir", "run"),
         ("input = in.txt", "stdin", "in.txt"),
         ("output = /dev/null", "stdout", None),

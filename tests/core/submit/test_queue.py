@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 SHOW = "arguments = \"'$(x)' '$(y)'\"\n"
@@ -33,6 +36,13 @@ def test_each_statement_with_tasks_is_a_part(folder):
     bundle = folder.read("queue 2\nqueue 0\nqueue 3")
     assert [(part.first, part.count, part.origins["queue"].line) for part in bundle.parts] == [(0, 2, 2), (2, 3, 4)]
     assert bundle.warnings == ["job.sub:3: this statement queues nothing: the count is 0"]
+
+
+def test_items_from_standard_input_survive_a_second_reading(folder):
+    folder.write("job.sub", "executable = x\nqueue from -")
+    read = "submit.read_submit_file(pathlib.Path('job.sub')).count"
+    program = f"import pathlib; from towline_core import submit; print({read}, {read})"
+    assert subprocess.check_output([sys.executable, "-c", program], input=b"a\r\nb\r\n", cwd=folder.path) == b"2 2\n"
 
 
 def test_an_item_variable_can_be_a_key(folder):
