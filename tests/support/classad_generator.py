@@ -226,7 +226,9 @@ class Generator:
 
     def access(self, kind, depth):
         if self.chance(0.4):
-            return f"{self.expression('list', depth)}[{self.pick(['0', '0', '1', '2', self.name('scalar')])}]"
+            # HTCondor cuts an index to 32 bits.
+            index = self.pick(["0", "0", "1", "2", "true", '"a"', f"{self.name('scalar')} % 4"])
+            return f"{self.expression('list', depth)}[{index}]"
         name = self.attribute("scalar")
         if self.chance(0.2):
             return f"{self.records()}.{name}[0]"

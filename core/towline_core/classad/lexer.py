@@ -99,8 +99,8 @@ def _stray_character(text: str, offset: int) -> ClassAdSyntaxError:
     if text.startswith("/*", offset):
         return ClassAdSyntaxError("the comment is never closed", offset, fix="Add the closing */")
     if text.startswith("//", offset):
-        fix = "A comment needs a line of its own. If this is text, put it in double quotes."
-        return ClassAdSyntaxError("unexpected //", offset, fix=fix)
+        advice = "A comment needs a line of its own. If this is text, put it in double quotes."
+        return ClassAdSyntaxError("unexpected //", offset, fix=advice)
     character = text[offset]
     fix = next((fix for characters, fix in _FIXES.items() if character in characters), None)
     return ClassAdSyntaxError(f"unexpected character {character!r}", offset, fix=fix)

@@ -80,7 +80,10 @@ def _time_arithmetic(operate: Callable[[Any, Any], Value], left: Value, right: V
         result = operate(left, right)
     except (TypeError, ValueError, ArithmeticError):
         return _failure(left, right)
-    return result if isinstance(result, _TIMES) else ERROR
+    if isinstance(result, datetime):
+        # Instants are whole seconds, though durations need not be.
+        return result.replace(microsecond=0)
+    return result if isinstance(result, timedelta) else ERROR
 
 
 def _quotient(left: int, right: int) -> int | Special:

@@ -38,6 +38,10 @@ def test_every_clock_function_reads_the_given_time():
     assert parse("int(dayTime() - timeZoneOffset()) % 86400").evaluate(now=86400 * 100 + 43200) == 43200
 
 
+def test_an_instant_stays_a_whole_second():
+    assert parse("absTime(10) - relTime(0.5)").evaluate() == datetime(1970, 1, 1, 0, 0, 9, tzinfo=UTC)
+
+
 def test_the_default_is_the_real_clock(monkeypatch):
     monkeypatch.setattr("time.time", lambda: 1234.5)
     assert parse("time()").evaluate() == 1234
