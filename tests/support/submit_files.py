@@ -77,7 +77,7 @@ class FileMaker:
             f"$({name})",
             f"$({name}:{self.pick('d', '7', 'a b', '$(m1)', '')})",
             f"$F{self.pick(*_FILE_OPTIONS)}({self.pick('x', 'y', 'm1')})",
-            # HTCondor corrupts its memory if these get a short path or none.
+            # HTCondor gives garbage for these if the path is short or empty.
             f"$F{self.pick('dd', 'ddnx', 'nqa')}(/deep/in/a/tree.txt)",
             f"$INT({self.pick('n', 'Process', 'Step', '7/2')}{self.pick('', ',%03d', ',%x', ',n%+d')})",
             f"$REAL({self.pick('n', 'ItemIndex', '1.0/3')}{self.pick('', ',%.2f', ',%g', ',%e')})",

@@ -24,12 +24,18 @@ ENVIRONMENT = {
 }
 
 
+class CondorCrashedError(Exception):
+    """condor_submit 25.7 corrupts its heap on about one of these files in 400, and then has no answer."""
+
+
 def condor_tasks(folder):
     """None if HTCondor rejects the file."""
     program = shutil.which("condor_submit")
     assert program, "condor_submit is not on PATH"
     command = [program, "-disable", "-dry-run:full,cluster=1", "-", "-file", "job.sub"]
     run = subprocess.run(command, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True, timeout=60)
+    if run.returncode < 0:
+        raise CondorCrashedError
     if run.returncode:
         return None
     ads = [dict(re.findall(r"^(\w+) = (.*)$", ad, re.MULTILINE)) for ad in run.stdout.split("\n\n")]
@@ -95,7 +101,10 @@ def test_seeded_files_give_the_same_tasks(tmp_path, batch):
     for seed in range(batch * 100, batch * 100 + 100):
         text = FileMaker(seed).file()
         (tmp_path / "job.sub").write_text(text)
-        expected = condor_tasks(tmp_path)
+        try:
+            expected = condor_tasks(tmp_path)
+        except CondorCrashedError:
+            continue
         assert towline_tasks(tmp_path) == expected, f"seed {seed}:\n{text}"
         accepted += expected is not None
     assert accepted > 60

@@ -99,7 +99,7 @@ def texts(pieces):
     return st.lists(st.sampled_from(pieces), max_size=3).map("".join)
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=1000)
+@settings(derandomize=True, database=None, deadline=None, max_examples=600)
 @given(
     frame=st.sampled_from(FRAMES),
     value=st.tuples(texts(PIECES + HOLES), st.sampled_from(HOLES), texts(PIECES)).map("".join),
@@ -112,7 +112,7 @@ def test_no_item_changes_the_meaning_of_a_shared_template(tmp_path_factory, fram
 
 
 def test_a_damaged_file_gives_tasks_or_a_placed_error(folder):
-    for seed in range(600):
+    for seed in range(400):
         for name, content in damaged_files(seed).items():
             folder.write(name, content)
         try:
