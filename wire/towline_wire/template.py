@@ -35,10 +35,14 @@ def list_hole(column: int) -> Any:
     return {"*": column}
 
 
+def is_hole(template: Any) -> bool:
+    return _hole_kind(template) is not None
+
+
 def varies(template: Any) -> bool:
     """Whether the template has a hole anywhere."""
     if isinstance(template, dict):
-        return _hole_kind(template) is not None or any(map(varies, template.values()))
+        return is_hole(template) or any(map(varies, template.values()))
     return isinstance(template, list) and any(map(varies, template))
 
 

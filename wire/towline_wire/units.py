@@ -52,7 +52,7 @@ def format_duration(seconds: float) -> str:
     if seconds < 10:
         return f"{seconds:.1f}".removesuffix(".0") + "s"
     rest = round(seconds)
-    spans = []
+    spans: list[str] = []
     for name, unit in _SECONDS.items():
         amount, rest = divmod(rest, unit)
         if amount or spans:

@@ -1,1 +1,59 @@
 """The `towline` command."""
+
+import os
+import sys
+import warnings
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from towline._warnings import TowlineWarning
+from towline.cli import admin, image, inspecting, running, serving, steering, submitting
+from towline.cli.output import complain
+from towline_core.errors import InputError, TowlineError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+_PANELS = {
+    "Run work": (running.run, submitting.submit, submitting.wait, submitting.fetch),
+    "Look": (inspecting.status, inspecting.tasks, inspecting.logs, inspecting.why, inspecting.pilots, inspecting.usage),
+    "Steer": (steering.cancel, steering.hold, steering.release, steering.retry, steering.edit),
+    "Set up": (serving.broker, serving.stop, serving.pilot, serving.login, serving.logout, admin.limit),
+}
+for _panel, _commands in _PANELS.items():
+    for _command in _commands:
+        app.command(rich_help_panel=_panel)(_command)
+for _name, _group in (("site", admin.site), ("user", admin.user), ("group", admin.group), ("image", image.app)):
+    app.add_typer(_group, name=_name, rich_help_panel="Set up")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print("towline", version("towline"))
+        raise typer.Exit
+
+
+@app.callback()
+def _towline(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Run many tasks on clusters and desktops. Start with `towline run FILE`, for an HTCondor submit file."""
+
+
+def main() -> None:
+    warnings.simplefilter("always", TowlineWarning)
+    warnings.showwarning = lambda message, *_: complain("warning", str(message))
+    try:
+        app(prog_name="towline")
+    except TowlineError as error:
+        complain("error", str(error))
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except OSError as error:
+        complain("error", f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        sys.exit(1)

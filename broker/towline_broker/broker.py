@@ -1,0 +1,85 @@
+"""What every job shares: the store, the caches over it, and the signals that tell the event loop of changes."""
+
+import asyncio
+import secrets
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import sqlalchemy as sa
+
+from towline_broker.scheduling.pool import Pool
+from towline_broker.sites.registry import SiteRegistry
+from towline_broker.store.blobs import BlobStore
+from towline_broker.store.tables import settings
+from towline_broker.store.writer import Store, Tx
+from towline_broker.tasks.catalog import Catalog
+from towline_broker.tasks.ledger import Ledger
+
+
+class Signal:
+    """Wakes everyone who waits on it. Take `next` before looking at the store, and no change is missed."""
+
+    def __init__(self) -> None:
+        self.next = asyncio.Event()
+
+    def fire(self) -> None:
+        self.next.set()
+        self.next = asyncio.Event()
+
+
+async def wait_for(event: asyncio.Event, seconds: float) -> bool:
+    try:
+        async with asyncio.timeout(seconds):
+            return await event.wait()
+    except TimeoutError:
+        return False
+
+
+class Broker:
+    def __init__(
+        self, store: Store, blobs: BlobStore, lease: float, call_on_loop: Callable[[Callable[[], None]], object]
+    ) -> None:
+        self.store = store
+        self.blobs = blobs
+        self.lease = lease
+        self.catalog = Catalog()
+        self.sites = SiteRegistry()
+        self.pool = Pool()
+        self.identity = store.submit(_lasting_id, "identity").result()
+        self.epoch = store.submit(_lasting_id, "epoch").result()
+        self.work_appeared = Signal()
+        self.tasks_changed = Signal()
+        self.sites_changed = Signal()
+        self._call_on_loop = call_on_loop
+        store.on_rollback = self._drop_caches
+
+    @contextmanager
+    def ledger(self, tx: Tx) -> Iterator[Ledger]:
+        ledger = Ledger(tx, self.catalog)
+        yield ledger
+        ledger.flush()
+        self.wake(tx, ledger.pilots_to_wake)
+        if ledger.changed_tasks:
+            self.signal(tx, self.tasks_changed)
+        if ledger.freed_work:
+            self.signal(tx, self.work_appeared)
+
+    def signal(self, tx: Tx, *signals: Signal) -> None:
+        tx.after_commit += [partial(self._call_on_loop, signal.fire) for signal in signals]
+
+    def wake(self, tx: Tx, pilot_ids: Iterable[int]) -> None:
+        sessions = filter(None, map(self.pool.sessions.get, pilot_ids))
+        tx.after_commit += [partial(self._call_on_loop, session.wakeup.set) for session in sessions]
+
+    def _drop_caches(self) -> None:
+        self.catalog.clear()
+        self.sites.forget()
+
+
+def _lasting_id(tx: Tx, name: str) -> str:
+    value: str | None = tx.db.scalar(sa.select(settings.c.value).where(settings.c.name == name))
+    if value is None:
+        value = secrets.token_hex(8)
+        tx.db.execute(settings.insert().values(name=name, value=value))
+    return value

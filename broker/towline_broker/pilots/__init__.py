@@ -1,0 +1,1 @@
+"""Pilots: their joining, syncing and leaving."""

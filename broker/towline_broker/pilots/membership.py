@@ -1,0 +1,157 @@
+"""Pilots join, hold a lease, and leave or are lost."""
+
+import math
+from typing import Any
+
+import sqlalchemy as sa
+
+from towline_broker.accounts import Caller, ForbiddenError, issue_token
+from towline_broker.broker import Broker
+from towline_broker.pilots.reports import take_back
+from towline_broker.scheduling.demand import PREFETCH_SECONDS
+from towline_broker.scheduling.offers import NO_SITE, Offer, Terms, pilot_offer
+from towline_broker.scheduling.pool import Session
+from towline_broker.sites.registry import shape_key
+from towline_broker.store.tables import IS_LENT, Loan, allocations, pilots, sites, tasks, tokens
+from towline_broker.store.writer import Tx
+from towline_core.errors import InputError
+from towline_core.lifecycle import State
+from towline_core.site import Shape
+from towline_wire.resources import Resources
+from towline_wire.sync import GrantId, PilotDescription
+
+HELD_BY_PILOT = (tasks.c.pilot_id == sa.bindparam("pilot"), IS_LENT)
+
+_is_lasting = (tasks.c.state == State.RUNNING.value) & (tasks.c.since < sa.bindparam("before"))
+_HOLDINGS = (
+    sa.select(
+        tasks.c.group_id, sa.func.count(), sa.func.sum(sa.cast(_is_lasting, sa.Integer)), sa.func.max(tasks.c.loan)
+    )
+    .where(*HELD_BY_PILOT)
+    .group_by(tasks.c.group_id)
+)
+_REVOKED = sa.select(*tasks.c["bundle_id", "idx", "grants"]).where(*HELD_BY_PILOT, tasks.c.loan == Loan.REVOKED.value)
+
+
+def issue_pilot_token(tx: Tx, caller: Caller, users: list[str], trusted: bool, bundle: int | None = None) -> str:
+    if not caller.admin and set(users) - {caller.name}:
+        fix = "Leave out --users, or ask an admin to start this pilot."
+        raise ForbiddenError("only an admin's pilot may serve other users", fix=fix)
+    served = users or (None if trusted and caller.admin else [caller.name])
+    return issue_token(tx, "pilot", caller.user_id, terms={"users": served, "trusted": trusted}, bundle_id=bundle)
+
+
+def revoke_pilot_tokens(tx: Tx, broker: Broker, condition: sa.ColumnElement[bool], why: str) -> None:
+    """Their pilots are known to be gone, so their tasks need not wait out a lease."""
+    revoked = set(tx.db.scalars(sa.select(tokens.c.id).where(condition)))
+    tx.db.execute(tokens.delete().where(condition))
+    for session in [session for session in broker.pool.sessions.values() if session.token_id in revoked]:
+        remove_pilot(tx, broker, session, why)
+
+
+def join(
+    tx: Tx, broker: Broker, caller: Caller, name: str, description: PilotDescription, time_left: float | None
+) -> int:
+    """Record a new pilot, and give its id."""
+    if len(description["resources"]) < len(Resources._fields) or description["resources"][0] < 1:
+        raise InputError("a pilot must offer at least one CPU")
+    description["resources"] = description["resources"][: len(Resources._fields)]
+    pilot_offer(description, Terms(None), None, None)  # refuses malformed expressions
+    allocation_id = tx.db.scalar(sa.select(tokens.c.allocation_id).where(tokens.c.id == caller.token_id))
+    return tx.insert(
+        pilots,
+        name=name,
+        token_id=caller.token_id,
+        owner_id=caller.user_id,
+        allocation_id=allocation_id,
+        site=_note_arrival(tx, broker, allocation_id, description) if allocation_id else NO_SITE,
+        host=description["host"][:255],
+        joined=tx.now,
+        first_time_left=time_left,
+        description=description,
+    )
+
+
+def open_session(tx: Tx, broker: Broker, pilot_id: int) -> Session:
+    row = tx.db.execute(pilots.select().where(pilots.c.id == pilot_id)).one()
+    first_time_left = math.inf if row.first_time_left is None else row.first_time_left
+    session = Session(
+        *(row.id, row.name, row.token_id, row.owner_id, row.host),
+        offer=offer_of(tx, broker, row),
+        allocation_id=row.allocation_id,
+        first_time_left=first_time_left,
+        deadline=row.joined + first_time_left,
+        bound_to=row.bound_to,
+    )
+    broker.pool.add(session)
+    return session
+
+
+def restore_sessions(tx: Tx, broker: Broker) -> None:
+    """At a start, every pilot that had not left gets a whole lease to report back."""
+    for pilot_id in tx.db.scalars(sa.select(pilots.c.id).where(pilots.c.left.is_(None))).all():
+        session = open_session(tx, broker, pilot_id)
+        read_holdings(tx, broker, session)
+        broker.pool.book(session, dict(session.held), None)
+
+
+def refresh_offers(tx: Tx, broker: Broker) -> None:
+    """After a site has changed, its pilots serve on its new terms."""
+    broker.sites.forget()
+    for row in tx.db.execute(pilots.select().where(pilots.c.left.is_(None), pilots.c.allocation_id.is_not(None))).all():
+        if session := broker.pool.sessions.get(row.id):
+            session.offer = offer_of(tx, broker, row)
+    broker.signal(tx, broker.sites_changed, broker.work_appeared)
+
+
+def offer_of(tx: Tx, broker: Broker, pilot: sa.Row[Any]) -> Offer:
+    if pilot.allocation_id:
+        allocation = tx.db.execute(allocations.select().where(allocations.c.id == pilot.allocation_id)).one()
+        site = broker.sites.all(tx)[allocation.site_id]
+        return pilot_offer(pilot.description, site.terms, site.spec, allocation.shape["walltime"])
+    token = tx.db.execute(tokens.select().where(tokens.c.id == pilot.token_id)).one()
+    users = token.terms["users"]
+    bundles = frozenset({token.bundle_id}) if token.bundle_id else None
+    terms = Terms(None if users is None else frozenset(users), token.terms["trusted"], bundles)
+    return pilot_offer(pilot.description, terms, None, pilot.description["walltime"])
+
+
+def read_holdings(tx: Tx, broker: Broker, session: Session) -> list[GrantId]:
+    """Bring the session up to date with the store, and give the grants that its pilot must stop."""
+    rows = tx.db.execute(_HOLDINGS, {"pilot": session.id, "before": tx.now - 2 * PREFETCH_SECONDS}).all()
+    session.held = {broker.catalog.group(tx, group_id): count for group_id, count, _, _ in rows}
+    session.lasting = {broker.catalog.group(tx, group_id): lasting or 0 for group_id, _, lasting, _ in rows}
+    if all(loan != Loan.REVOKED for *_, loan in rows):
+        return []
+    return [(bundle, index, count) for bundle, index, count in tx.db.execute(_REVOKED, {"pilot": session.id})]
+
+
+def remove_pilot(tx: Tx, broker: Broker, session: Session, why: str) -> None:
+    """Queue its tasks again. Should it come back before others take them, they are still its own."""
+    with broker.ledger(tx) as ledger:
+        for task in ledger.select(tasks.c.pilot_id == session.id, IS_LENT):
+            take_back(ledger, task, f"its pilot on {session.host} {why}")
+    tx.update(pilots, session.id, left=tx.now)
+    broker.wake(tx, [session.id])
+    broker.pool.remove(session)
+    broker.signal(tx, broker.work_appeared)
+
+
+def age_leases(tx: Tx, broker: Broker, seconds: float) -> None:
+    pool = broker.pool
+    pool.clock += seconds
+    for session in [session for session in pool.sessions.values() if pool.clock - session.heard_at > broker.lease]:
+        remove_pilot(tx, broker, session, "stopped answering")
+
+
+def _note_arrival(tx: Tx, broker: Broker, allocation_id: int, description: PilotDescription) -> str:
+    """A pilot proves its site, and shows what the site's nodes are like. Gives the site's name."""
+    allocation = tx.db.execute(allocations.select().where(allocations.c.id == allocation_id)).one()
+    site = tx.db.execute(sites.select().where(sites.c.id == allocation.site_id)).one()
+    tx.update(allocations, allocation_id, pilots=allocation.pilots + 1)
+    seen = site.seen | {shape_key(Shape.from_dict(allocation.shape)): description}
+    recovered = {"failures": 0, "last_error": None, "retry_at": 0.0} if site.failures else {}
+    tx.update(sites, site.id, seen=seen, **recovered)
+    broker.sites.forget()
+    broker.signal(tx, broker.sites_changed)
+    return str(site.name)

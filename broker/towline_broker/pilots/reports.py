@@ -1,0 +1,118 @@
+"""Take in what a pilot says of its grants. Only the current grant can change a task, so repeats change nothing."""
+
+import math
+
+from towline_broker.broker import Broker
+from towline_broker.scheduling.matching import mismatch
+from towline_broker.scheduling.pool import Session
+from towline_broker.store.blobs import used
+from towline_broker.store.tables import IS_LENT, Loan, tasks
+from towline_broker.tasks.catalog import find_or_add_group
+from towline_broker.tasks.ledger import Ledger, Task
+from towline_broker.tasks.policy import HELD_FOR_RUNTIME, Verdict, judge_end
+from towline_core.lifecycle import Cause, State
+from towline_wire.sync import GrantId, Result, SyncRequest, payloads
+from towline_wire.units import format_duration
+
+# A task that was killed after this share of its pilot's whole time would fare no better on another like it.
+_WHOLE_LIFE = 0.85
+
+
+def take_reports(ledger: Ledger, broker: Broker, session: Session, request: SyncRequest) -> list[GrantId]:
+    """Gives the grants that the pilot claims to hold but no longer has a right to."""
+    inventory = request["inventory"]["grants"] if request["inventory"] else []
+    mentioned = [*inventory, *(grant for grant, _ in request["started"]), *(end["grant"] for end in request["ended"])]
+    loaded = ledger.load((bundle, index) for bundle, index, _ in mentioned)
+
+    def claim(grant: GrantId) -> Task | None:
+        task = loaded.get(grant[:2])
+        if task is None or task.pilot_id != session.id or task.grants != grant[2]:
+            return None
+        task.loan = task.loan or Loan.LENT  # it lapsed with the lease, and nobody has taken it since
+        return task
+
+    stale = [grant for grant in inventory if claim(grant) is None]
+    for grant, age in request["started"]:
+        if task := claim(grant):
+            _start(ledger, task, ledger.tx.now - age)
+    for result in request["ended"]:
+        if task := claim(result["grant"]):
+            _end(ledger, broker, session, task, result)
+    if request["inventory"]:
+        held = set(inventory)
+        for task in ledger.select(tasks.c.pilot_id == session.id, IS_LENT):
+            if task.loan and (task.bundle_id, task.idx, task.grants) not in held:
+                take_back(ledger, task, f"its pilot on {session.host} no longer had it")
+    return stale
+
+
+def take_back(ledger: Ledger, task: Task, reason: str) -> None:
+    """For a grant that its pilot will not report on, as far as we know."""
+    if task.state == State.RUNNING or (task.started and task.loan == Loan.REVOKED):
+        ledger.close_attempt(task, None)
+    if task.state == State.RUNNING:
+        ledger.move(task, Cause.INTERRUPTED, reason, in_attempt=True)
+    if task.loan == Loan.REVOKED:
+        task.pilot_id = None
+    task.loan = Loan.NONE
+
+
+def _start(ledger: Ledger, task: Task, at: float) -> None:
+    if not task.started:
+        ledger.open_attempt(task, at)
+    if task.state == State.QUEUED and task.loan == Loan.LENT:
+        ledger.move(task, Cause.STARTED, at=at, in_attempt=True)
+
+
+def _end(ledger: Ledger, broker: Broker, session: Session, task: Task, result: Result) -> None:
+    if result["outcome"] != "returned" or task.started:
+        _start(ledger, task, ledger.tx.now - result.get("age", 0.0) - result.get("runtime", 0.0))
+        if not _has_uploaded(ledger, broker, session, task, result):
+            result = {"outcome": "stopped", "runtime": result.get("runtime", 0.0)}
+        ledger.close_attempt(task, result)
+        if task.loan == Loan.LENT:
+            _conclude(ledger, broker, session, task, result)
+    task.loan, task.pilot_id = Loan.NONE, None
+
+
+def _conclude(ledger: Ledger, broker: Broker, session: Session, task: Task, result: Result) -> None:
+    if result["outcome"] in ("exited", "error"):
+        task.completions += 1
+        group = ledger.group(task)
+        verdict = judge_end(group, task, result, ledger.tx.now)
+        has_outputs = group.has_streams or "files" in result or "left_behind" in result
+        verdict.apply(ledger, task, in_attempt=True, has_outputs=has_outputs and verdict.cause != Cause.REPEATED)
+    elif result["outcome"] == "walltime":
+        _raise_estimate(ledger, broker, session, task, result.get("runtime", 0.0)).apply(ledger, task, in_attempt=True)
+    else:
+        what = "was evicted" if result["outcome"] == "evicted" else "could not finish it"
+        ledger.move(task, Cause.INTERRUPTED, f"its pilot on {session.host} {what}", in_attempt=True)
+
+
+def _has_uploaded(ledger: Ledger, broker: Broker, session: Session, task: Task, result: Result) -> bool:
+    """Outputs are durable before the result is, and a result cites only its own pilot's uploads."""
+    cited = {payload["digest"] for payload in payloads(result) if "digest" in payload}
+    if not cited:
+        return True
+    own = used(ledger.tx, task.bundle_id, session.id, cited)
+    return cited == broker.blobs.present(ledger.tx, ledger.group(task).owner_id, own)
+
+
+def _raise_estimate(ledger: Ledger, broker: Broker, session: Session, task: Task, runtime: float) -> Verdict:
+    """After a wall-time kill the task insists on twice the time, until nothing offers more."""
+    tx, group = ledger.tx, ledger.group(task)
+    offers = [offer for site in broker.sites.all(tx).values() for offer in site.offers.values()]
+    offers += [other.offer for other in broker.pool.sessions.values()]
+    longest = max([session.offer.walltime, *(o.walltime for o in offers if mismatch(group, o, tx.now) is None)])
+    outlasted = group.needs.outlasted or 0.0
+    had_whole_life = runtime >= _WHOLE_LIFE * session.first_time_left or outlasted >= session.offer.walltime
+    ledger.note_lower_bound(task, runtime)
+    ran = f"was stopped by its pilot's wall time after {format_duration(runtime)}"
+    if had_whole_life and session.offer.walltime >= longest:
+        reason = f"outgrew every shape: it was stopped by the longest wall time, {format_duration(longest)}"
+        return Verdict(Cause.HELD, reason, HELD_FOR_RUNTIME)
+    # Powers of two, so that the tasks of one bundle fall into few groups.
+    raised = 2.0 ** math.ceil(math.log2(max(1.5 * runtime, 2 * outlasted, 1.0)))
+    needs = group.needs.model_copy(update={"outlasted": min(raised, longest)})
+    task.group_id = find_or_add_group(tx, task.bundle_id, needs, task.idx)
+    return Verdict(Cause.INTERRUPTED, ran)

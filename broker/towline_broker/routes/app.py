@@ -1,0 +1,43 @@
+"""The web application."""
+
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response
+
+from towline_broker.routes import bundles, drafts, pilots, pool, runs
+from towline_broker.routes.base import Activity, Gatekeeper, Json, error_response
+from towline_broker.sites.driver import SiteDrivers
+from towline_core.errors import InputError, TowlineError
+
+
+def create_app(drivers: SiteDrivers, activity: Activity) -> FastAPI:
+    app = FastAPI(title="Towline", version="1", routes=list(pilots.routes), docs_url=None, redoc_url=None)
+    app.state.drivers = drivers
+    app.add_middleware(Gatekeeper, broker=drivers.broker, activity=activity)
+    app.add_api_route("/healthz", _health)
+    for module in (bundles, drafts, pool, runs):
+        app.include_router(module.router)
+    app.add_exception_handler(TowlineError, _on_error)
+    app.add_exception_handler(RequestValidationError, _on_invalid)
+    app.add_exception_handler(ClientDisconnect, _on_disconnect)
+    return app
+
+
+async def _health() -> Response:
+    return Json({"status": "ok"})
+
+
+async def _on_error(request: Request, error: Any) -> Response:
+    return error_response(error)
+
+
+async def _on_invalid(request: Request, error: Any) -> Response:
+    first = error.errors()[0]
+    return error_response(InputError(f"{first['loc'][-1]}: {first['msg']}"))
+
+
+async def _on_disconnect(request: Request, error: Any) -> Response:
+    return Response(status_code=400)

@@ -1,0 +1,103 @@
+"""Submitting: a draft, its tasks and inputs, and its publication. Every step is safe to repeat."""
+
+from dataclasses import asdict
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body, Path, Request
+from pydantic import Base64Bytes, BaseModel, Field, StringConstraints
+
+from towline_broker.routes.base import Digest, TheBroker, User
+from towline_broker.store.writer import Tx
+from towline_broker.tasks import submission
+from towline_broker.tasks.listing import find_own_bundle
+from towline_broker.tasks.revision import revise
+from towline_broker.why.explain import draft_misfits
+
+router = APIRouter(prefix="/v1", tags=["submitting"])
+
+Key = Annotated[str, Path(pattern=r"^[\w-]{1,64}$")]
+_Hash = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
+_Size = Annotated[int, Field(ge=1, lt=2**62)]
+
+
+class Draft(BaseModel):
+    name: Annotated[str, Field(max_length=500)] | None = None
+    run_key: _Hash | None = None
+
+
+class Template(BaseModel):
+    command: dict[str, Any]
+    needs: dict[str, Any]
+    delivery: dict[str, Any]
+    late_values: bool = False
+
+
+class Chunk(BaseModel):
+    first: int = Field(ge=0)
+    size: int = Field(ge=1, le=10_000)
+    rows: list[Any] | None = None
+    template: Template | None = None  # starts a new part
+
+
+class Publication(BaseModel):
+    size: _Size
+    notes: dict[str, Any] = {}  # the client's own
+    revises: _Size | None = None  # a bundle whose unfinished tasks the draft describes anew
+
+
+@router.put("/drafts/{key}")
+async def open_draft(broker: TheBroker, caller: User, key: Key, draft: Draft) -> int:
+    """Gives the number that the bundle will have."""
+    return await broker.store.run(submission.open_draft, caller, key, draft.name, draft.run_key)
+
+
+@router.post("/drafts/{key}/tasks")
+async def add_tasks(broker: TheBroker, caller: User, key: Key, chunks: list[Chunk]) -> None:
+    plain = [{**dict(chunk), "template": chunk.template and dict(chunk.template)} for chunk in chunks]
+    await broker.store.run(lambda tx: submission.add_tasks(tx, broker, submission.find_draft(tx, caller, key), plain))
+
+
+@router.post("/drafts/{key}/inputs")
+async def claim_inputs(broker: TheBroker, caller: User, key: Key, digests: Annotated[list[_Hash], Body()]) -> list[str]:
+    """Gives the digests that have yet to be uploaded."""
+    return await broker.store.run(
+        lambda tx: submission.claim_inputs(tx, broker, submission.find_draft(tx, caller, key), digests)
+    )
+
+
+@router.get("/drafts/{key}/misfits")
+async def misfits(broker: TheBroker, caller: User, key: Key) -> list[dict[str, Any]]:
+    reasons = await broker.store.run(lambda tx: draft_misfits(tx, broker, submission.find_draft(tx, caller, key).id))
+    return list(map(asdict, reasons))
+
+
+@router.post("/drafts/{key}/publication")
+async def publish(broker: TheBroker, caller: User, key: Key, publication: Publication) -> int:
+    def job(tx: Tx) -> int:
+        if publication.revises is None:
+            return submission.publish(tx, broker, caller, key, publication.size, publication.notes)
+        bundle, draft = find_own_bundle(tx, caller, publication.revises), submission.find_draft(tx, caller, key)
+        revise(tx, broker, bundle, draft, publication.notes)
+        return publication.revises
+
+    return await broker.store.run(job)
+
+
+@router.delete("/drafts/{key}")
+async def discard(broker: TheBroker, caller: User, key: Key) -> None:
+    await submission.discard(broker, (await broker.store.run(submission.find_draft, caller, key)).id)
+
+
+@router.put("/blobs/{digest}")
+async def upload(broker: TheBroker, caller: User, digest: Digest, request: Request) -> None:
+    size = await broker.blobs.receive(caller.user_id, digest, request.stream())
+    await broker.store.run(broker.blobs.record, caller.user_id, digest, size)
+
+
+@router.post("/blobs")
+async def upload_small(broker: TheBroker, caller: User, contents: dict[_Hash, Base64Bytes]) -> None:
+    def job(tx: Tx) -> None:
+        for digest, data in contents.items():
+            broker.blobs.record(tx, caller.user_id, digest, len(data), data)
+
+    await broker.store.run(job)

@@ -1,0 +1,1 @@
+"""Which pilot gets which tasks, and why the others wait."""

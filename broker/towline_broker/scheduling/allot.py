@@ -1,0 +1,155 @@
+"""Decide which tasks one pilot gets next.
+
+A pilot is filled lane by lane, a lane being room for one task at a time. A long task keeps its lane until it ends.
+Lanes of short tasks are stocked several deep, and are dealt out afresh at every sync, since they empty within a second.
+"""
+
+import heapq
+import math
+from collections import Counter, deque
+from dataclasses import dataclass, field
+
+from towline_broker.scheduling.demand import Demand, Queue
+from towline_broker.scheduling.matching import rank
+from towline_broker.scheduling.pool import Pool, Session, Size, size_of
+from towline_broker.scheduling.shares import Shares
+from towline_broker.tasks.catalog import Group
+
+
+@dataclass
+class Allotment:
+    grants: dict[Group, int] = field(default_factory=dict)
+    lanes: dict[Group, int] = field(default_factory=dict)
+    draining_for: Group | None = None
+    bound_to: int | None = None
+
+
+def allot(session: Session, queue: Queue, shares: Shares, pool: Pool, now: float) -> Allotment:
+    """Takes what it grants out of `queue`, and changes nothing else."""
+    return _Dealer(session, queue, shares, pool, now).deal()
+
+
+class _Dealer:
+    def __init__(self, session: Session, queue: Queue, shares: Shares, pool: Pool, now: float) -> None:
+        self._session, self._queue, self._shares, self._pool, self._now = session, queue, shares, pool, now
+        self._result = Allotment(bound_to=session.bound_to)
+        self._room = session.offer.resources
+        self._user_cores = Counter(pool.user_cores)
+        self._more_size_cores: Counter[Size] = Counter()
+        self._backlog: dict[int, int] = {}  # short tasks that it holds, and that no lane has been dealt for yet
+        self._left_to_others: dict[int, int] = {}
+        self._present = {group.owner_id for group in session.held}
+        for group, lanes in session.lanes.items():
+            self._count(group, -lanes)
+        if session.draining_for:
+            self._count(session.draining_for, -1)
+        for group, held in session.held.items():
+            demand = queue.by_group.get(group.id)
+            lasting = session.lasting.get(group, 0) if demand and demand.depth > 1 else held
+            if lasting:
+                self._add_lanes(group, lasting)
+            if held > lasting:
+                self._backlog[group.id] = held - lasting
+        self._first_room = self._room
+
+    def deal(self) -> Allotment:
+        awaited = self._session.draining_for
+        waiting = [d for d in self._queue.demands if self._wants(d)] if self._room.cpus > 0 else []
+        # Whoever the pilot has been emptied for goes first, or the wait would have been for nothing.
+        for demand in waiting:
+            if demand.group == awaited:
+                self._serve(demand)
+        turns = self._turns(waiting)
+        while turns and self._room.cpus > 0:
+            user = min(turns, key=lambda user: self._shares.claim(user, self._user_cores))
+            _, line = heapq.heappop(turns[user])
+            if not self._serve(line[0]):
+                line.popleft()
+            if line:
+                heapq.heappush(turns[user], (self._order(line[0].group), line))
+            elif not turns[user]:
+                del turns[user]
+        return self._result
+
+    def _wants(self, demand: Demand) -> bool:
+        return (demand.ready > 0 or demand.group.id in self._backlog) and self._session.suits(demand, self._now)
+
+    def _turns(self, waiting: list[Demand]) -> dict[int, list[tuple[tuple[int, ...], deque[Demand]]]]:
+        lines: dict[tuple[int, Size], deque[Demand]] = {}
+        for demand in waiting:
+            lines.setdefault((demand.group.needs.priority, size_of(demand.group)), deque()).append(demand)
+        turns: dict[int, list[tuple[tuple[int, ...], deque[Demand]]]] = {}
+        for line in lines.values():
+            heapq.heappush(turns.setdefault(line[0].group.owner_id, []), (self._order(line[0].group), line))
+        return turns
+
+    def _order(self, group: Group) -> tuple[int, ...]:
+        size = size_of(group)
+        cores = self._pool.size_cores[size] + self._more_size_cores[size]
+        return -group.needs.priority, cores, self._pool.last_served.get(size, 0), group.id
+
+    def _serve(self, demand: Demand) -> bool:
+        """Deal one lane to the group, and say whether it may want another."""
+        group = demand.group
+        backlog = self._backlog.get(group.id, 0)
+        available = self._available(demand)
+        if backlog + available == 0 or not self._may_join(group):
+            return False
+        if not group.resources.fit_in(self._room):
+            self._consider_draining(group, available)
+            return False
+        depth = self._depth(demand, backlog + available)
+        stocked = min(backlog, depth)
+        if stocked:
+            self._backlog[group.id] -= stocked
+        if fresh := min(depth - stocked, available):
+            self._queue.take(demand, fresh)
+            self._result.grants[group] = self._result.grants.get(group, 0) + fresh
+            self._present.add(group.owner_id)
+            if self._session.is_bound_by(group):
+                self._result.bound_to = group.owner_id
+        self._add_lanes(group, 1)
+        return True
+
+    def _depth(self, demand: Demand, remaining: int) -> int:
+        # Toward a bundle's end, what is left is spread over the pool rather than stocked here.
+        lanes = self._pool.size_cores[size_of(demand.group)] // demand.group.resources.cpus
+        return min(demand.depth, math.ceil(remaining / max(lanes, demand.group.resources.copies_in(self._room))))
+
+    def _available(self, demand: Demand) -> int:
+        group = demand.group
+        if group.needs.rank and group.id not in self._left_to_others:
+            ours = rank(group, self._session.offer, self._now)
+            self._left_to_others[group.id] = sum(
+                group.resources.copies_in(other.free)
+                for other in self._pool.answering()
+                if not other.draining_for
+                and other.suits(demand, self._now)
+                and rank(group, other.offer, self._now) > ours
+            )
+        return max(0, self._queue.available(demand) - self._left_to_others.get(group.id, 0))
+
+    def _may_join(self, group: Group) -> bool:
+        alone = self._present <= {group.owner_id}
+        return self._result.bound_to in (None, group.owner_id) and (alone or not self._session.is_bound_by(group))
+
+    def _consider_draining(self, group: Group, available: int) -> None:
+        """It is the group's turn but its task is too wide for what is free: keep that room from others."""
+        draining_elsewhere = self._pool.draining[group.id] - (group == self._session.draining_for)
+        beside_its_own = self._session.offer.resources.less(group.resources, self._result.lanes.get(group, 0))
+        if self._result.draining_for or available <= draining_elsewhere or not group.resources.fit_in(beside_its_own):
+            return
+        self._result.draining_for = group
+        self._count(group, 1)
+        # If only this deal's own grants are in its way, it must wait for those anyway, so more may run beside them.
+        if not group.resources.fit_in(self._first_room):
+            self._room = self._room.less(group.resources)
+
+    def _add_lanes(self, group: Group, lanes: int) -> None:
+        self._result.lanes[group] = self._result.lanes.get(group, 0) + lanes
+        self._room = self._room.less(group.resources, lanes)
+        self._count(group, lanes)
+
+    def _count(self, group: Group, lanes: int) -> None:
+        self._user_cores[group.owner_id] += lanes * group.resources.cpus
+        self._more_size_cores[size_of(group)] += lanes * group.resources.cpus

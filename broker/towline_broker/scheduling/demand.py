@@ -1,0 +1,108 @@
+"""What waits: for each group with work, how many tasks, how long they take, and which caps they are under."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import sqlalchemy as sa
+
+from towline_broker.store.tables import HAS_WORK, bundles, concurrency_limits, task_groups
+from towline_broker.store.writer import Tx
+from towline_broker.tasks.catalog import Catalog, Group
+
+# A pilot holds this much work beyond what it runs, so that it never waits for a sync.
+PREFETCH_SECONDS = 1.0
+_DEEPEST_LANE = 500
+
+_c = task_groups.c
+_COUNTS = sa.select(
+    _c.id, _c.ready, _c.queued - _c.ready + _c.running, _c.samples, _c.typical_runtime, _c.longest_runtime
+).join(bundles, bundles.c.id == _c.bundle_id)
+_PUBLISHED = _COUNTS.where(HAS_WORK, bundles.c.published).order_by(_c.id)
+
+
+@dataclass(slots=True, eq=False)
+class Demand:
+    group: Group
+    ready: int
+    lent: int = 0
+    samples: int = 0
+    typical: float = 0.0
+    longest: float = 0.0
+
+    @property
+    def runtime(self) -> float | None:
+        """The pilot time that one task needs; None while nothing is known."""
+        needs = self.group.needs
+        # One slow task should not make all its siblings wait for fresh pilots.
+        learned = min(self.longest, 2 * self.typical) if self.samples else None
+        estimate = learned if needs.expected_runtime is None else needs.expected_runtime
+        return estimate if needs.outlasted is None else max(estimate or 0.0, needs.outlasted)
+
+    @property
+    def depth(self) -> int:
+        """How many tasks to lend for each one that can run at a time."""
+        if not self.samples or self.caps:
+            return 1
+        # A first quick task may be a fluke, so the depth grows with the evidence.
+        return 1 + min(int(PREFETCH_SECONDS / max(self.typical, 1e-6)), 4 * self.samples, _DEEPEST_LANE)
+
+    @property
+    def caps(self) -> dict[str, float]:
+        """How much of each cap one task takes. A bundle's own cap is named by its number."""
+        needs = self.group.needs
+        if needs.max_materialize:
+            return {**needs.concurrency_limits, f"#{self.group.bundle}": 1.0}
+        return needs.concurrency_limits
+
+
+@dataclass
+class Queue:
+    demands: list[Demand]  # oldest first
+    limits: dict[str, float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.by_group = {demand.group.id: demand for demand in self.demands}
+        self.in_use: defaultdict[str, float] = defaultdict(float)
+        for demand in self.demands:
+            self._use_caps(demand, demand.lent)
+
+    def limit(self, demand: Demand, cap: str) -> float:
+        if cap.startswith("#"):
+            return demand.group.needs.max_materialize or math.inf
+        return self.limits.get(cap, math.inf)
+
+    def allowed(self, demand: Demand, cap: str) -> float:
+        """How many more of its tasks this cap lets out."""
+        return (self.limit(demand, cap) - self.in_use[cap]) / demand.caps[cap] + 1e-9
+
+    def available(self, demand: Demand) -> int:
+        """How many of its tasks could be lent now."""
+        return max(0, int(min([demand.ready, *(self.allowed(demand, cap) for cap in demand.caps)])))
+
+    def take(self, demand: Demand, count: int) -> None:
+        demand.ready -= count
+        demand.lent += count
+        self._use_caps(demand, count)
+
+    def _use_caps(self, demand: Demand, count: int) -> None:
+        for cap, amount in demand.caps.items():
+            self.in_use[cap] += amount * count
+
+
+def load_queue(tx: Tx, catalog: Catalog, *, draft: int | None = None) -> Queue:
+    """All published work, or else that of one draft."""
+    query = _PUBLISHED if draft is None else _COUNTS.where(_c.bundle_id == draft).order_by(_c.id)
+    demands = [Demand(catalog.group(tx, group_id), *counts) for group_id, *counts in tx.db.execute(query).all()]
+    capped = any(demand.group.needs.concurrency_limits for demand in demands)
+    return Queue(demands, load_limits(tx) if capped else {})
+
+
+def load_limits(tx: Tx) -> dict[str, float]:
+    return {row.name: row.amount for row in tx.db.execute(concurrency_limits.select())}
+
+
+def set_limit(tx: Tx, name: str, amount: float | None) -> None:
+    tx.db.execute(concurrency_limits.delete().where(concurrency_limits.c.name == name.lower()))
+    if amount is not None:
+        tx.db.execute(concurrency_limits.insert().values(name=name.lower(), amount=amount))

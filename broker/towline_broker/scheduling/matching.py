@@ -1,0 +1,110 @@
+"""Whether a group's tasks could ever run on an offer, and if not, why. Grants, allocations and `why` all ask here."""
+
+import math
+from dataclasses import dataclass
+
+from towline_broker.scheduling.demand import Demand
+from towline_broker.scheduling.offers import Offer
+from towline_broker.tasks.catalog import Group
+from towline_broker.tasks.needs import names_read
+from towline_core.classad import Expression, as_number, is_true, parse
+from towline_wire.resources import Resources
+
+_VOLATILE_SECONDS = 2.0
+_VERDICTS_KEPT = 100_000
+# A pilot with this share of its time left takes what a new one of its shape would, or that could never start.
+_FRESH = 0.9
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    key: str  # a key of `TaskDescription` if the task asks too much; `users` or `start` if the offer declines
+    clause: str = ""
+
+
+def mismatch(group: Group, offer: Offer, now: float) -> Mismatch | None:
+    """Time is left to `obstacle` and `Place`, because it changes while this stays."""
+    return _verdict(group, offer, now)[0]
+
+
+def rank(group: Group, offer: Offer, now: float) -> float:
+    return _verdict(group, offer, now)[1]
+
+
+def obstacle(demand: Demand, offer: Offer, now: float) -> Mismatch | None:
+    """What keeps these tasks from even a new and empty pilot with this offer."""
+    found = mismatch(demand.group, offer, now)
+    return Mismatch("expected_runtime") if not found and (demand.runtime or 0.0) > offer.walltime else found
+
+
+@dataclass(eq=False, kw_only=True)
+class Place:
+    """An offer as it stands now: a pilot that is running, or one that is on its way."""
+
+    offer: Offer
+    allocation_id: int | None = None
+    first_time_left: float = math.inf
+    deadline: float = math.inf
+    bound_to: int | None = None
+
+    def suits(self, demand: Demand, now: float) -> bool:
+        """Whether it would run these tasks if it had room."""
+        return (
+            obstacle(demand, self.offer, now) is None
+            and self.bound_to in (None, demand.group.owner_id)
+            and self.has_time(demand, now)
+        )
+
+    def has_time(self, demand: Demand, now: float) -> bool:
+        return self.deadline - now > min(demand.runtime or 0.0, _FRESH * self.first_time_left)
+
+    def is_bound_by(self, group: Group) -> bool:
+        """A bare task could read the files of everyone else on the pilot."""
+        return not (group.needs.container or self.offer.terms.trusted)
+
+
+def serves(offer: Offer, group: Group) -> bool:
+    users, bundles = offer.terms.users, offer.terms.bundles
+    return (users is None or group.owner in users) and (bundles is None or group.bundle in bundles)
+
+
+def _verdict(group: Group, offer: Offer, now: float) -> tuple[Mismatch | None, float, float]:
+    verdict: tuple[Mismatch | None, float, float] | None = offer.verdicts.get(group.id)
+    if verdict is None or now >= verdict[2]:
+        if len(offer.verdicts) >= _VERDICTS_KEPT:
+            offer.verdicts.clear()
+        found = _find_mismatch(group, offer, now)
+        ranking = group.needs.rank if found is None else None
+        score = as_number(parse(ranking).evaluate(group.ad, offer.ad, now)) if ranking else None
+        expiry = now + _VOLATILE_SECONDS if group.volatile or offer.volatile else math.inf
+        verdict = offer.verdicts[group.id] = (found, score or 0.0, expiry)
+    return verdict
+
+
+def _find_mismatch(group: Group, offer: Offer, now: float) -> Mismatch | None:
+    needs = group.needs
+    if not serves(offer, group):
+        return Mismatch("users")
+    if needs.sites is not None and offer.site not in needs.sites:
+        return Mismatch("sites")
+    for key, asked, offered in zip(Resources._fields, group.resources, offer.resources, strict=True):
+        if asked > offered:
+            return Mismatch(key)
+    if needs.container and not offer.containers:
+        return Mismatch("container")
+    if needs.mpi_ranks and not needs.container and not offer.mpi:
+        return Mismatch("mpi_ranks")
+    for clause in group.clauses:
+        if not is_true(clause.evaluate(group.ad, offer.ad, now)) and not _may_yet_hold(clause, group, offer):
+            return Mismatch("requirements", str(clause))
+    start = offer.ad.lookup("Start")
+    for clause in start.clauses() if isinstance(start, Expression) else ():
+        if not is_true(clause.evaluate(offer.ad, group.ad, now)) and not _may_yet_hold(clause, group, offer):
+            return Mismatch("start", str(clause))
+    return None
+
+
+def _may_yet_hold(clause: Expression, group: Group, offer: Offer) -> bool:
+    return bool(offer.unknown) and any(
+        name.startswith(offer.unknown) for name in names_read([str(clause)], group.needs.attributes)
+    )

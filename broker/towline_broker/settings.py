@@ -1,0 +1,32 @@
+"""How a broker is to run. This module imports no server library."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+DEFAULT_PORT = 8650
+DEFAULT_LEASE = 60.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    folder: Path
+    host: str = "127.0.0.1"
+    port: int = DEFAULT_PORT
+    public_url: str | None = None
+    database: Path | None = None
+    certificate: Path | None = None
+    key: Path | None = None
+    lease: float = DEFAULT_LEASE
+    # A personal broker keeps its last port or takes any, listens wherever its sites need it to, and ends when idle.
+    personal: bool = False
+    idle_exit: float = 60.0
+
+
+@dataclass(frozen=True)
+class Ready:
+    """Where a broker that has started listens, and the token of its first admin."""
+
+    local_url: str
+    public_url: str
+    pin: str | None
+    token: str

@@ -1,0 +1,1 @@
+"""Registered sites, and the allocations that are asked of them."""

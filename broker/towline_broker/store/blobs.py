@@ -1,0 +1,119 @@
+"""Content-addressed files, kept apart for each user. Small ones live in the database."""
+
+import asyncio
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Collection, Iterable
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+import sqlalchemy as sa
+
+from towline_broker.store.tables import blob_uses, blobs, bundles
+from towline_broker.store.writer import StoreError, Tx, slices
+from towline_core.errors import InputError, NotFoundError
+from towline_wire.sync import INLINE_BYTES
+
+INPUT = 0  # `blob_use.pilot_id` of what the submitter uploaded
+
+_WRITE_BYTES = 1 << 20
+
+
+class BlobStore:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._incoming = folder / "incoming"
+        shutil.rmtree(self._incoming, ignore_errors=True)
+        self._incoming.mkdir(parents=True, exist_ok=True)
+
+    async def receive(self, owner_id: int, digest: str, body: AsyncIterator[bytes]) -> int:
+        """Verify a stream and put it on disk for good. Gives its size, for `record`."""
+        hasher = hashlib.sha256()
+        pending = bytearray()
+
+        def write(file: IO[bytes]) -> None:
+            hasher.update(pending)
+            file.write(pending)
+            pending.clear()
+
+        descriptor, temporary = tempfile.mkstemp(dir=self._incoming)
+        try:
+            with open(descriptor, "wb") as file:
+                async for block in body:
+                    pending += block
+                    if len(pending) >= _WRITE_BYTES:
+                        await asyncio.to_thread(write, file)
+                write(file)
+                _verify(hasher.hexdigest(), digest)
+                await asyncio.to_thread(self._keep, file, temporary, self._path(owner_id, digest))
+                return file.tell()
+        except OSError as error:
+            raise StoreError(f"the broker cannot store a file: {error.strerror}", fix="Check its disk.") from None
+        finally:
+            Path(temporary).unlink(missing_ok=True)
+
+    def record(self, tx: Tx, owner_id: int, digest: str, size: int, data: bytes | None = None) -> None:
+        if data is not None:
+            if size > INLINE_BYTES:
+                raise InputError(f"content over {INLINE_BYTES} bytes must be uploaded by itself")
+            _verify(hashlib.sha256(data).hexdigest(), digest)
+        if not self.present(tx, owner_id, [digest]):
+            tx.db.execute(blobs.insert(), {"owner_id": owner_id, "digest": digest, "size": size, "data": data})
+
+    def present(self, tx: Tx, owner_id: int, digests: Collection[str]) -> set[str]:
+        query = sa.select(blobs.c.digest).where(blobs.c.owner_id == owner_id)
+        return {digest for some in slices(digests) for digest in tx.db.scalars(query.where(blobs.c.digest.in_(some)))}
+
+    def find(self, tx: Tx, owner_id: int, digest: str) -> bytes | Path:
+        row = tx.db.execute(sa.select(blobs.c.data).where(_is_blob(owner_id, digest))).first()
+        if row is None:
+            raise NotFoundError("the broker no longer keeps this file")
+        data: bytes | None = row.data
+        return self._path(owner_id, digest) if data is None else data
+
+    def drop_unused(self, tx: Tx, owner_id: int, digests: Iterable[str]) -> None:
+        for digest in digests:
+            uses = sa.select(1).select_from(blob_uses).join(bundles, bundles.c.id == blob_uses.c.bundle_id)
+            if not tx.db.scalar(uses.where(blob_uses.c.digest == digest, bundles.c.owner_id == owner_id).limit(1)):
+                tx.db.execute(blobs.delete().where(_is_blob(owner_id, digest)))
+                tx.after_commit.append(partial(self._path(owner_id, digest).unlink, missing_ok=True))
+
+    def _path(self, owner_id: int, digest: str) -> Path:
+        return self._folder / str(owner_id) / digest[:2] / digest
+
+    def _keep(self, file: IO[bytes], temporary: str, path: Path) -> None:
+        file.flush()
+        os.fsync(file.fileno())
+        new_folders = [folder for folder in path.parents[:2] if not folder.exists()]
+        path.parent.mkdir(parents=True, exist_ok=True)
+        os.replace(temporary, path)
+        for changed in (path, *new_folders):
+            descriptor = os.open(changed.parent, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+
+def used(tx: Tx, bundle_id: int, pilot_id: int, digests: Collection[str]) -> set[str]:
+    """Those of the digests that are the bundle's inputs (`INPUT`), or that this pilot uploaded for it."""
+    query = sa.select(blob_uses.c.digest).where(blob_uses.c.bundle_id == bundle_id, blob_uses.c.pilot_id == pilot_id)
+    return {digest for some in slices(digests) for digest in tx.db.scalars(query.where(blob_uses.c.digest.in_(some)))}
+
+
+def use(tx: Tx, bundle_id: int, pilot_id: int, digests: Collection[str]) -> None:
+    """Claim blobs before they are uploaded, so that no clean-up takes them in between."""
+    if new := set(digests) - used(tx, bundle_id, pilot_id, digests):
+        tx.db.execute(blob_uses.insert(), [{"bundle_id": bundle_id, "pilot_id": pilot_id, "digest": d} for d in new])
+
+
+def _is_blob(owner_id: int, digest: str) -> sa.ColumnElement[bool]:
+    return (blobs.c.owner_id == owner_id) & (blobs.c.digest == digest)
+
+
+def _verify(found: str, claimed: str) -> None:
+    if found != claimed:
+        raise InputError("a file changed or was damaged on its way to the broker", fix="Try again.")

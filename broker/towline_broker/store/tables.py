@@ -1,0 +1,294 @@
+"""The schema. A change here needs a migration, and a new `engine.REVISION`. Times are Unix seconds."""
+
+from enum import IntEnum
+from typing import Any
+
+from sqlalchemy import JSON, BigInteger, Index, Table, TextClause, text
+from sqlmodel import Field, SQLModel
+
+from towline_core.lifecycle import State
+
+
+class Loan(IntEnum):
+    """Whether a pilot holds a task."""
+
+    NONE = 0
+    LENT = 1
+    REVOKED = 2  # the pilot has been told to stop it, and has not confirmed yet
+
+
+# SQLite uses a partial index only for a query that repeats its condition with literal values.
+IS_READY = text(f"task.state = {State.QUEUED} AND task.loan = {Loan.NONE}")
+IS_LENT = text(f"task.loan > {Loan.NONE}")
+IS_TROUBLED = text(f"task.state > {State.DONE}")
+HAS_WORK = text("(task_group.queued > 0 OR task_group.running > 0)")
+IS_DELIVERY = text("event.delivered IS NOT NULL")
+IS_UNDELIVERED = text("event.delivered = 0")
+
+_IDS_NEVER_REUSED = {"sqlite_autoincrement": True}
+_CLUSTERED = {"sqlite_with_rowid": False}
+
+
+def _partial(name: str, condition: TextClause, *columns: str) -> Index:
+    unqualified = text(condition.text.replace("task_group.", "").replace("task.", "").replace("event.", ""))
+    return Index(name, *columns, sqlite_where=unqualified, postgresql_where=unqualified)
+
+
+class Setting(SQLModel, table=True):
+    name: str = Field(primary_key=True)
+    value: str
+
+
+class UserGroup(SQLModel, table=True):
+    __tablename__ = "user_group"
+    name: str = Field(primary_key=True)
+    weight: float
+
+
+class User(SQLModel, table=True):
+    __table_args__ = _IDS_NEVER_REUSED
+    id: int = Field(primary_key=True)
+    name: str = Field(unique=True)
+    admin: bool = False
+    group_name: str | None = None
+    recent_cores: float = 0.0  # a decaying average of the cores in use, as of `recent_at`
+    recent_at: float = 0.0
+
+
+class Token(SQLModel, table=True):
+    """A user's or, with `terms`, a pilot's. Revoking deletes the row."""
+
+    __table_args__ = _IDS_NEVER_REUSED
+    id: int = Field(primary_key=True)
+    digest: str = Field(unique=True)
+    role: str
+    user_id: int
+    created: float
+    allocation_id: int | None = Field(default=None, index=True)
+    bundle_id: int | None = Field(default=None, index=True)  # the only bundle that its pilots serve
+    terms: dict[str, Any] | None = Field(default=None, sa_type=JSON)
+
+
+class ConcurrencyLimit(SQLModel, table=True):
+    __tablename__ = "concurrency_limit"
+    name: str = Field(primary_key=True)
+    amount: float
+
+
+class Bundle(SQLModel, table=True):
+    __table_args__ = (Index("bundle_by_key", "owner_id", "key", unique=True),)
+    id: int = Field(primary_key=True)
+    owner_id: int
+    key: str  # makes a repeated submission harmless
+    name: str | None = None
+    touched: float  # while a draft: when it last grew; after that: when it was published
+    published: bool = False
+    size: int = 0
+    has_streams: bool = False  # some task's standard output or error has a file to go to
+    has_log: bool = False
+    run_key: str | None = Field(default=None, index=True)
+    concluded: bool = False  # a `run` has seen it to its end
+    notes: dict[str, Any] = Field(sa_type=JSON)  # the client's own
+
+
+class Part(SQLModel, table=True):
+    __table_args__ = (Index("part_by_first", "bundle_id", "first", unique=True), _IDS_NEVER_REUSED)
+    id: int = Field(primary_key=True)
+    bundle_id: int
+    first: int
+    size: int
+    template: dict[str, Any] = Field(sa_type=JSON)
+
+
+class Chunk(SQLModel, table=True):
+    """Consecutive tasks of one part, with their item rows if it has any."""
+
+    __table_args__ = (Index("chunk_by_first", "bundle_id", "first", unique=True), _IDS_NEVER_REUSED)
+    id: int = Field(primary_key=True)
+    bundle_id: int
+    part_id: int
+    first: int
+    size: int
+    rows: list[Any] | None = Field(default=None, sa_type=JSON)
+
+
+class TaskGroup(SQLModel, table=True):
+    """Tasks of one bundle that have the same needs, with their counts and what they have used."""
+
+    __tablename__ = "task_group"
+    __table_args__ = (
+        Index("task_group_by_key", "bundle_id", "key"),
+        _partial("task_group_with_work", HAS_WORK, "id"),
+        _IDS_NEVER_REUSED,
+    )
+    id: int = Field(primary_key=True)
+    bundle_id: int
+    key: str
+    example: int  # the index of its first task
+    periodic: bool = Field(default=False, index=True)  # its policy must be evaluated from time to time
+    waiting: int = 0
+    queued: int = 0
+    running: int = 0
+    done: int = 0
+    held: int = 0
+    failed: int = 0
+    cancelled: int = 0
+    ready: int = 0  # queued, and with no pilot
+    samples: int = 0
+    typical_runtime: float = 0.0
+    longest_runtime: float = 0.0
+    attempts: int = 0
+    core_seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    gpu_seconds: float = 0.0
+    needs: dict[str, Any] = Field(sa_type=JSON)
+
+
+class Task(SQLModel, table=True):
+    __table_args__ = (
+        _partial("task_ready", IS_READY, "group_id", "idx"),
+        _partial("task_lent", IS_LENT, "pilot_id", "group_id", "loan", "state", "since"),
+        _partial("task_troubled", IS_TROUBLED, "bundle_id", "state", "idx"),
+        _CLUSTERED,
+    )
+    bundle_id: int = Field(primary_key=True)
+    idx: int = Field(primary_key=True)
+    group_id: int
+    state: int
+    loan: int = 0
+    grants: int = 0  # how often it has been granted, which numbers the current grant
+    pilot_id: int | None = None  # who may finish it: its holder, or the lost pilot whose late result still counts
+    started: bool = False  # the current grant has an attempt
+    attempts: int = 0
+    completions: int = 0  # attempts that ended by themselves, which are what retries count
+    holds: int = 0
+    hold_code: int | None = None
+    hold_subcode: int | None = None
+    since: float | None = None  # when it entered its state; None for the time of submission
+    reason: str | None = None
+
+
+class Attempt(SQLModel, table=True):
+    bundle_id: int = Field(primary_key=True)
+    idx: int = Field(primary_key=True)
+    number: int = Field(primary_key=True)
+    started: float
+    outcome: str | None = None
+    runtime: float | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    cpu_time: float | None = None
+    peak_memory: int | None = Field(default=None, sa_type=BigInteger)
+    outputs: str | None = None  # JSON: stdout, stderr, files and left_behind, as the pilot reported them
+
+
+class Placement(SQLModel, table=True):
+    """Where an attempt ran. One that spans pilots has several, and the first is its leader."""
+
+    __table_args__ = _CLUSTERED
+    bundle_id: int = Field(primary_key=True)
+    idx: int = Field(primary_key=True)
+    attempt: int = Field(primary_key=True)
+    position: int = Field(primary_key=True)
+    pilot_id: int
+    cpus: int
+
+
+class Event(SQLModel, table=True):
+    """One change of a task's state."""
+
+    __table_args__ = (
+        _partial("event_deliveries", IS_DELIVERY, "bundle_id", "id"),
+        _partial("event_undelivered", IS_UNDELIVERED, "bundle_id", "id"),
+    )
+    id: int = Field(primary_key=True)
+    bundle_id: int
+    idx: int
+    time: float
+    cause: int
+    attempt: int | None = None  # the attempt that it starts or ends
+    reason: str | None = None
+    delivered: int | None = None  # 0 or 1; None if it brings the submitter no outputs and no line of a log
+
+
+class Blob(SQLModel, table=True):
+    owner_id: int = Field(primary_key=True)
+    digest: str = Field(primary_key=True)
+    size: int = Field(sa_type=BigInteger)
+    data: bytes | None = None  # if small; otherwise it is a file
+
+
+class BlobUse(SQLModel, table=True):
+    """Keeps a blob, and says who may read or cite it."""
+
+    __tablename__ = "blob_use"
+    __table_args__ = _CLUSTERED
+    bundle_id: int = Field(primary_key=True)
+    pilot_id: int = Field(primary_key=True)  # the pilot that uploaded this output; 0 for an input
+    digest: str = Field(primary_key=True, index=True)
+    brought_home: bool = False
+
+
+class Site(SQLModel, table=True):
+    __table_args__ = _IDS_NEVER_REUSED
+    id: int = Field(primary_key=True)
+    name: str = Field(unique=True)
+    owner_id: int
+    standing: bool  # added for good, rather than for the runs in `site_bundle`
+    spec: dict[str, Any] = Field(sa_type=JSON)
+    seen: dict[str, Any] = Field(sa_type=JSON)  # the latest pilot's description, for each shape
+    failures: int = 0  # allocations in a row that were refused or brought no pilot
+    idle_starts: int = 0  # allocations in a row whose pilots took none of the tasks that they were sent for
+    retry_at: float = 0.0
+    last_error: str | None = None
+
+
+class SiteBundle(SQLModel, table=True):
+    __tablename__ = "site_bundle"
+    site_id: int = Field(primary_key=True)
+    bundle_id: int = Field(primary_key=True)
+
+
+class Allocation(SQLModel, table=True):
+    __table_args__ = (Index("allocation_by_site", "site_id", "ended"), _IDS_NEVER_REUSED)
+    id: int = Field(primary_key=True)
+    site_id: int
+    tag: str = Field(unique=True)
+    shape: dict[str, Any] = Field(sa_type=JSON)
+    job_id: str | None = None
+    state: str  # submitting, a `towline_sites.Job` state, or ended
+    reason: str = ""
+    unwanted: bool = False
+    misses: int = 0  # good listings in a row that lacked it
+    pilots: int = 0  # how many have joined
+    worked: bool = False
+    created: float
+    ended: float | None = None
+
+
+class Pilot(SQLModel, table=True):
+    __table_args__ = _IDS_NEVER_REUSED
+    id: int = Field(primary_key=True)
+    name: str = Field(unique=True)  # the id that it gave itself
+    token_id: int = Field(index=True)
+    owner_id: int
+    allocation_id: int | None = None
+    site: str
+    host: str
+    joined: float
+    left: float | None = Field(default=None, index=True)
+    last_sync: int = 0
+    first_time_left: float | None = None
+    bound_to: int | None = None  # the user whose bare task it has run
+    description: dict[str, Any] = Field(sa_type=JSON)
+
+
+def _table(model: Any) -> Table:
+    return SQLModel.metadata.tables[str(model.__tablename__)]
+
+
+settings, user_groups, users, tokens = map(_table, (Setting, UserGroup, User, Token))
+bundles, parts, chunks, task_groups, tasks = map(_table, (Bundle, Part, Chunk, TaskGroup, Task))
+attempts, placements, events, blobs, blob_uses = map(_table, (Attempt, Placement, Event, Blob, BlobUse))
+sites, site_bundles, allocations, pilots = map(_table, (Site, SiteBundle, Allocation, Pilot))
+concurrency_limits = _table(ConcurrencyLimit)

@@ -1,0 +1,1 @@
+"""Bundles and their tasks, from submission to delivery."""

@@ -1,0 +1,74 @@
+"""Changes that users ask for: cancel, hold, release, retry and edit. Each goes a page at a time, to stall no sync."""
+
+from collections.abc import Callable
+from typing import Any
+
+from towline_broker.broker import Broker
+from towline_broker.store.tables import tasks
+from towline_broker.store.writer import Tx
+from towline_broker.tasks.catalog import find_or_add_group
+from towline_broker.tasks.ledger import Ledger, Task
+from towline_broker.tasks.needs import Needs
+from towline_broker.tasks.policy import HELD_BY_USER, Verdict
+from towline_core.lifecycle import TRANSITIONS, Cause, State
+
+_PAGE = 2000
+
+Change = Callable[[Ledger, Task], None]
+
+
+async def move_tasks(broker: Broker, bundle: int, indexes: range, cause: Cause, user: str) -> int:
+    """Gives how many tasks were in a state that allows it."""
+    reason = f"{cause.name.lower()} by {user}"
+    verdict = Verdict(cause, reason, HELD_BY_USER if cause == Cause.HELD else None)
+
+    def move(ledger: Ledger, task: Task) -> None:
+        verdict.apply(ledger, task)
+        ledger.recall(task)
+
+    # Pilots take the lowest indexes first, so a stop that starts at the top gives them nothing new to start.
+    stops = cause in (Cause.CANCELLED, Cause.HELD)
+    return await _change(broker, bundle, indexes, TRANSITIONS[cause][0], move, from_the_top=stops)
+
+
+async def edit_tasks(broker: Broker, bundle: int, indexes: range, changes: dict[str, Any]) -> int:
+    """Change the needs of every task that is not done. A running one goes on, and has them for its next attempt."""
+    new_groups: dict[int, int] = {}
+
+    def edit(ledger: Ledger, task: Task) -> None:
+        if task.group_id not in new_groups:
+            needs = _edited(ledger.group(task).needs, changes)
+            new_groups[task.group_id] = find_or_add_group(ledger.tx, bundle, needs, task.idx)
+        if task.state == State.QUEUED and task.group_id != new_groups[task.group_id]:
+            ledger.recall(task)
+        task.group_id = new_groups[task.group_id]
+
+    return await _change(broker, bundle, indexes, frozenset(State) - {State.DONE}, edit)
+
+
+def _edited(needs: Needs, changes: dict[str, Any]) -> Needs:
+    values = needs.stored() | changes
+    if "expected_runtime" in changes:
+        values.pop("outlasted", None)
+    for key in ("attributes", "policy"):
+        replaced = {name.lower() for name in changes.get(key, ())}
+        kept = {name: text for name, text in getattr(needs, key).items() if name.lower() not in replaced}
+        values[key] = kept | changes.get(key, {})
+    return Needs.checked(values)
+
+
+async def _change(
+    broker: Broker, bundle: int, indexes: range, states: frozenset[State], change: Change, *, from_the_top: bool = False
+) -> int:
+    def change_page(tx: Tx, page: range) -> int:
+        in_page = (tasks.c.bundle_id == bundle, tasks.c.idx >= page.start, tasks.c.idx < page.stop)
+        with broker.ledger(tx) as ledger:
+            chosen = ledger.select(*in_page, tasks.c.state.in_([state.value for state in states]))
+            for task in chosen:
+                change(ledger, task)
+        return len(chosen)
+
+    pages = [indexes[offset : offset + _PAGE] for offset in range(0, len(indexes), _PAGE)]
+    changed = sum([await broker.store.run(change_page, page) for page in (pages[::-1] if from_the_top else pages)])
+    broker.sites_changed.fire()
+    return changed

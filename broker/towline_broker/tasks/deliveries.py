@@ -1,0 +1,109 @@
+"""The feed from which a client brings outputs home and writes the event log."""
+
+import json
+from typing import Any
+
+import sqlalchemy as sa
+
+from towline_broker.broker import Broker
+from towline_broker.scheduling.offers import Terms, pilot_offer
+from towline_broker.store.blobs import INPUT
+from towline_broker.store.tables import IS_DELIVERY, IS_UNDELIVERED, attempts, blob_uses, blobs, events, pilots, tasks
+from towline_broker.store.writer import Tx, slices
+from towline_broker.tasks.late_values import resolve
+from towline_broker.tasks.listing import state_counts, with_attempt
+from towline_core.errors import InputError
+from towline_core.lifecycle import Cause
+
+LARGE_BYTES = 256 * 1024
+
+_PAGE = 500
+_PAGE_BYTES = 8 << 20
+_ENDINGS = (Cause.SUCCEEDED, Cause.FAILED, Cause.HELD)
+_SOURCE = events.join(tasks, (tasks.c.bundle_id == events.c.bundle_id) & (tasks.c.idx == events.c.idx))
+_FEED = (
+    sa.select(*events.c["id", "idx", "time", "cause", "reason", "attempt", "delivered"])
+    .add_columns(tasks.c.group_id, tasks.c.attempts, pilots.c.id.label("pilot_id"), pilots.c.host, pilots.c.site)
+    .add_columns(*attempts.c["outcome", "exit_code", "signal", "runtime", "cpu_time", "peak_memory", "outputs"])
+    .select_from(with_attempt(_SOURCE, events, events.c.attempt))
+    .where(events.c.bundle_id == sa.bindparam("bundle"), events.c.id > sa.bindparam("after"))
+    .order_by(events.c.id)
+    .limit(_PAGE)
+)
+_QUERIES = {False: _FEED.where(IS_UNDELIVERED), True: _FEED.where(IS_DELIVERY)}
+
+
+def next_page(tx: Tx, broker: Broker, bundle: int, after: int, *, again: bool) -> list[dict[str, Any]]:
+    """Events in order, with where their outputs go. `again` includes those that were delivered before."""
+    rows, size = [], 0
+    with tx.db.execute(_QUERIES[again], {"bundle": bundle, "after": after}) as found:
+        for row in found:
+            rows.append(row)
+            size += len(row.outputs or "")
+            if size > _PAGE_BYTES:
+                break
+    items = {index: item for index, *item in broker.catalog.items(tx, bundle, sorted({row.idx for row in rows}))}
+    return [_entry(tx, broker, row, *items[row.idx]) for row in rows]
+
+
+def acknowledge(tx: Tx, bundle: int, event_ids: list[int], digests: list[str]) -> None:
+    """The client has these events' outputs, and these blobs are safe on its disk."""
+    # Adding 0 keeps SQLite from searching the whole bundle.
+    for some_ids in slices(event_ids):
+        tx.db.execute(
+            events.update().where(events.c.id.in_(some_ids), events.c.bundle_id + 0 == bundle).values(delivered=1)
+        )
+    for some in slices(digests):
+        uses = (blob_uses.c.digest.in_(some), blob_uses.c.bundle_id + 0 == bundle, blob_uses.c.pilot_id != INPUT)
+        tx.db.execute(blob_uses.update().where(*uses).values(brought_home=True))
+
+
+def release_blobs(tx: Tx, broker: Broker, bundle: sa.Row[Any]) -> None:
+    """Drop the large outputs that are home, and the large inputs too if no task can run again."""
+    is_large = (blobs.c.owner_id == bundle.owner_id, blobs.c.digest == blob_uses.c.digest, blobs.c.size > LARGE_BYTES)
+    all_done = state_counts(tx, bundle.id).keys() == {"done"}
+    is_spent = blob_uses.c.brought_home | (blob_uses.c.pilot_id == INPUT) if all_done else blob_uses.c.brought_home
+    spent = (blob_uses.c.bundle_id == bundle.id, is_spent, sa.exists().where(*is_large))
+    digests = set(tx.db.scalars(sa.select(blob_uses.c.digest).where(*spent)))
+    tx.db.execute(blob_uses.delete().where(*spent))
+    broker.blobs.drop_unused(tx, bundle.owner_id, digests)
+
+
+def destination_of(tx: Tx, broker: Broker, bundle: int, index: int) -> Any:
+    ((_, template, item),) = broker.catalog.items(tx, bundle, [index])
+    return template.fill_delivery(index, item)
+
+
+def _entry(tx: Tx, broker: Broker, row: sa.Row[Any], template: Any, item: Any) -> dict[str, Any]:
+    try:
+        destination = template.fill_delivery(row.idx, item)
+    except (LookupError, TypeError) as error:
+        raise InputError(f"the template of this bundle is malformed: {error!r}") from None
+    # An attempt that a later one has replaced brings nothing, and nor does one that was cut short.
+    has_outputs = row.cause in _ENDINGS and row.attempt == row.attempts and row.outcome in ("exited", "error")
+    if has_outputs and template.has_late_values:
+        description = tx.db.execute(sa.select(pilots.c.description).where(pilots.c.id == row.pilot_id)).scalar_one()
+        site = next((site.spec for site in broker.sites.all(tx).values() if site.spec.name == row.site), None)
+        pilot = pilot_offer(description, Terms(None), site, None).ad
+        destination = resolve(destination, broker.catalog.group(tx, row.group_id), template, row.idx, item, pilot)
+    measures = (
+        "id",
+        "time",
+        "reason",
+        "attempt",
+        "host",
+        "site",
+        "exit_code",
+        "signal",
+        "runtime",
+        "cpu_time",
+        "peak_memory",
+    )
+    return {
+        **{name: getattr(row, name) for name in measures},
+        "index": row.idx,
+        "cause": Cause(row.cause).name.lower(),
+        "delivered": bool(row.delivered),
+        "destination": destination,
+        "outputs": json.loads(row.outputs or "{}") if has_outputs else None,
+    }

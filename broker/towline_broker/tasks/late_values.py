@@ -1,0 +1,41 @@
+"""HTCondor's `$$(Attribute)`, `$$(Attribute:default)` and `$$([expression])`, which read the matched pilot."""
+
+import re
+from typing import Any
+
+from towline_broker.tasks.catalog import Group, Template
+from towline_core.classad import ERROR, UNDEFINED, Ad, format_value, parse
+from towline_core.errors import InputError
+from towline_wire.template import Row
+
+_REFERENCE = re.compile(r"\$\$\((?:\[(?P<expression>.*?)\]|(?P<name>[A-Za-z_][\w.]*)(?::(?P<default>[^)]*))?)\)")
+
+
+def resolve(filled: Any, group: Group, template: Template, index: int, row: Row, pilot: Ad) -> Any:
+    """Raises `InputError` for a reference that has no value."""
+    attributes = {name: parse(text) for name, text in template.fill_attributes(index, row).items()}
+    task = group.ad.updated({**attributes, "ProcId": index})
+
+    def value_of(match: re.Match[str]) -> str:
+        if match["name"] == "DOLLARDOLLAR":
+            return "$$"
+        if match["name"]:
+            value = pilot.evaluate(match["name"], task)
+            if value is UNDEFINED:
+                value = task.evaluate(match["name"], pilot)
+        else:
+            value = parse(match["expression"]).evaluate(task, pilot)
+        if value is not UNDEFINED and value is not ERROR:
+            return value if isinstance(value, str) else format_value(value)
+        if match["default"] is None:
+            raise InputError(f"{match[0]} has no value on the pilot that it matched")
+        return match["default"]
+
+    def walk(value: Any) -> Any:
+        if isinstance(value, str):
+            return _REFERENCE.sub(value_of, value)
+        if isinstance(value, dict):
+            return {key: each if key == "inherited_env" else walk(each) for key, each in value.items()}
+        return list(map(walk, value)) if isinstance(value, list) else value
+
+    return walk(filled)

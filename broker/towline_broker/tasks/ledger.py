@@ -1,0 +1,230 @@
+"""The one way to change tasks: load some, move them, and flush. It keeps the counts and the history true."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from operator import attrgetter
+from typing import Any
+
+import sqlalchemy as sa
+
+from towline_broker.scheduling.shares import charge
+from towline_broker.store.tables import Loan, attempts, events, placements, task_groups, tasks
+from towline_broker.store.writer import Tx, slices
+from towline_broker.tasks.catalog import Catalog, Group
+from towline_core.lifecycle import Cause, State, next_state
+from towline_wire.sync import Result
+
+# The typical run time follows about this many of the latest tasks.
+_RUNTIME_MEMORY = 20
+_OUTPUT_KEYS = ("stdout", "stderr", "files", "left_behind")
+_MEASURES = ("outcome", "runtime", "exit_code", "signal", "cpu_time", "peak_memory")
+_TALLIES = (*(state.label for state in State), "ready", "attempts", "core_seconds", "cpu_seconds", "gpu_seconds")
+
+TaskKey = tuple[int, int]
+
+
+@dataclass(slots=True)
+class Task:
+    """A row of the `task` table."""
+
+    bundle_id: int
+    idx: int
+    group_id: int
+    state: int
+    loan: int
+    grants: int
+    pilot_id: int | None
+    started: bool
+    attempts: int
+    completions: int
+    holds: int
+    hold_code: int | None
+    hold_subcode: int | None
+    since: float | None
+    reason: str | None
+
+
+_COLUMNS = tuple(field.name for field in fields(Task))
+_values = attrgetter(*_COLUMNS)
+_SELECT = sa.select(*tasks.c[_COLUMNS])
+_BY_INDEX = _SELECT.where(tasks.c.bundle_id == sa.bindparam("bundle"), tasks.c.idx.in_(sa.bindparam("indexes")))
+_UPDATE_TASK = tasks.update().where(tasks.c.bundle_id == sa.bindparam("b"), tasks.c.idx == sa.bindparam("i"))
+_UPDATE_KEYS = ("b", "i", *_COLUMNS[2:])
+_UPDATE_ATTEMPT = attempts.update().where(
+    attempts.c.bundle_id == sa.bindparam("b"),
+    attempts.c.idx == sa.bindparam("i"),
+    attempts.c.number == sa.bindparam("n"),
+)
+_ADD_TALLIES = (
+    task_groups.update()
+    .where(task_groups.c.id == sa.bindparam("group"))
+    .values({name: task_groups.c[name] + sa.bindparam(f"more_{name}") for name in _TALLIES})
+)
+_RUNTIMES = sa.select(*task_groups.c["samples", "typical_runtime", "longest_runtime"]).where(
+    task_groups.c.id == sa.bindparam("group")
+)
+
+
+class Ledger:
+    def __init__(self, tx: Tx, catalog: Catalog) -> None:
+        self.tx = tx
+        self.catalog = catalog
+        self.changed_tasks = False
+        self.pilots_to_wake: set[int] = set()
+        self.freed_work = False  # some task became ready, or left a concurrency limit
+        self._loaded: dict[TaskKey, tuple[Task, tuple[Any, ...]]] = {}
+        self._new_attempts: dict[TaskKey, dict[str, Any]] = {}
+        self._closed_attempts: list[dict[str, Any]] = []
+        self._placements: list[dict[str, Any]] = []
+        self._events: list[dict[str, Any]] = []
+        self._tallies: defaultdict[int, Counter[str]] = defaultdict(Counter)
+        self._charges: defaultdict[int, float] = defaultdict(float)
+        self._runtimes: defaultdict[int, list[float]] = defaultdict(list)
+        self._lower_bounds: dict[int, float] = {}
+
+    def group(self, task: Task) -> Group:
+        return self.catalog.group(self.tx, task.group_id)
+
+    def load(self, keys: Iterable[TaskKey]) -> dict[TaskKey, Task]:
+        """Those of the tasks that exist."""
+        by_bundle = defaultdict(list)
+        for bundle, index in keys:
+            by_bundle[bundle].append(index)
+        found = {}
+        for bundle, indexes in by_bundle.items():
+            for some in slices(indexes):
+                rows = self.tx.db.execute(_BY_INDEX, {"bundle": bundle, "indexes": some})
+                found.update({(bundle, task.idx): task for task in self._track(rows)})
+        return found
+
+    def select(self, *conditions: Any, order: Any = None, limit: int | None = None) -> list[Task]:
+        return self._track(self.tx.db.execute(_SELECT.where(*conditions).order_by(order).limit(limit)))
+
+    def move(
+        self,
+        task: Task,
+        cause: Cause,
+        reason: str | None = None,
+        *,
+        at: float | None = None,
+        in_attempt: bool = False,
+        has_outputs: bool = False,
+    ) -> None:
+        task.state = next_state(task.state, cause)
+        task.reason = reason
+        task.since = self.tx.now if at is None else at
+        group = self.group(task)
+        self.freed_work |= bool(group.needs.concurrency_limits or group.needs.max_materialize)
+        self._events.append(
+            {
+                "bundle_id": task.bundle_id,
+                "idx": task.idx,
+                "time": task.since,
+                "cause": cause.value,
+                "attempt": task.attempts if in_attempt else None,
+                "reason": reason,
+                "delivered": 0 if has_outputs or group.has_log else None,
+            }
+        )
+
+    def recall(self, task: Task) -> None:
+        """Void the task's grant. A holder is told to stop, and nobody else gets the task until it confirms."""
+        if task.loan == Loan.NONE:
+            task.pilot_id = None
+        elif task.pilot_id is not None:
+            task.loan = Loan.REVOKED
+            self.pilots_to_wake.add(task.pilot_id)
+
+    def open_attempt(self, task: Task, at: float) -> None:
+        task.started = True
+        task.attempts += 1
+        key = {"bundle_id": task.bundle_id, "idx": task.idx}
+        blank = dict.fromkeys((*_MEASURES, "outputs"))
+        self._new_attempts[task.bundle_id, task.idx] = {**key, "number": task.attempts, "started": at, **blank}
+        cpus = self.group(task).resources.cpus
+        self._placements.append(
+            {**key, "attempt": task.attempts, "position": 0, "pilot_id": task.pilot_id, "cpus": cpus}
+        )
+        self._tallies[task.group_id]["attempts"] += 1
+
+    def close_attempt(self, task: Task, result: Result | None) -> None:
+        """Record how the attempt ended and what it used. With no result, its pilot was lost."""
+        reported: dict[str, Any] = dict(result or {"outcome": "lost"})
+        outputs = {name: reported[name] for name in _OUTPUT_KEYS if name in reported}
+        values = {name: reported.get(name) for name in _MEASURES} | {
+            "outputs": json.dumps(outputs) if outputs else None
+        }
+        if opened := self._new_attempts.get((task.bundle_id, task.idx)):
+            opened.update(values)
+        else:
+            self._closed_attempts.append({"b": task.bundle_id, "i": task.idx, "n": task.attempts, **values})
+        group, runtime = self.group(task), max(0.0, reported.get("runtime", 0.0))
+        tallies: Any = self._tallies[task.group_id]
+        tallies["core_seconds"] += runtime * group.resources.cpus
+        tallies["gpu_seconds"] += runtime * group.resources.gpus
+        tallies["cpu_seconds"] += reported.get("cpu_time", 0.0)
+        self._charges[group.owner_id] += runtime * group.resources.cpus
+        if reported["outcome"] == "exited":
+            self._runtimes[task.group_id].append(runtime)
+
+    def note_lower_bound(self, task: Task, runtime: float) -> None:
+        """Tasks of this group can occupy a pilot for at least this long, though none has been seen to end so."""
+        self._lower_bounds[task.group_id] = max(runtime, self._lower_bounds.get(task.group_id, 0.0))
+
+    def flush(self) -> None:
+        """Write everything. The ledger is spent afterwards."""
+        changed = []
+        for task, before in self._loaded.values():
+            after = _values(task)
+            if after != before:
+                changed.append(dict(zip(_UPDATE_KEYS, after, strict=True)))
+                self._count(Task(*before), -1)
+                self._count(task, +1)
+        tallies = [
+            {"group": group, **{f"more_{name}": more[name] for name in _TALLIES}}
+            for group, more in self._tallies.items()
+        ]
+        for statement, rows in (
+            (_UPDATE_TASK, changed),
+            (attempts.insert(), list(self._new_attempts.values())),
+            (_UPDATE_ATTEMPT, self._closed_attempts),
+            (placements.insert(), self._placements),
+            (events.insert(), self._events),
+            (_ADD_TALLIES, tallies),
+        ):
+            if rows:
+                self.tx.db.execute(statement, rows)
+        for group_id in self._runtimes.keys() | self._lower_bounds.keys():
+            self._learn_runtime(group_id)
+        for user_id, core_seconds in self._charges.items():
+            charge(self.tx, user_id, core_seconds)
+        self.changed_tasks = bool(changed)
+        self.freed_work |= any(more["ready"] > 0 for more in self._tallies.values())
+
+    def _track(self, rows: Iterable[Any]) -> list[Task]:
+        return [self._loaded.setdefault((row[0], row[1]), (Task(*row), tuple(row)))[0] for row in rows]
+
+    def _count(self, task: Task, step: int) -> None:
+        tallies = self._tallies[task.group_id]
+        tallies[_TALLIES[task.state]] += step
+        if task.state == State.QUEUED and task.loan == Loan.NONE:
+            tallies["ready"] += step
+
+    def _learn_runtime(self, group_id: int) -> None:
+        samples, typical, longest = self.tx.db.execute(_RUNTIMES, {"group": group_id}).one()
+        for runtime in self._runtimes[group_id]:
+            samples += 1
+            typical += (runtime - typical) / min(samples, _RUNTIME_MEMORY)
+            longest = max(longest, runtime)
+        # A bound alone is no estimate: the run time stays unknown until a task has ended by itself.
+        if samples:
+            bound = self._lower_bounds.get(group_id, 0.0)
+            typical, longest = max(typical, bound), max(longest, bound)
+            self.tx.update(task_groups, group_id, samples=samples, typical_runtime=typical, longest_runtime=longest)
+
+
+def add_tallies(tx: Tx, group_id: int, **more: int) -> None:
+    """For tasks that are added or lent set-wise, without being loaded."""
+    tx.db.execute(_ADD_TALLIES, {"group": group_id, **{f"more_{name}": more.get(name, 0) for name in _TALLIES}})

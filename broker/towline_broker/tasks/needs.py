@@ -1,0 +1,121 @@
+"""What the broker must know of a task to place it and to judge its end. Tasks with equal needs form a group."""
+
+import hashlib
+import json
+import math
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from towline_core.classad import Ad, Expression, Value, format_value, parse
+from towline_core.errors import InputError
+from towline_wire.resources import Resources
+from towline_wire.units import KB, MB
+
+_Count = Annotated[int, Field(ge=0, lt=2**62)]
+_Seconds = Annotated[float, Field(ge=0, lt=1e10)]
+# Each request's attribute, and the bytes in that attribute's unit.
+_REQUESTS = {
+    "cpus": ("RequestCpus", 1),
+    "memory": ("RequestMemory", MB),
+    "disk": ("RequestDisk", KB),
+    "gpus": ("RequestGpus", 1),
+}
+_VANILLA_UNIVERSE = 5
+
+
+class Needs(BaseModel):
+    """The keys are those of `TaskDescription`, and a request that is text is a ClassAd expression."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    cpus: _Count | str = 1
+    memory: _Count | str = 0
+    disk: _Count | str = 0
+    gpus: _Count | str = 0
+    mpi_ranks: Annotated[int, Field(ge=1, lt=2**20)] | None = None
+    container: bool = False
+    expected_runtime: _Seconds | None = None
+    outlasted: _Seconds | None = None  # the wall time to insist on, after a shorter one has killed the task
+    requirements: str | None = None
+    rank: str | None = None
+    attributes: dict[str, str] = {}
+    sites: list[str] | None = None
+    priority: Annotated[int, Field(gt=-(2**62), lt=2**62)] = 0
+    concurrency_limits: dict[str, Annotated[float, Field(gt=0, lt=1e18)]] = {}
+    max_materialize: _Count | None = None
+    max_retries: _Count | None = None
+    success_exit_code: int = 0
+    policy: dict[str, str] = {}
+
+    @staticmethod
+    def checked(values: Mapping[str, Any]) -> "Needs":
+        """Needs that the matchmaker can rely on, whoever sent the values."""
+        try:
+            needs = Needs.model_validate({key: value for key, value in values.items() if value is not None})
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise InputError(f"{first['loc'][0]} cannot be {first['input']!r}: {first['msg']}") from None
+        needs.expressions()
+        needs.resources()
+        return needs
+
+    def stored(self) -> dict[str, Any]:
+        return self.model_dump(exclude_defaults=True)
+
+    def key(self) -> str:
+        return hashlib.sha256(json.dumps(self.stored(), sort_keys=True).encode()).hexdigest()[:32]
+
+    def expressions(self) -> list[Expression]:
+        texts = [*expression_texts(dict(self)), *self.attributes.values()]
+        return [parse(text) for text in texts]
+
+    def resources(self) -> Resources:
+        cpus, memory, disk, gpus = map(self._request, _REQUESTS)
+        ranks = self.mpi_ranks or 1
+        return Resources(max(cpus, 1) * ranks, memory * ranks, disk, gpus)
+
+    def ad(self, **facts: Value) -> Ad:
+        requests = {name: math.ceil(self._request(key) / unit) for key, (name, unit) in _REQUESTS.items()}
+        given = {"JobUniverse": _VANILLA_UNIVERSE, "JobPrio": self.priority, "WantContainer": self.container}
+        return self._own_ad().updated({**requests, **given, **facts})
+
+    def _own_ad(self) -> Ad:
+        requests = {name: (getattr(self, key), unit) for key, (name, unit) in _REQUESTS.items()}
+        return Ad(
+            {name: parse(text) for name, text in self.attributes.items()}
+            | {name: parse(v) if isinstance(v, str) else math.ceil(v / unit) for name, (v, unit) in requests.items()}
+        )
+
+    def _request(self, key: str) -> int:
+        request: int | str = getattr(self, key)
+        if isinstance(request, int):
+            return request
+        name, unit = _REQUESTS[key]
+        value = self._own_ad().evaluate(name)
+        if isinstance(value, int | float) and 0 <= value * unit < 2**62:
+            return math.ceil(value) * unit
+        if key in ("memory", "disk") and format_value(value) == "undefined":
+            return 0  # such as HTCondor's default, DiskUsage, which has no value before a first run
+        fix = "A request must be a number, or an expression over the task's own attributes."
+        raise InputError(f"request_{key} = {request} comes to {format_value(value)}", fix=fix)
+
+
+def expression_texts(needs: Mapping[str, Any]) -> list[str]:
+    """The expressions that may read a task's attributes."""
+    candidates = [needs.get(key) for key in (*_REQUESTS, "requirements", "rank")]
+    return [text for text in (*candidates, *(needs.get("policy") or {}).values()) if isinstance(text, str)]
+
+
+def names_read(texts: Iterable[str], attributes: Mapping[str, str]) -> set[str]:
+    """The lower-case names that the expressions read, directly or through the attributes."""
+    by_lowercase = {name.lower(): text for name, text in attributes.items()}
+    unread = list(texts)
+    names: set[str] = set()
+    while unread:
+        for _, name in parse(unread.pop()).references():
+            if name.lower() not in names:
+                names.add(name.lower())
+                unread += [by_lowercase[name.lower()]] if name.lower() in by_lowercase else []
+    return names

@@ -1,0 +1,142 @@
+"""What a task's own rules say: when it ends (`on_exit_*`, retries) and from time to time (`periodic_*`)."""
+
+import math
+import signal
+from dataclasses import dataclass
+
+from towline_broker.tasks.catalog import Group
+from towline_broker.tasks.ledger import Ledger, Task
+from towline_core.classad import Ad, Value, as_number, is_true, parse
+from towline_core.lifecycle import Cause, State
+from towline_wire.sync import Result
+from towline_wire.units import KB, MB
+
+# HTCondor's HoldReasonCode values, which release expressions test.
+HELD_BY_USER, HELD_BY_POLICY, HELD_UNEXPANDABLE, HELD_AT_SUBMISSION, HELD_FOR_RUNTIME = 1, 3, 14, 15, 46
+# What HTCondor allows when `retry_until` is set and `max_retries` is not.
+_DEFAULT_RETRIES = 2
+_SIGNAL_NAMES = {number.value: f" ({number.name})" for number in signal.Signals}
+_JOB_STATUS = {State.WAITING: 1, State.QUEUED: 1, State.RUNNING: 2, State.HELD: 5}
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    cause: Cause
+    reason: str | None = None
+    hold_code: int | None = None
+    hold_subcode: int | None = None
+
+    def apply(self, ledger: Ledger, task: Task, *, in_attempt: bool = False, has_outputs: bool = False) -> None:
+        ledger.move(task, self.cause, self.reason, in_attempt=in_attempt, has_outputs=has_outputs)
+        task.hold_code, task.hold_subcode = self.hold_code, self.hold_subcode
+        task.holds += self.cause == Cause.HELD
+        if self.cause == Cause.RETRIED:
+            task.completions = 0
+
+
+_SUCCESS = Verdict(Cause.SUCCEEDED)
+
+
+def judge_end(group: Group, task: Task, result: Result, now: float) -> Verdict:
+    """For an attempt that ended by itself. `task.completions` already counts it."""
+    needs = group.needs
+    problem = _problem(result, needs.success_exit_code)
+    if not needs.policy:
+        if problem is None:
+            return _SUCCESS
+        return Verdict(Cause.REPEATED if task.completions <= (needs.max_retries or 0) else Cause.FAILED, problem)
+    rules = _Rules(group, task, result, now)
+    if rules.holds("on_exit_hold"):
+        return rules.hold("on_exit_hold")
+    retries = _DEFAULT_RETRIES if needs.max_retries is None and "retry_until" in needs.policy else needs.max_retries
+    if retries is None:
+        again = rules.denies("on_exit_remove")
+    else:
+        gives_up = rules.holds("on_exit_remove") or rules.ends_retries()
+        again = problem is not None and task.completions <= retries and not gives_up
+    if again:
+        return Verdict(Cause.REPEATED, problem or "on_exit_remove is false")
+    return _SUCCESS if problem is None else Verdict(Cause.FAILED, problem)
+
+
+def judge_periodic(group: Group, task: Task, last: Result, now: float) -> Verdict | None:
+    """`last` is what is known of the task's latest attempt."""
+    rules = _Rules(group, task, last, now)
+    if task.state != State.HELD and rules.holds("periodic_hold"):
+        return rules.hold("periodic_hold")
+    if task.state == State.HELD and task.hold_code != HELD_BY_USER and rules.holds("periodic_release"):
+        return Verdict(Cause.RELEASED, rules.quote("periodic_release"))
+    if rules.holds("periodic_remove"):
+        return Verdict(Cause.CANCELLED, rules.quote("periodic_remove"))
+    return None
+
+
+class _Rules:
+    def __init__(self, group: Group, task: Task, result: Result, now: float) -> None:
+        self._policy = group.needs.policy
+        self._ad = _task_ad(group, task, result, now)
+        self._exit_code = result.get("exit_code")
+        self._now = now
+
+    def holds(self, key: str) -> bool:
+        return is_true(self._value(key))
+
+    def denies(self, key: str) -> bool:
+        return as_number(self._value(key)) == 0
+
+    def ends_retries(self) -> bool:
+        """`retry_until` is a condition, or a bare exit code."""
+        value = self._value("retry_until")
+        return value == self._exit_code if type(value) is int else is_true(value)
+
+    def hold(self, key: str) -> Verdict:
+        reason, subcode = self._value(f"{key}_reason"), self._value(f"{key}_subcode")
+        text = reason[:1000] if isinstance(reason, str) and reason else self.quote(key)
+        return Verdict(
+            Cause.HELD, text, HELD_BY_POLICY, subcode if type(subcode) is int and abs(subcode) < 2**31 else 0
+        )
+
+    def quote(self, key: str) -> str:
+        return f"{key} is true: {self._policy[key]}"
+
+    def _value(self, key: str) -> Value:
+        return parse(self._policy.get(key, "undefined")).evaluate(self._ad, None, self._now)
+
+
+def _task_ad(group: Group, task: Task, result: Result, now: float) -> Ad:
+    since = task.since or group.submitted
+    peak = result.get("peak_memory")
+    running = task.state == State.RUNNING
+    facts: dict[str, Value | None] = {
+        "ProcId": task.idx,
+        "JobStatus": _JOB_STATUS[State(task.state)],
+        "EnteredCurrentStatus": int(since),
+        "JobCurrentStartDate": int(since) if running else None,
+        "JobCurrentStartExecutingDate": int(since) if running else None,
+        "NumJobStarts": task.attempts,
+        "NumShadowStarts": task.attempts,
+        "JobRunCount": task.attempts,
+        "NumJobCompletions": task.completions,
+        "NumHolds": task.holds,
+        "NumSystemHolds": task.holds,
+        "HoldReason": task.reason if task.state == State.HELD else None,
+        "HoldReasonCode": task.hold_code,
+        "HoldReasonSubCode": task.hold_subcode,
+        "ExitBySignal": "signal" in result,
+        "ExitCode": result.get("exit_code"),
+        "ExitStatus": result.get("exit_code", 0),
+        "ExitSignal": result.get("signal"),
+        "RemoteWallClockTime": result.get("runtime", now - since if running else 0.0),
+        "RemoteUserCpu": result.get("cpu_time", 0.0),
+        "MemoryUsage": peak and math.ceil(peak / MB),
+        "ResidentSetSize": peak and peak // KB,
+    }
+    return group.ad.updated({name: value for name, value in facts.items() if value is not None})
+
+
+def _problem(result: Result, success_exit_code: int) -> str | None:
+    if error := result.get("error"):
+        return error[:1000].encode(errors="backslashreplace").decode()
+    if number := result.get("signal"):
+        return f"killed by signal {number}{_SIGNAL_NAMES.get(number, '')}"
+    return None if result.get("exit_code") == success_exit_code else f"exit code {result.get('exit_code')}"

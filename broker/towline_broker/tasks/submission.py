@@ -1,0 +1,123 @@
+"""A submission is a draft that grows in repeatable steps, and is published last: whole or not at all."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from towline_broker.accounts import Caller
+from towline_broker.broker import Broker
+from towline_broker.pilots.membership import refresh_offers, revoke_pilot_tokens
+from towline_broker.store import blobs as blob_store
+from towline_broker.store.tables import (
+    blob_uses,
+    blobs,
+    bundles,
+    chunks,
+    parts,
+    site_bundles,
+    task_groups,
+    tasks,
+    tokens,
+)
+from towline_broker.store.writer import Tx
+from towline_broker.tasks.grouping import add_chunk
+from towline_core.description import MAX_TASKS
+from towline_core.errors import InputError, NotFoundError
+
+_ABANDONED_SECONDS = 86400.0
+_ROWS_PER_STEP = 20_000
+
+
+def open_draft(tx: Tx, caller: Caller, key: str, name: str | None, run_key: str | None) -> int:
+    existing: int | None = tx.db.scalar(sa.select(bundles.c.id).where(_has_key(caller, key)))
+    return existing or tx.insert(
+        bundles, owner_id=caller.user_id, key=key, name=name, touched=tx.now, run_key=run_key, notes={}
+    )
+
+
+def find_draft(tx: Tx, caller: Caller, key: str) -> sa.Row[Any]:
+    row = tx.db.execute(bundles.select().where(_has_key(caller, key), ~bundles.c.published)).first()
+    if row is None:
+        raise NotFoundError("this submission is no longer open", fix="Submit again.")
+    return row
+
+
+def add_tasks(tx: Tx, broker: Broker, draft: sa.Row[Any], new_chunks: list[dict[str, Any]]) -> None:
+    """Append chunks: `first`, `size` and `rows`, and on the first of each part its `template`."""
+    size, flags = draft.size, {"has_streams": draft.has_streams, "has_log": draft.has_log}
+    for chunk in new_chunks:
+        if chunk["first"] < size:
+            continue
+        rows = chunk["rows"]
+        if chunk["first"] > size or (rows is not None and len(rows) != chunk["size"]):
+            raise InputError("the tasks of a submission must come in order, with one item row each")
+        size += chunk["size"]
+        if size > MAX_TASKS:
+            raise InputError(f"a bundle may have at most {MAX_TASKS:,} tasks", fix="Split it.")
+        if chunk["template"]:
+            tx.insert(parts, bundle_id=draft.id, first=chunk["first"], size=0, template=chunk["template"])
+            delivery = chunk["template"]["delivery"]
+            flags["has_streams"] |= bool(delivery.get("stdout") or delivery.get("stderr"))
+            flags["has_log"] |= bool(delivery.get("log"))
+        add_chunk(tx, broker, draft.id, chunk["first"], chunk["size"], rows)
+    tx.update(bundles, draft.id, size=size, touched=tx.now, **flags)
+
+
+def claim_inputs(tx: Tx, broker: Broker, draft: sa.Row[Any], digests: list[str]) -> list[str]:
+    """Gives the digests that have yet to be uploaded."""
+    blob_store.use(tx, draft.id, blob_store.INPUT, digests)
+    return sorted(set(digests) - broker.blobs.present(tx, draft.owner_id, digests))
+
+
+def publish(tx: Tx, broker: Broker, caller: Caller, key: str, size: int, notes: dict[str, Any]) -> int:
+    published: int | None = tx.db.scalar(sa.select(bundles.c.id).where(_has_key(caller, key), bundles.c.published))
+    if published:
+        return published
+    draft = find_draft(tx, caller, key)
+    check_complete(tx, draft, size)
+    tx.update(bundles, draft.id, published=True, touched=tx.now, notes=notes)
+    broker.catalog.forget_groups(tx.db.scalars(sa.select(task_groups.c.id).where(task_groups.c.bundle_id == draft.id)))
+    broker.signal(tx, broker.work_appeared, broker.sites_changed)
+    return int(draft.id)
+
+
+def check_complete(tx: Tx, draft: sa.Row[Any], size: int) -> None:
+    stored = sa.exists().where(blobs.c.owner_id == draft.owner_id, blobs.c.digest == blob_uses.c.digest)
+    lacks_input = tx.db.scalar(sa.select(blob_uses.c.digest).where(blob_uses.c.bundle_id == draft.id, ~stored).limit(1))
+    if draft.size != size or lacks_input:
+        raise InputError("part of this submission did not reach the broker", fix="Submit again.")
+
+
+async def discard(broker: Broker, bundle_id: int) -> None:
+    while await broker.store.run(_discard_some, broker, bundle_id):
+        pass
+
+
+def _discard_some(tx: Tx, broker: Broker, bundle_id: int) -> bool:
+    """Delete some of a draft, and say whether more is left."""
+    draft = tx.db.execute(bundles.select().where(bundles.c.id == bundle_id, ~bundles.c.published)).first()
+    if draft is None:
+        return False
+    size = max(0, draft.size - _ROWS_PER_STEP)
+    tx.db.execute(tasks.delete().where(tasks.c.bundle_id == bundle_id, tasks.c.idx >= size))
+    tx.db.execute(chunks.delete().where(chunks.c.bundle_id == bundle_id, chunks.c.first >= size))
+    if size:
+        tx.update(bundles, bundle_id, size=size, key=f"discarded {bundle_id}", touched=0.0)
+        return True
+    digests = tx.db.scalars(sa.select(blob_uses.c.digest).where(blob_uses.c.bundle_id == bundle_id)).all()
+    revoke_pilot_tokens(tx, broker, tokens.c.bundle_id == bundle_id, "left")
+    for table in (parts, task_groups, blob_uses, site_bundles):
+        tx.db.execute(table.delete().where(table.c.bundle_id == bundle_id))
+    tx.db.execute(bundles.delete().where(bundles.c.id == bundle_id))
+    broker.blobs.drop_unused(tx, draft.owner_id, digests)
+    refresh_offers(tx, broker)
+    return False
+
+
+def abandoned_drafts(tx: Tx) -> list[int]:
+    stale = sa.select(bundles.c.id).where(~bundles.c.published, bundles.c.touched < tx.now - _ABANDONED_SECONDS)
+    return list(tx.db.scalars(stale))
+
+
+def _has_key(caller: Caller, key: str) -> sa.ColumnElement[bool]:
+    return (bundles.c.owner_id == caller.user_id) & (bundles.c.key == key)

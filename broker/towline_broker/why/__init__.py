@@ -1,0 +1,1 @@
+"""Why tasks wait or failed, in plain words, from the matcher itself."""

@@ -1,0 +1,116 @@
+"""Words for tasks that no pilot and no site's shape could run."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from towline_broker.scheduling.demand import Demand
+from towline_broker.scheduling.matching import Mismatch, obstacle
+from towline_broker.scheduling.offers import Offer
+from towline_broker.why.reason import Reason
+from towline_core.classad import UNDEFINED, format_value, parse
+from towline_core.wording import counted, listed
+from towline_wire.resources import Resources
+from towline_wire.units import format_duration, format_size
+
+# In the matcher's order, so a later obstacle means that the offer came nearer.
+_NEARNESS = (
+    "users",
+    "sites",
+    *Resources._fields,
+    "container",
+    "mpi_ranks",
+    "requirements",
+    "start",
+    "expected_runtime",
+)
+_MORE_ROOM = "or add a larger shape or pilot"
+_FIXES = {
+    "users": "Start a pilot with `towline pilot`, or ask an admin to add you to a site's `users`.",
+    "sites": "Correct `sites`; `towline site list` shows the names.",
+    "cpus": f"Lower request_cpus, {_MORE_ROOM} (--cpus).",
+    "memory": f"Lower request_memory, {_MORE_ROOM}.",
+    "disk": "Lower request_disk, or give pilots more scratch space (`scratch` in a site file, or TMPDIR).",
+    "gpus": "Lower request_gpus, or add a shape or pilot with GPUs.",
+    "container": "Put apptainer on the pilots' PATH; in a site file, `setup` can load its module.",
+    "mpi_ranks": "Put mpiexec on the pilots' PATH; in a site file, `setup` can load its module.",
+    "requirements": "Change `requirements`, or advertise the attribute in a site file or with `pilot --attr`.",
+    "start": "Ask its owner, or add another site or pilot.",
+    "expected_runtime": "Add a shape with a longer walltime, or set a lower expected_runtime.",
+}
+
+
+@dataclass(frozen=True)
+class Candidate:
+    offer: Offer
+    is_pilot: bool  # if not, a site's shape
+
+
+def misfit(demand: Demand, candidates: list[Candidate], now: float) -> Reason | None:
+    """None if something could run the tasks."""
+    ruled_out: defaultdict[Mismatch, list[Candidate]] = defaultdict(list)
+    for candidate in candidates:
+        found = obstacle(demand, candidate.offer, now)
+        if found is None:
+            return None
+        ruled_out[found].append(candidate)
+    count, example = demand.ready, demand.group.example
+    if not ruled_out:
+        fix = "Start a pilot with `towline pilot`, or add a cluster with `towline site add SITE.toml`."
+        return Reason(
+            "no_pilots", count, "no pilot is connected and no site is registered", fix, task=example, stuck=True
+        )
+    nearest, *others = sorted(ruled_out, key=lambda found: (-_NEARNESS.index(found.key), -len(ruled_out[found])))
+    message = _words(demand, nearest, ruled_out[nearest])
+    details = [_words(demand, found, ruled_out[found]) for found in others[:5]]
+    return Reason("no_match", count, message, _FIXES[nearest.key], details, example, nearest.key, stuck=True)
+
+
+def _words(demand: Demand, found: Mismatch, candidates: list[Candidate]) -> str:
+    needs, who = demand.group.needs, _who(candidates)
+    if found.key in Resources._fields:
+        largest = max(candidates, key=lambda candidate: getattr(candidate.offer.resources, found.key))
+        asked, offered = (_amount(found.key, sizes) for sizes in (demand.group.resources, largest.offer.resources))
+        ranks = f" for its {needs.mpi_ranks} ranks" if needs.mpi_ranks and found.key in ("cpus", "memory") else ""
+        noun = {"memory": " of memory", "disk": " of disk"}.get(found.key, "")
+        return f"asks {asked}{noun}{ranks}; the largest {_kind(largest)} has {offered}, which rules out {who}"
+    if found.key == "expected_runtime":
+        longest = max(candidates, key=lambda candidate: candidate.offer.walltime)
+        needed, offered = format_duration(demand.runtime or 0.0), format_duration(longest.offer.walltime)
+        return f"needs {needed} to run; the longest {_kind(longest)} has {offered}, which rules out {who}"
+    return {
+        "users": f"serving only other users or other runs rules out {who}",
+        "sites": f"sites = {', '.join(needs.sites or ())} rules out {who}",
+        "container": f"needs Apptainer or Singularity, which rules out {who}",
+        "mpi_ranks": f"needs an MPI launcher (mpiexec), which rules out {who}",
+        "requirements": f"the requirement {found.clause} rules out {who}{_values(demand, found, candidates)}",
+        "start": f"it is declined by {who}, whose start expression needs {found.clause}",
+    }[found.key]
+
+
+def _who(candidates: list[Candidate]) -> str:
+    pilots = sum(candidate.is_pilot for candidate in candidates)
+    sites = sorted({candidate.offer.site for candidate in candidates if not candidate.is_pilot})
+    kinds = [counted(pilots, "pilot")] if pilots else []
+    return " and ".join([*kinds, f"{counted(len(sites), 'site')} ({listed(sites)})"] if sites else kinds)
+
+
+def _kind(candidate: Candidate) -> str:
+    return "pilot" if candidate.is_pilot else "shape"
+
+
+def _amount(key: str, resources: Resources) -> str:
+    value: int = getattr(resources, key)
+    return format_size(value) if key in ("memory", "disk") else counted(value, key[:-1].upper())
+
+
+def _values(demand: Demand, found: Mismatch, candidates: list[Candidate]) -> str:
+    """What the candidates have for the attributes that the clause reads."""
+    if found.key != "requirements":
+        return ""
+    references = sorted(parse(found.clause).references())
+    facts = []
+    for name in (name for scope, name in references if scope == "target" or name not in demand.group.ad):
+        values = [candidate.offer.ad.evaluate(name) for candidate in candidates]
+        known = sorted({format_value(value) for value in values if value is not UNDEFINED})
+        facts.append(f"{name} is {listed(known, 3)}" if known else f"none advertises {name}")
+    return f": {'; '.join(facts)}" if facts else ""

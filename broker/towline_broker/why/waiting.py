@@ -1,0 +1,120 @@
+"""Words for ready tasks that something could run: what stands between them and it."""
+
+import math
+from typing import Any
+
+import sqlalchemy as sa
+
+from towline_broker.broker import Broker
+from towline_broker.scheduling.demand import Demand, Queue
+from towline_broker.scheduling.matching import obstacle
+from towline_broker.scheduling.pool import Session
+from towline_broker.scheduling.shares import load_shares
+from towline_broker.sites.allocations import TRIAL_ALLOCATIONS, open_allocations
+from towline_broker.sites.registry import KnownSite
+from towline_broker.store.tables import sites
+from towline_broker.store.writer import Tx
+from towline_broker.why.reason import Reason
+from towline_core.wording import counted, listed
+from towline_wire.units import format_duration
+
+
+def waiting(tx: Tx, broker: Broker, queue: Queue, demand: Demand) -> list[Reason]:
+    if not queue.available(demand):
+        return [_capped(queue, demand)]
+    sessions = [session for session in broker.pool.sessions.values() if not obstacle(demand, session.offer, tx.now)]
+    fitting_sites = [
+        site
+        for site in broker.sites.all(tx).values()
+        if any(not obstacle(demand, offer, tx.now) for offer in site.offers.values())
+    ]
+    reasons = [_at_pilots(tx, queue, demand, sessions)] if sessions else []
+    return reasons + [_at_site(tx, demand, site) for site in fitting_sites]
+
+
+def _capped(queue: Queue, demand: Demand) -> Reason:
+    cap = min(demand.caps, key=lambda cap: queue.allowed(demand, cap))
+    if cap.startswith("#"):
+        return Reason("cap", demand.ready, f"max_materialize lets {demand.group.needs.max_materialize} run at a time")
+    message = f"the concurrency limit {cap} is {queue.limit(demand, cap):g}, and {queue.in_use[cap]:g} are in use"
+    return Reason("cap", demand.ready, message, f"An admin can raise it with `towline limit {cap} N`.")
+
+
+def _at_pilots(tx: Tx, queue: Queue, demand: Demand, sessions: list[Session]) -> Reason:
+    group, count = demand.group, demand.ready
+    suited = [session for session in sessions if session.suits(demand, tx.now)]
+    if not suited:
+        if any(session.has_time(demand, tx.now) for session in sessions):
+            return Reason(
+                "bound", count, "the pilots that fit have run other users' bare tasks, and now serve only them"
+            )
+        left = format_duration(max(0.0, max(session.deadline for session in sessions) - tx.now))
+        return Reason(
+            "time", count, f"needs {format_duration(demand.runtime or 0)}; no pilot has more than {left} left"
+        )
+    if draining := sum(session.draining_for == group for session in suited):
+        return Reason(
+            "draining", count, f"room is being kept for it on {counted(draining, 'pilot')}, as other tasks end"
+        )
+    if any(session.working and not session.draining_for and group.resources.fit_in(session.free) for session in suited):
+        return Reason("starting", count, "a pilot has room, and is being called")
+    running = {other for session in suited for other in session.lanes}
+    busy = f"every pilot that fits ({len(suited)}) is busy"
+    if any(other.owner_id != group.owner_id for other in running):
+        return Reason("share", count, f"{busy}; {_share(tx, demand, suited)}")
+    ahead = [other.group for other in queue.demands if other.ready and other.group.owner_id == group.owner_id]
+    if higher := {
+        str(other.bundle) for other in ahead if other in running and other.needs.priority > group.needs.priority
+    }:
+        fix = f"`towline edit {group.bundle} priority=N` moves it ahead."
+        return Reason(
+            "priority", count, f"{busy}; tasks of bundle {listed(sorted(higher))} have a higher priority", fix
+        )
+    if others := sorted({other.bundle for other in running} - {group.bundle}):
+        return Reason("busy", count, f"{busy}, with your bundle {listed([str(number) for number in others])}")
+    return Reason("busy", count, f"{busy} with this bundle" if running else f"{busy} or leaving")
+
+
+def _share(tx: Tx, demand: Demand, sessions: list[Session]) -> str:
+    owner = demand.group.owner_id
+    cores = [(group.owner_id, lanes * group.resources.cpus) for s in sessions for group, lanes in s.lanes.items()]
+    mine = sum(count for user, count in cores if user == owner)
+    others = len({user for user, _ in cores} - {owner})
+    share = load_shares(tx).by_user[owner]
+    standing = f"your recent use is {share.recent_cores:.2f} cores"
+    standing += f", and your group {share.group} has weight {share.weight:g}" if share.group else ""
+    in_use = sum(count for _, count in cores)
+    return (
+        f"by fair share with {counted(others, 'other user')} you have {mine} of the {in_use} cores in use ({standing})"
+    )
+
+
+def _at_site(tx: Tx, demand: Demand, site: KnownSite) -> Reason:
+    name, count = site.spec.name, demand.ready
+    health = tx.db.execute(sa.select(sites).where(sites.c.id == site.id)).one()
+    current = open_allocations(tx, site.id)
+    if health.last_error and (health.failures or health.retry_at > tx.now or not health.idle_starts):
+        return _failing(tx, demand, site, health)
+    if pending := [each for each in current if not each.pilots and not each.unwanted]:
+        said = sorted({each.reason for each in pending if each.reason and each.state == "pending"})
+        where = "waiting in the queue of" if any(each.state != "running" for each in pending) else "starting at"
+        message = f"{counted(len(pending), 'allocation')} {where} site {name}"
+        return Reason("batch_queue", count, message + (f", which says: {listed(said, 3)}" if said else ""))
+    if len(current) >= site.spec.max_allocations:
+        return Reason("cap", count, f"site {name} is at its cap, max_allocations = {site.spec.max_allocations}")
+    return Reason(
+        "provisioning", count, f"site {name} is asked for more if the pilots at hand will not finish them soon"
+    )
+
+
+def _failing(tx: Tx, demand: Demand, site: KnownSite, health: sa.Row[Any]) -> Reason:
+    pause = math.ceil(health.retry_at - tx.now)
+    details = [f"The next try is in {format_duration(pause)}."] if pause > 0 else []
+    return Reason(
+        "site_error",
+        demand.ready,
+        f"site {site.spec.name} is failing: {health.last_error}",
+        "If the site file is at fault, correct it and add it again.",
+        details,
+        stuck=not site.proven and health.failures >= TRIAL_ALLOCATIONS,
+    )

@@ -1,0 +1,117 @@
+"""HTTP calls to a broker, with its errors as ours."""
+
+import json
+import ssl
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import httpx
+
+from towline._login import Login
+from towline_core.errors import AccessError, InputError, NotFoundError, TowlineError, UnreachableError
+from towline_wire.tls import PinError, client_context
+
+T = TypeVar("T")
+
+_ERRORS = {400: InputError, 401: AccessError, 403: AccessError, 404: NotFoundError}
+_TIMEOUT = httpx.Timeout(600.0, connect=10.0)
+_FIXES = {
+    "broker": "Start it again with `towline broker`, or use `towline logout` to go back to your personal broker.",
+    "login": "Check that it is running, or use `towline logout` to go back to your personal broker.",
+    "environment": "Check that it is running, and that TOWLINE_URL is right.",
+    "personal": "Its log is broker.log in TOWLINE_HOME.",
+}
+
+
+class Api:
+    def __init__(self, login: Login, revive: Callable[[], Login] | None = None, *, passive: bool = False) -> None:
+        """`revive` starts a personal broker that has gone. Passive calls do not keep one alive."""
+        self.login = login
+        self.patience = 0.0  # how long a call rides out the broker's absence
+        self._revive = revive
+        self._headers = {"Content-Type": "application/json", **({"Towline-Passive": "1"} if passive else {})}
+        url = urlsplit(login.url)
+        # Loading the system's authorities takes a while, and plain HTTP has no use for them.
+        verify = client_context(login.pin) if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        through_proxy = url.hostname not in ("127.0.0.1", "localhost", "::1")
+        self._http = httpx.Client(verify=verify, timeout=_TIMEOUT, trust_env=through_proxy)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def get(self, route: str, **query: Any) -> Any:
+        return self.call("GET", route, **query)
+
+    def call(self, method: str, route: str, body: Any = None, **query: Any) -> Any:
+        content = None if body is None else json.dumps(body, separators=(",", ":")).encode()
+        return self._persist(lambda: self._send(method, route, content, query, _json))
+
+    def upload(self, route: str, blocks: Callable[[], Iterable[bytes]]) -> None:
+        self._persist(lambda: self._send("PUT", route, blocks(), {}, _json))
+
+    def download(self, route: str, consume: Callable[[Iterator[bytes]], T]) -> T:
+        """`consume` starts over if the connection breaks."""
+        return self._persist(lambda: self._send("GET", route, None, {}, lambda reply: consume(reply.iter_bytes())))
+
+    def _persist(self, attempt: Callable[[], T]) -> T:
+        deadline, pause = None, 0.0
+        while True:
+            try:
+                return attempt()
+            except UnreachableError:
+                # One more try is always due: a kept connection may have gone stale, or a personal broker gone idle.
+                if deadline is not None and time.monotonic() >= deadline:
+                    raise
+                deadline = deadline or time.monotonic() + self.patience
+            time.sleep(pause)
+            pause = min(2 * pause + 0.05, 2.0)
+            if self._revive:
+                self.login = self._revive()
+
+    def _send(
+        self, method: str, route: str, content: Any, query: dict[str, Any], read: Callable[[httpx.Response], T]
+    ) -> T:
+        url = f"{self.login.url}/v1/{route}"
+        headers = {**self._headers, "Authorization": f"Bearer {self.login.token}"}
+        params = {name: value for name, value in query.items() if value is not None}
+        try:
+            with self._http.stream(method, url, content=content, params=params, headers=headers) as reply:
+                if reply.status_code != 200:
+                    raise self._refusal(reply)
+                return read(reply)
+        except httpx.TransportError as error:
+            raise self._failure(error) from None
+
+    def _refusal(self, reply: httpx.Response) -> TowlineError:
+        try:
+            said = _json(reply)
+            return _ERRORS.get(reply.status_code, TowlineError)(said["cause"], fix=said["fix"])
+        except (TowlineError, LookupError, TypeError):
+            cause = f"{self.login.url} answered {reply.status_code} {reply.reason_phrase}"
+        if reply.status_code in (502, 503, 504):
+            return UnreachableError(cause, fix=_FIXES.get(self.login.source))
+        fix = (
+            "The broker's log has the details." if reply.status_code == 500 else "Check that this is a Towline broker."
+        )
+        return TowlineError(cause, fix=fix)
+
+    def _failure(self, error: httpx.TransportError) -> TowlineError:
+        cause: BaseException | None = error
+        while cause and not isinstance(cause, PinError | ssl.SSLCertVerificationError):
+            cause = cause.__cause__ or cause.__context__
+        if cause:
+            fix = "Get its fingerprint from its admin, and give it with `towline login URL --pin`, or in TOWLINE_PIN."
+            why = cause.verify_message if isinstance(cause, ssl.SSLCertVerificationError) else cause
+            return AccessError(f"cannot trust the broker at {self.login.url}: {why}", fix=fix)
+        said = str(error).rpartition("] ")[2] or type(error).__name__
+        fix = _FIXES.get(self.login.source, "Check that it is running, and the URL: http or https, host and port.")
+        return UnreachableError(f"cannot reach the broker at {self.login.url}: {said}", fix=fix)
+
+
+def _json(reply: httpx.Response) -> Any:
+    try:
+        return json.loads(reply.read())
+    except ValueError:
+        raise TowlineError(f"{reply.url} did not answer as a Towline broker does", fix="Check the URL.") from None

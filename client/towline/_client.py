@@ -1,0 +1,148 @@
+"""The connection to a broker, and the ways to submit."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, Self
+
+from towline._api import Api
+from towline._bundle import Bundle
+from towline._deliver.courier import remember_on_finish
+from towline._deliver.event_log import log_submission
+from towline._embedded.personal import ensure_broker
+from towline._home import home_folder
+from towline._login import chosen_login
+from towline._submit.commands import Items, Word, describe_command
+from towline._submit.submission import Describe, Submission
+from towline._warnings import warn
+from towline_core.description import BundleDescription
+
+
+class Client:
+    """With no arguments it uses the environment's login, else the saved one, else the personal broker."""
+
+    # Where no further pilot can join, a task that fits none is an error rather than a warning.
+    _is_closed_pool = False
+
+    def __init__(self, url: str | None = None, token: str | None = None, *, pin: str | None = None) -> None:
+        self._home = home_folder()
+        self._login = chosen_login(self._home, url, token, pin)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Submitted bundles go on."""
+        if api := self.__dict__.pop("_api", None):
+            api.close()
+
+    def submit(
+        self,
+        command: Sequence[Word],
+        *,
+        items: Iterable[Any] | None = None,
+        count: int | None = None,
+        cpus: int | None = None,
+        memory: str | int | None = None,
+        disk: str | int | None = None,
+        gpus: int | None = None,
+        env: Mapping[str, str] | None = None,
+        inputs: Sequence[Word] | None = None,
+        outputs: Sequence[Word] | None = None,
+        stdout: Word | None = None,
+        stderr: Word | None = None,
+        container: Word | None = None,
+        mpi_ranks: int | None = None,
+        max_retries: int | None = None,
+        expected_runtime: str | float | None = None,
+        requirements: str | None = None,
+        priority: int | None = None,
+        name: str | None = None,
+        folder: Word = ".",
+    ) -> Bundle:
+        """One task for each item, or `count` alike. In words and paths, `$(key)` is the item's value.
+
+        An executable given by a relative path is uploaded; any other is looked up on the node. Paths are relative to
+        `folder`, where outputs land too. A size without a unit is in MB.
+        """
+        settings = {
+            "cpus": cpus,
+            "memory": memory,
+            "disk": disk,
+            "gpus": gpus,
+            "mpi_ranks": mpi_ranks,
+            "env": env,
+            "inputs": inputs,
+            "outputs": outputs,
+            "stdout": stdout,
+            "stderr": stderr,
+            "container": container,
+            "max_retries": max_retries,
+            "expected_runtime": expected_runtime,
+            "requirements": requirements,
+            "priority": priority,
+        }
+        describe = partial(describe_command, command, Items(items, count), settings, Path(folder), name)
+        return self._submit(describe, late_values=False)
+
+    def submit_file(
+        self, path: Word, macros: Mapping[str, object] | None = None, *, allow_commands: bool = False
+    ) -> Bundle:
+        """An HTCondor submit file. Its relative paths start in the current folder, as under `condor_submit`."""
+        return self._submit(file_describer(path, macros, allow_commands), late_values=True)
+
+    def bundle(self, number: int) -> Bundle:
+        """One that was submitted before, by any process."""
+        return self._bundle(number, self._api.get(f"bundles/{number:d}")["count"])
+
+    @cached_property
+    def _api(self) -> Api:
+        if self._login:
+            return Api(self._login)
+        revive = partial(ensure_broker, self._home)
+        return Api(revive(), revive)
+
+    def _bundle(self, number: int, count: int) -> Bundle:
+        return Bundle(self._api, self._home, number, count)
+
+    def _submit(self, describe: Describe, *, late_values: bool) -> Bundle:
+        with Submission(describe, late_values=late_values) as submission:
+            submission.open(self._api)
+            submission.send_tasks()
+            misfit = submission.misfit()
+            if misfit and self._is_closed_pool:
+                raise misfit
+            bundle = self._publish(submission)
+        if misfit:
+            warn(str(misfit))
+        return bundle
+
+    def _publish(self, submission: Submission, notes: dict[str, Any] | None = None) -> Bundle:
+        description = submission.description
+        for warning in description.warnings:
+            warn(warning)
+        submission.publish(notes)
+        remember_on_finish(self._home, submission.key, description)
+        try:
+            log_submission(description, submission.number)
+        except OSError as error:
+            warn(f"cannot write the event log {error.filename}: {error.strerror}")
+        return self._bundle(submission.number, description.count)
+
+
+def file_describer(path: Word, macros: Mapping[str, object] | None, allow_commands: bool) -> Describe:
+    # The parser is large, and most commands have no use for it.
+    from towline_core.submit import read_submit_file
+
+    texts = {name: str(value) for name, value in (macros or {}).items()}
+
+    def describe(number: int) -> BundleDescription:
+        description = read_submit_file(Path(path), number=number, macros=texts, allow_commands=allow_commands)
+        description.name = description.name or os.path.basename(path)
+        return description
+
+    return describe

@@ -1,0 +1,1 @@
+"""From finished tasks to files where the submitter wants them."""

@@ -1,0 +1,125 @@
+"""Bring a bundle's outputs home. Any number of processes may try: they take turns, and each event is delivered once."""
+
+import math
+import os
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from towline._api import Api
+from towline._deliver.event_log import log_events
+from towline._deliver.journal import Journal
+from towline._deliver.notices import Notices
+from towline._deliver.outputs import OutputWriter
+from towline._home import locked, read_json, write_json
+from towline._status import Status
+from towline_core.description import BundleDescription
+from towline_core.errors import NotFoundError, TowlineError
+
+
+def remember_on_finish(home: Path, key: str, description: BundleDescription) -> None:
+    """The command stays on this machine: nothing that a broker says is ever run here."""
+    if description.on_finish:
+        write_json(_folder(home, key) / "on_finish.json", [description.on_finish, str(description.folder)])
+
+
+class Courier:
+    def __init__(self, api: Api, home: Path, bundle: int) -> None:
+        self._api = api
+        self._bundle = bundle
+        self._route = f"bundles/{bundle}/deliveries"
+        notes = api.get(f"bundles/{bundle}/notes")
+        self._protected = set(notes.get("protected", ()))
+        self._folder = _folder(home, notes["key"])
+        self._journal = Journal(self._folder / "journal")
+        self._notices = Notices(self._folder / "notices")
+        self._after = 0
+        self._trouble: TowlineError | None = None
+
+    def bring_new(self) -> int:
+        """Deliver one page, and give its length. What cannot be written stays in the broker, and `finish` raises."""
+        with self._turn():
+            entries = self._api.get(self._route, after=self._after)
+            if entries:
+                self._deliver(entries, self._journal)
+                self._after = entries[-1]["id"]
+        return len(entries)
+
+    def restore(self) -> None:
+        """Write again the files that were delivered before and are missing now."""
+        # Replayed in the same order, copies get the same names as the first time.
+        journal, after = Journal(None), 0
+        with self._turn():
+            while entries := self._api.get(self._route, after=after, again=True):
+                self._deliver([entry for entry in entries if entry["delivered"]], journal)
+                after = entries[-1]["id"]
+
+    def finish(self, status: Status) -> None:
+        """Raises if some output could not be written. Otherwise, for a bundle that has ended, runs `on_finish`."""
+        trouble, self._trouble, self._after = self._trouble, None, 0
+        if trouble:
+            raise trouble
+        if status.ended and self._folder.exists():
+            with self._turn():
+                self._run_on_finish(ok=status.ok)
+                if status.ok:
+                    (self._folder / "journal").unlink(missing_ok=True)
+
+    def take_warnings(self) -> list[str]:
+        if not self._folder.exists():
+            return []
+        with self._turn():
+            return self._notices.take()
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        with locked(self._folder / "lock", math.inf):
+            yield
+
+    def _deliver(self, entries: list[dict[str, Any]], journal: Journal) -> None:
+        writer = OutputWriter(self._api, self._bundle, self._protected, journal, self._notices)
+        written, blobs = [], []
+        journal.open()
+        try:
+            for entry in entries:
+                try:
+                    blobs += writer.write(entry) if entry["outputs"] is not None else []
+                    written.append(entry)
+                except (OSError, ValueError, NotFoundError) as error:
+                    self._note_trouble(f"the outputs of task {self._bundle}.{entry['index']}", error)
+        finally:
+            journal.close()
+        new = [entry for entry in written if not entry["delivered"]]
+        try:
+            log_events(self._bundle, new)
+        except OSError as error:
+            self._note_trouble("the event log", error)
+        if new:
+            self._api.call("POST", self._route, {"events": [entry["id"] for entry in new], "blobs": blobs})
+
+    def _note_trouble(self, what: str, error: Exception) -> None:
+        said = str(error)
+        if isinstance(error, OSError):
+            path = error.filename2 or str(error.filename or "").removesuffix(f".towline-{self._bundle}.partial")
+            said = f"{path}: {error.strerror}" if path else str(error.strerror)
+        fix = f"The broker keeps the outputs. Once that is mended, use `towline fetch {self._bundle}`."
+        self._trouble = self._trouble or TowlineError(f"cannot write {what}: {said}", fix=fix)
+
+    def _run_on_finish(self, *, ok: bool) -> None:
+        record = self._folder / "on_finish.json"
+        if found := read_json(record):
+            record.unlink()
+            command, folder = found
+            facts = {"TOWLINE_BUNDLE": str(self._bundle), "TOWLINE_RESULT": "done" if ok else "failed"}
+            # Its output goes to our standard error, since standard output may be one JSON document.
+            ran = subprocess.run(
+                command, shell=True, cwd=folder, env=os.environ | facts, stdin=subprocess.DEVNULL, stdout=2
+            )
+            if ran.returncode:
+                self._notices.add("on_finish", 0, [str(ran.returncode)])
+
+
+def _folder(home: Path, key: str) -> Path:
+    return home / "bundles" / os.path.basename(key)

@@ -1,0 +1,46 @@
+"""Warnings about outputs. They wait in a file, because the process that delivered may have had no terminal."""
+
+import json
+from collections import defaultdict
+from pathlib import Path
+
+from towline_core.wording import counted, listed
+
+_WORDS = {
+    "collision": "tasks returned different files under one name, so each further copy has its task's id: {names}. "
+    "Put $(Process) in the name, or use transfer_output_remaps.",
+    "protected": "an undeclared output would have replaced a script or submit file of the bundle, so it has its "
+    "task's id instead: {names}.",
+    "left_behind": "left behind by {tasks} and not brought home: {names}. "
+    "Folders and hidden files come back only if transfer_output_files names them.",
+    "unasked": "{tasks} returned files that the submission did not ask for, which were not written: {names}.",
+    "released": "the broker no longer keeps the large outputs of {tasks}, which were brought home before.",
+    "on_finish": "the on_finish command exited with status {names}.",
+}
+
+
+class Notices:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def add(self, kind: str, index: int, names: list[str]) -> None:
+        with self._path.open("a") as file:
+            file.write(json.dumps([kind, index, names]) + "\n")
+
+    def take(self) -> list[str]:
+        if not self._path.exists():
+            return []
+        tasks: defaultdict[str, set[int]] = defaultdict(set)
+        names: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        for line in self._path.read_text().splitlines():
+            try:
+                kind, index, named = json.loads(line)
+            except ValueError:
+                continue  # cut short by a crash
+            tasks[kind].add(index)
+            names[kind] |= dict.fromkeys(named)
+        self._path.unlink()
+        return [
+            _WORDS[kind].format(tasks=counted(len(tasks[kind]), "task"), names=listed(list(names[kind])))
+            for kind in tasks
+        ]

@@ -1,0 +1,59 @@
+"""Run a broker from a TOWLINE_HOME. As a program, this is the personal broker."""
+
+import getpass
+import logging
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from towline._embedded.personal import ALREADY_RUNNING
+from towline._embedded.tenancy import TakenError, announce, tenancy
+from towline._home import private_folder, read_json, write_json
+from towline_broker.settings import Ready, Settings
+from towline_core.errors import TowlineError
+
+
+def run_broker(home: Path, settings: Settings, on_ready: Callable[[Ready], object] = lambda ready: None) -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    with tenancy(private_folder(home), personal=settings.personal) as record:
+        # Imported only now, so that one that loses the race to start has not spent a second on it.
+        from towline_broker.server import serve
+        from towline_pilot.zipapp import build_zipapp
+
+        def announce_ready(ready: Ready) -> None:
+            write_json(home / "token.json", ready.token)
+            announce(home, record, ready.local_url, ready.pin)
+            on_ready(ready)
+
+        private_folder(settings.folder)
+        serve(
+            settings,
+            owner=_account(),
+            saved_token=read_json(home / "token.json"),
+            zipapp=build_zipapp,
+            on_ready=announce_ready,
+        )
+
+
+def _account() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "admin"
+
+
+def _main(home: Path) -> int:
+    idle_exit = float(os.environ.get("TOWLINE_IDLE_EXIT") or Settings.idle_exit)
+    try:
+        run_broker(home, Settings(home / "broker", personal=True, idle_exit=idle_exit))
+    except TakenError:
+        return ALREADY_RUNNING
+    except TowlineError as error:
+        print(error, file=sys.stderr)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(_main(Path(sys.argv[1])))

@@ -1,0 +1,96 @@
+"""The background process that brings outputs home after `submit`. There is one for each TOWLINE_HOME and broker."""
+
+import json
+import sys
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+from towline._api import Api
+from towline._deliver.courier import Courier
+from towline._embedded.background import start_module
+from towline._embedded.personal import ensure_broker, running_login
+from towline._embedded.tenancy import ended_cleanly
+from towline._home import locked, private_folder
+from towline._login import Login
+from towline._status import status_from
+from towline_core.errors import AccessError, TowlineError, UnreachableError
+
+_ROUND_SECONDS = 0.5
+_PATIENCE_SECONDS = 86400.0
+
+
+def follow(api: Api, home: Path, bundle: int | None = None) -> None:
+    """Add a bundle to those that are followed, and start the follower if there are any and it is not running."""
+    if bundle is None and not any((home / "following").glob("*/[0-9]*")):
+        return
+    broker = api.get("me")
+    folder = private_folder(home / "following" / f"{broker['broker']}-{broker['user']}")
+    if bundle is not None:
+        (folder / str(bundle)).touch()
+    with locked(folder / "lock") as is_free:
+        pass
+    if is_free and _followed(folder):
+        given = json.dumps(asdict(api.login)).encode()
+        start_module(__name__, home, home / "follower.log", str(folder), given=given)
+
+
+class _Follower:
+    def __init__(self, home: Path, folder: Path, login: Login) -> None:
+        self._home = home
+        self._folder = folder
+        self._api = Api(login, self._revive if login.source == "personal" else None, passive=True)
+        self._couriers: dict[int, Courier] = {}
+
+    def run(self) -> None:
+        # A bundle that is added just as we leave finds the lock taken, so we look once more after letting go.
+        while _followed(self._folder):
+            with locked(self._folder / "lock", patience=0.3) as held:
+                if not held:
+                    return
+                self._follow_all()
+
+    def _follow_all(self) -> None:
+        heard_at = time.monotonic()
+        while bundles := _followed(self._folder):
+            try:
+                for bundle in bundles:
+                    self._follow(bundle)
+                heard_at = time.monotonic()
+            except UnreachableError:
+                if time.monotonic() - heard_at > _PATIENCE_SECONDS:
+                    raise
+            time.sleep(min(_ROUND_SECONDS * len(bundles), 10.0))
+
+    def _follow(self, bundle: int) -> None:
+        try:
+            status = status_from(self._api.get(f"bundles/{bundle}"))
+            courier = self._couriers[bundle] = self._couriers.get(bundle) or Courier(self._api, self._home, bundle)
+            while status.unfetched and courier.bring_new():
+                pass
+            if not status.ended:
+                return
+            courier.finish(status)
+        except (UnreachableError, AccessError):
+            raise
+        except TowlineError as error:
+            print(time.strftime("%F %T"), f"bundle {bundle}: {error}", flush=True)
+        self._couriers.pop(bundle, None)
+        (self._folder / str(bundle)).unlink(missing_ok=True)
+
+    def _revive(self) -> Login:
+        """A broker that crashed is started again. After a clean end we leave, and the next command brings us back."""
+        if running_login(self._home) is None and ended_cleanly(self._home):
+            sys.exit(0)
+        return ensure_broker(self._home)
+
+
+def _followed(folder: Path) -> list[int]:
+    return sorted(int(path.name) for path in folder.glob("[0-9]*"))
+
+
+if __name__ == "__main__":
+    try:
+        _Follower(Path(sys.argv[1]), Path(sys.argv[2]), Login(**json.load(sys.stdin))).run()
+    except TowlineError as error:
+        sys.exit(f"{time.strftime('%F %T')} {error}")

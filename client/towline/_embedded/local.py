@@ -1,0 +1,50 @@
+"""A temporary pool on this machine."""
+
+import atexit
+import shutil
+import tempfile
+from pathlib import Path
+
+from towline._bundle import Bundle
+from towline._client import Client
+from towline._embedded.personal import stop_broker
+from towline._embedded.pilot import LocalPilot
+from towline_core.errors import InputError
+
+
+def local(cpus: int | None = None) -> Client:
+    """A broker and a pilot of their own, which end with the `with` block, with `close`, or with the program."""
+    if cpus is not None and (not isinstance(cpus, int) or cpus < 1):
+        raise InputError(f"cpus must be a whole number from 1, not {cpus!r}")
+    return _LocalPool(cpus)
+
+
+class _LocalPool(Client):
+    _is_closed_pool = True
+
+    def __init__(self, cpus: int | None) -> None:
+        self._home = Path(tempfile.mkdtemp(prefix="towline-"))
+        self._login = None
+        self._pilot: LocalPilot | None = None
+        atexit.register(self.close)
+        try:
+            self._pilot = LocalPilot(self._api, self._home, self._new_token, [f"--cpus={cpus}"] if cpus else [])
+            self._pilot.await_joining(lambda pilot: True)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        if self._pilot:
+            self._pilot.stop()
+        super().close()
+        stop_broker(self._home)
+        shutil.rmtree(self._home, ignore_errors=True)
+
+    def _bundle(self, number: int, count: int) -> Bundle:
+        assert self._pilot
+        return Bundle(self._api, self._home, number, count, while_waiting=self._pilot.tend)
+
+    def _new_token(self) -> str:
+        return str(self._api.call("POST", "pilot-tokens", {}))

@@ -1,0 +1,94 @@
+"""Describe a bundle from Python: a command with `$(name)` in its words, and the items that fill those."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from towline_core.description import MAX_TASKS, BundleDescription, Part
+from towline_core.errors import InputError, did_you_mean
+from towline_wire.template import INDEX, Row, text_hole
+from towline_wire.units import parse_duration, parse_size
+
+Word = str | os.PathLike[str]
+
+_MACRO = re.compile(r"\$\(([A-Za-z_][\w.]*)\)")
+
+
+class Items:
+    """The items as rows of text. Anything but a mapping is the one value `$(item)`."""
+
+    def __init__(self, items: Iterable[Any] | None, count: int | None) -> None:
+        if items is not None and count is not None:
+            raise InputError("give items or count, not both")
+        if isinstance(items, str | bytes | Mapping):
+            raise InputError("items must hold one entry for each task", fix='Write it like [{"seed": 1}, {"seed": 2}].')
+        entries = [] if items is None else [item if isinstance(item, Mapping) else {"item": item} for item in items]
+        self.count = len(entries) if items is not None else 1 if count is None else count
+        if not isinstance(self.count, int) or not 1 <= self.count <= MAX_TASKS:
+            raise InputError(f"a bundle has 1 to {MAX_TASKS:,} tasks, not {self.count!r}")
+        self.names = list(entries[0]) if entries else []
+        for index, entry in enumerate(entries):
+            if entry.keys() != entries[0].keys():
+                raise InputError(f"item {index} has the keys {list(entry)}, but item 0 has {self.names}")
+        self.rows: list[Row] | None = (
+            [[_text(entry[name]) for name in self.names] for entry in entries] if self.names else None
+        )
+
+
+def describe_command(
+    command: Sequence[Word], items: Items, settings: dict[str, Any], folder: Path, name: str | None, number: int
+) -> BundleDescription:
+    """`settings` has keys of `TaskDescription`, with sizes and durations as the user wrote them."""
+    if isinstance(command, str | bytes | os.PathLike) or not command:
+        raise InputError("the command must be a list of words", fix='Write it like ["./sim", "--seed", "$(seed)"].')
+    bundle = BundleDescription([], folder.absolute(), name or os.path.basename(command[0]))
+    known: dict[str, str | int] = {"process": INDEX, "procid": INDEX, "cluster": str(number), "clusterid": str(number)}
+    known |= {str(name).lower(): column for column, name in enumerate(items.names)}
+
+    def word(value: Word) -> Any:
+        pieces: list[str | int] = []
+        for position, piece in enumerate(_MACRO.split(_text(value))):
+            # Any other $(word) stays as it is, since it may be meant for a shell.
+            pieces.append(known.get(piece.lower(), f"$({piece})") if position % 2 else piece)
+            if position % 2:
+                bundle.reads_number |= piece.lower().startswith("cluster")
+                if piece.lower() not in known and (fix := did_you_mean(piece, map(str, items.names))):
+                    bundle.warnings.append(f"$({piece}) names no item's key, so it stays as it is. {fix}")
+        return text_hole(pieces)
+
+    program = os.fspath(command[0])
+    is_relative_path = not os.path.isabs(program) and ("/" in program or isinstance(command[0], os.PathLike))
+    template = {
+        "executable": word(program),
+        "transfer_executable": is_relative_path,
+        "args": list(map(word, command[1:])),
+    }
+    template |= {key: _setting(key, value, word) for key, value in settings.items() if value is not None}
+    bundle.parts.append(Part(template, 0, items.count, items.rows))
+    return bundle
+
+
+def _setting(key: str, value: Any, word: Callable[[Word], Any]) -> Any:
+    if key in ("inputs", "outputs"):
+        return list(map(word, [value] if isinstance(value, str | os.PathLike) else value))
+    if key in ("stdout", "stderr", "container"):
+        return word(value)
+    if key == "env":
+        if wrong := [name for name in value if not re.fullmatch(r"[^=\0]*\w[^=\0]*", name)]:
+            raise InputError(f"{wrong[0]!r} cannot name an environment variable")
+        return {name: word(text) for name, text in value.items()}
+    try:
+        if key in ("memory", "disk"):
+            return parse_size(str(value))
+        return parse_duration(str(value)) if key == "expected_runtime" else value
+    except ValueError as error:
+        raise InputError(f"{key}: {error}") from None
+
+
+def _text(value: Any) -> str:
+    text = os.fsdecode(value) if isinstance(value, bytes | os.PathLike) else str(value)
+    if "\0" in text:
+        raise InputError(f"{text!r} holds a NUL character, which no argument, path or variable can")
+    return text

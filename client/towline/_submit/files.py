@@ -1,0 +1,123 @@
+"""The submitter's files that a bundle needs, each read once and known by its content."""
+
+import base64
+import hashlib
+import os
+import stat
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from towline._api import Api
+from towline_core.errors import InputError, did_you_mean
+from towline_wire.archive import Packer
+from towline_wire.sync import INLINE_BYTES
+
+_BLOCK = 1 << 20
+_DIGESTS_PER_CALL = 5000
+_SMALL_BYTES_PER_CALL = 4 << 20
+_SCRIPT_SUFFIXES = (".sh", ".bash", ".py", ".r", ".pl", ".jl", ".m", ".rb", ".sub", ".submit", ".dag")
+
+
+class Content(NamedTuple):
+    digest: str
+    kind: str  # file, program or archive
+
+
+class Files:
+    def __init__(self) -> None:
+        self.scripts: set[str] = set()  # which no undeclared output may replace
+        self._known: dict[tuple[str, bool], Content] = {}
+        self._sources: dict[str, str] = {}  # by digest
+        self._archives: tempfile.TemporaryDirectory[str] | None = None
+
+    def close(self) -> None:
+        if self._archives:
+            self._archives.cleanup()
+
+    def add(self, path: str, role: str, *, keep_links: bool = False) -> Content:
+        """`role` names the file in errors."""
+        if (path, keep_links) not in self._known:
+            try:
+                self._known[path, keep_links] = self._read(path, role, keep_links)
+            except FileNotFoundError as error:
+                raise missing(error.filename, role) from None
+            except OSError as error:
+                raise InputError(f"cannot read the {role} {error.filename or path}: {error.strerror}") from None
+        return self._known[path, keep_links]
+
+    def upload(self, api: Api, draft: str) -> None:
+        digests = list(self._sources)
+        for first in range(0, len(digests), _DIGESTS_PER_CALL):
+            try:
+                self._send(api, api.call("POST", f"{draft}/inputs", digests[first : first + _DIGESTS_PER_CALL]))
+            except OSError as error:
+                raise InputError(f"cannot read {error.filename}: {error.strerror}", fix="Submit again.") from None
+
+    def _send(self, api: Api, digests: list[str]) -> None:
+        small: dict[str, str] = {}
+        small_bytes = 0
+        for digest in digests:
+            path = self._sources[digest]
+            if os.path.getsize(path) > INLINE_BYTES:
+                api.upload(f"blobs/{digest}", partial(_blocks, path))
+                continue
+            small[digest] = base64.b64encode(Path(path).read_bytes()).decode()
+            small_bytes += len(small[digest])
+            if small_bytes > _SMALL_BYTES_PER_CALL:
+                api.call("POST", "blobs", small)
+                small, small_bytes = {}, 0
+        if small:
+            api.call("POST", "blobs", small)
+
+    def _read(self, path: str, role: str, keep_links: bool) -> Content:
+        mode = os.stat(path).st_mode
+        if stat.S_ISDIR(mode):
+            return Content(self._note(self._pack(path, role, keep_links)), "archive")
+        if not stat.S_ISREG(mode):
+            raise InputError(f"the {role} {path} is neither a file nor a folder")
+        if mode & stat.S_IXUSR or path.lower().endswith(_SCRIPT_SUFFIXES):
+            self.scripts.add(path)
+        return Content(self._note(path), "program" if mode & stat.S_IXUSR else "file")
+
+    def _pack(self, folder: str, role: str, keep_links: bool) -> str:
+        self._archives = self._archives or tempfile.TemporaryDirectory(prefix="towline-")
+        descriptor, path = tempfile.mkstemp(dir=self._archives.name)
+        with open(descriptor, "wb") as file:
+            packer = Packer(file.write, keep_links=keep_links)
+            packer.add(folder, "")
+            packer.close()
+        # An image's devices and sockets are the runtime's business.
+        if packer.skipped and not keep_links:
+            cause = f"the {role} {os.path.join(folder, packer.skipped[0])} is a broken or circular link, or a device"
+            raise InputError(cause, fix="Remove it from the folder.")
+        return path
+
+    def _note(self, path: str) -> str:
+        hasher = hashlib.sha256()
+        for block in _blocks(path):
+            hasher.update(block)
+        self._sources.setdefault(hasher.hexdigest(), path)
+        return hasher.hexdigest()
+
+
+class CheckedFiles(Files):
+    """For a dry run, which reads nothing."""
+
+    def _read(self, path: str, role: str, keep_links: bool) -> Content:
+        return Content(path, "archive" if stat.S_ISDIR(os.stat(path).st_mode) else "file")
+
+
+def missing(path: str, role: str) -> InputError:
+    folder, name = os.path.split(path)
+    neighbours = os.listdir(folder)[:5000] if os.access(folder, os.R_OK) and os.path.isdir(folder) else []
+    fix = did_you_mean(name, set(neighbours) - {name}) or "Create it, or correct the path."
+    return InputError(f"the {role} {path} does not exist", fix=fix)
+
+
+def _blocks(path: str) -> Iterator[bytes]:
+    with open(path, "rb", buffering=0) as file:
+        while block := file.read(_BLOCK):
+            yield block

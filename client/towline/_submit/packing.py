@@ -1,0 +1,149 @@
+"""Turn a part's description into what the broker stores: a template in three sections, and rows."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+from towline._submit.staging import Stager, Task, check_destination, check_distinct, check_output
+from towline_core.description import Part
+from towline_core.errors import InputError
+from towline_wire.template import Row, is_hole, list_hole, value_hole, varies
+
+NEEDS = (
+    *("cpus", "memory", "disk", "gpus", "mpi_ranks", "expected_runtime", "requirements", "rank", "attributes"),
+    *("sites", "priority", "concurrency_limits", "max_materialize", "max_retries", "success_exit_code", "policy"),
+)
+_COMMAND = ("args", "env", "inherited_env", "outputs", "mpi_ranks")
+_DELIVERY = ("stdout", "stderr", "log", "outputs", "remaps", "preserve_relative_paths")
+_PLACING = ("initialdir", "in_place", "preserve_relative_paths")
+
+OnProblem = Callable[[InputError], None]
+
+
+@dataclass
+class PackedPart:
+    template: dict[str, Any]
+    first: int
+    count: int
+    rows: list[Row] | None
+
+
+def refuse(error: InputError) -> None:
+    raise error
+
+
+def pack_part(part: Part, stager: Stager, *, late_values: bool, on_problem: OnProblem = refuse) -> PackedPart:
+    """`late_values` gives `$$(...)` its meaning in submit files; without it, that is plain text."""
+    return _Packer(part, stager, on_problem).pack(late_values)
+
+
+class _Packer:
+    def __init__(self, part: Part, stager: Stager, on_problem: OnProblem) -> None:
+        self._part = part
+        self._source = part.template
+        self._stager = stager
+        self._on_problem = on_problem
+        self._width = len(part.rows[0]) if part.rows else 0
+        self._columns: list[list[Any]] = []
+
+    def pack(self, late_values: bool) -> PackedPart:
+        source, part = self._source, self._part
+        folder = self._derived("initialdir", self._pick("initialdir", "in_place"), self._stager.existing_initialdir)
+        self._check_outputs()
+        image = self._derived("container", self._pick("container", "transfer_container", *_PLACING), self._stager.image)
+        command = {
+            **self._pick(*_COMMAND),
+            **self._program_and_inputs(),
+            "image": image,
+            "merge_streams": bool(source.get("stdout")) and source.get("stdout") == source.get("stderr"),
+            "folder": self._derived("initialdir", self._pick("initialdir", "in_place"), self._folder_on_node)
+            if source.get("in_place")
+            else None,
+        }
+        in_container = self._derived("container", self._pick("container"), lambda task: bool(task.get("container")))
+        template = {
+            "command": {key: value for key, value in command.items() if value is not None},
+            "needs": {**self._pick(*NEEDS, "hold"), "container": in_container},
+            "delivery": {**self._pick(*_DELIVERY), "folder": folder},
+            "late_values": late_values and "$$(" in repr((source, part.rows)),
+        }
+        return PackedPart(template, part.first, part.count, self._rows())
+
+    def _folder_on_node(self, task: Task) -> str | None:
+        return self._stager.initialdir(task) if task["in_place"] else None
+
+    def _program_and_inputs(self) -> dict[str, Any]:
+        stager = self._stager
+        programs = self._values(
+            "executable", self._pick("executable", "transfer_executable", "container", "in_place"), stager.program
+        )
+        stdins = (
+            self._values("stdin", self._pick("stdin", *_PLACING), stager.stdin) if self._source.get("stdin") else [{}]
+        )
+        listed = self._source.get("inputs") or []
+        alike = [] if is_hole(listed) else [entry for entry in listed if not varies(entry)]
+        differing = listed if is_hole(listed) else [entry for entry in listed if varies(entry)]
+        lists = [[(each or {}).get("inputs", []) for each in values] for values in (programs, stdins)]
+        for entries in filter(None, (alike, differing)):
+            lists.append(
+                [
+                    each or []
+                    for each in self._values("inputs", {**self._pick(*_PLACING), "inputs": entries}, stager.inputs)
+                ]
+            )
+        return {
+            "executable": self._hole([(each or {}).get("executable") for each in programs]),
+            "staged": self._hole([bool(each) for each in lists[0]]),
+            "stdin": self._hole([(each or {}).get("stdin") for each in stdins]),
+            "inputs": self._joined(lists),
+        }
+
+    def _joined(self, lists: list[list[list[dict[str, str]]]]) -> list[Any]:
+        """Each of the lists has inputs for all tasks alike, or for each task. The first kind is stored once."""
+        shared = [entry for values in lists if len(values) == 1 for entry in values[0]]
+        own = [[*chain(*entries)] for entries in zip(*(values for values in lists if len(values) > 1), strict=True)]
+        for entries in own or [[]]:
+            self._guarded("inputs", check_distinct, shared + entries)
+        return [*shared, list_hole(self._add_column(own))] if own else shared
+
+    def _check_outputs(self) -> None:
+        for task in self._tasks(self._pick("outputs")):
+            for name in task.get("outputs") or ():
+                self._guarded("outputs", check_output, name)
+        for task in self._tasks(self._pick("remaps")):
+            for _, path in task.get("remaps") or ():
+                self._guarded("remaps", check_destination, path)
+
+    def _pick(self, *keys: str) -> dict[str, Any]:
+        return {key: self._source[key] for key in keys if self._source.get(key) is not None}
+
+    def _tasks(self, template: dict[str, Any]) -> Iterator[Task]:
+        return self._part.fill(template) if varies(template) else iter([template])
+
+    def _values(self, blamed: str, template: dict[str, Any], derive: Callable[[Task], Any]) -> list[Any]:
+        """One value for each task, or a single one if they cannot differ."""
+        return [self._guarded(blamed, derive, task) for task in self._tasks(template)]
+
+    def _derived(self, blamed: str, template: dict[str, Any], derive: Callable[[Task], Any]) -> Any:
+        return self._hole(self._values(blamed, template, derive))
+
+    def _hole(self, values: list[Any]) -> Any:
+        return values[0] if values.count(values[0]) == len(values) else value_hole(self._add_column(values))
+
+    def _guarded(self, blamed: str, step: Callable[[Any], Any], value: Any) -> Any:
+        try:
+            return step(value)
+        except InputError as error:
+            error.place = self._part.origins.get(blamed)
+            return self._on_problem(error)
+
+    def _add_column(self, values: list[Any]) -> int:
+        self._columns.append(values)
+        return self._width + len(self._columns) - 1
+
+    def _rows(self) -> list[Row] | None:
+        if not self._columns:
+            return self._part.rows
+        given = self._part.rows or [()] * self._part.count
+        return [[*row, *added] for row, *added in zip(given, *self._columns, strict=True)]

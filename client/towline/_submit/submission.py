@@ -1,0 +1,145 @@
+"""Send a bundle to the broker: as a draft that nobody sees, until all of it is there."""
+
+import contextlib
+import hashlib
+import json
+import secrets
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+from towline._api import Api
+from towline._submit.files import CheckedFiles, Files
+from towline._submit.packing import PackedPart, pack_part
+from towline._submit.staging import Stager
+from towline_core.description import BundleDescription
+from towline_core.errors import InputError, TowlineError
+from towline_core.wording import counted
+
+# Each call is one job in the broker's store, and no sync is served meanwhile.
+_TASKS_PER_CALL = 10_000
+_ROWS_PER_CHUNK = 2000
+_CHUNKS_PER_CALL = 100
+_PATIENCE_SECONDS = 30.0
+_MOST_PROTECTED = 10_000
+
+Describe = Callable[[int], BundleDescription]  # given the number that the bundle will have
+
+
+class Submission:
+    """Checks the files at once. Leaving the block before `publish` leaves nothing behind in the broker."""
+
+    def __init__(self, describe: Describe, *, late_values: bool, number: int = 1) -> None:
+        self.key = secrets.token_hex(16)
+        self.number = number
+        self._describe = describe
+        self._late_values = late_values
+        self._route = f"drafts/{self.key}"
+        self._files = Files()
+        self._api: Api | None = None  # while a draft is open
+        try:
+            self._pack()
+        except BaseException:
+            self._files.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._files.close()
+        if self._api:
+            self._api.patience = 0.0
+            with contextlib.suppress(TowlineError):  # the broker sweeps up what we cannot
+                self._api.call("DELETE", self._route)
+
+    def open(self, api: Api, *, run_key: str | None = None, revises: bool = False) -> None:
+        """Take a number. A draft that `revises` the bundle `self.number` is described with that one instead."""
+        draft = {"name": self.description.name, "run_key": run_key}
+        number = api.call("PUT", self._route, draft)
+        self._api, self._usual_patience = api, api.patience
+        api.patience = max(api.patience, _PATIENCE_SECONDS)
+        self._revises = self.number if revises else None
+        if not revises and number != self.number:
+            self.number = number
+            if self.description.reads_number:
+                self._files.close()
+                self._files = Files()
+                self._pack()
+
+    def send_tasks(self) -> None:
+        assert self._api
+        call: list[dict[str, Any]] = []
+        for chunk in _chunks(self._parts):
+            if len(call) >= _CHUNKS_PER_CALL or sum(each["size"] for each in call) + chunk["size"] > _TASKS_PER_CALL:
+                self._api.call("POST", f"{self._route}/tasks", call)
+                call = []
+            call.append(chunk)
+        self._api.call("POST", f"{self._route}/tasks", call)
+
+    def misfit(self) -> InputError | None:
+        """What to tell the user, if nothing that is connected or registered could run some of the tasks."""
+        assert self._api
+        reasons = self._api.get(f"{self._route}/misfits")
+        if not reasons:
+            return None
+        reason, parts = reasons[0], self.description.parts
+        origins = parts[bisect_right(parts, reason["task"], key=lambda part: part.first) - 1].origins
+        cause = "\n  ".join(
+            [f"nothing can run {counted(reason['count'], 'task')}: {reason['message']}", *reason["details"]]
+        )
+        return InputError(cause, fix=reason["fix"], place=origins.get(reason["key"]) or origins.get("queue"))
+
+    def publish(self, notes: dict[str, Any] | None = None) -> None:
+        assert self._api
+        self._files.upload(self._api, self._route)
+        protected = [*map(str, self.description.sources), *sorted(self._files.scripts)][:_MOST_PROTECTED]
+        publication = {"size": self.description.count, "revises": self._revises}
+        self._api.call(
+            "POST", f"{self._route}/publication", {**publication, "notes": {"protected": protected, **(notes or {})}}
+        )
+        self._api.patience, self._api = self._usual_patience, None
+
+    def fingerprints(self) -> dict[str, str]:
+        """Of the files that describe the tasks, of the tasks, and of the tasks with their inputs' contents."""
+        sources = [path.read_bytes().hex() for path in self.description.sources if path.is_file()]
+        # The environment differs from shell to shell, and that is no reason to call a run changed.
+        tasks = [({**part.template, "inherited_env": None}, part.count, part.rows) for part in self.description.parts]
+        inputs = [({**part.template["command"], "inherited_env": None}, part.rows) for part in self._parts]
+        return {"sources": _digest(sources), "tasks": _digest(tasks), "inputs": _digest(inputs)}
+
+    def _pack(self) -> None:
+        self.description = self._describe(self.number)
+        if self.description.refusals:
+            raise self.description.refusals[0]
+        stager = Stager(self.description.folder, self._files)
+        self._parts = [pack_part(part, stager, late_values=self._late_values) for part in self.description.parts]
+
+
+def find_problems(description: BundleDescription) -> list[InputError]:
+    """All that would stop a submission, for a dry run to warn of."""
+    problems: dict[str, InputError] = {}
+
+    def note(error: InputError) -> None:
+        problems.setdefault(error.cause, error)
+
+    stager = Stager(description.folder, CheckedFiles())
+    for part in description.parts:
+        pack_part(part, stager, late_values=False, on_problem=note)
+    return [*description.refusals, *problems.values()]
+
+
+def _chunks(parts: list[PackedPart]) -> Iterator[dict[str, Any]]:
+    for part in parts:
+        step = _ROWS_PER_CHUNK if part.rows else _TASKS_PER_CALL
+        for offset in range(0, part.count, step):
+            yield {
+                "first": part.first + offset,
+                "size": min(step, part.count - offset),
+                "rows": part.rows[offset : offset + step] if part.rows else None,
+                "template": None if offset else part.template,
+            }
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()

@@ -1,0 +1,164 @@
+"""`status`, `tasks`, `logs`, `why`, `pilots` and `usage`."""
+
+import io
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from typing import Annotated, Any, Literal
+
+import typer
+
+from towline._bundle import Bundle
+from towline._status import Status, status_from
+from towline.cli.arguments import AsJson, BundleNumber, Target, connect, find_bundle, find_target
+from towline.cli.output import note, print_json, print_json_list, print_table, report, say, states_text, summary
+from towline.cli.reasons import last_words, show_reasons
+from towline_core.errors import InputError
+from towline_wire.units import format_duration, format_size
+
+_STREAMS: tuple[Literal["stdout"], Literal["stderr"]] = ("stdout", "stderr")
+
+
+def status(
+    bundle: Annotated[str | None, typer.Argument(metavar="[BUNDLE]", help="Default: all of yours.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Count the tasks in each state."""
+    if bundle is not None:
+        found = find_bundle(bundle).status()
+        report(as_json, asdict(found), summary(found) + _fetch_advice([found]))
+        return
+    everything = list(_all_bundles())[::-1]
+    if as_json:
+        print_json_list(map(asdict, everything))
+        return
+    rows = (
+        (
+            each.bundle,
+            each.name,
+            each.owner,
+            time.strftime("%F %R", time.localtime(each.submitted)),
+            each.count,
+            states_text(each.states),
+        )
+        for each in everything
+    )
+    header = ("BUNDLE", "NAME", "OWNER", "SUBMITTED", "TASKS", "STATES")
+    print_table(header, rows, if_empty="No bundles yet. Try `towline run FILE`.")
+    if advice := _fetch_advice(everything):
+        say(advice.strip())
+
+
+def tasks(bundle: BundleNumber, as_json: AsJson = False) -> None:
+    """List a bundle's tasks, with how and where each ended."""
+    found = find_bundle(bundle)
+    if as_json:
+        print_json_list(found.tasks())
+        return
+    rows = (
+        (
+            *(f"{found.number}.{task['index']}", task["state"], task["exit_code"], task["attempts"], task["site"]),
+            *(_maybe(format_duration, task["runtime"]), _maybe(format_duration, task["cpu_time"])),
+            *(_maybe(format_size, task["peak_memory"]), task["reason"]),
+        )
+        for task in found.tasks()
+    )
+    print_table(("TASK", "STATE", "EXIT", "ATTEMPTS", "SITE", "RAN", "CPU", "MEMORY", "REASON"), rows)
+
+
+def logs(task: Annotated[str, typer.Argument(help="Such as 7.3.")], as_json: AsJson = False) -> None:
+    """Show what a task printed, once an attempt has ended: its output on our output, its errors on our errors."""
+    bundle, index = find_target(task)
+    if index is None and bundle.count > 1:
+        raise InputError(
+            f"bundle {bundle.number} has {bundle.count} tasks", fix=f"Name one, such as {bundle.number}.0."
+        )
+    index = index or 0
+    if as_json:
+        buffers = {stream: io.BytesIO() for stream in _STREAMS}
+        for stream in _STREAMS:
+            bundle.copy_stream(index, stream, buffers[stream])
+        print_json({stream: buffer.getvalue().decode(errors="replace") for stream, buffer in buffers.items()})
+        return
+    for stream in _STREAMS:
+        ours = getattr(sys, stream)
+        bundle.copy_stream(index, stream, ours.buffer)
+        ours.flush()
+    if (state := _task(bundle, index)["state"]) in ("queued", "running"):
+        note(f"Task {bundle.number}.{index} is {state}. What it prints arrives when its attempt ends.")
+
+
+def why(target: Target, as_json: AsJson = False) -> None:
+    """Explain why tasks wait, are held or failed."""
+    bundle, index = find_target(target)
+    reasons, found = bundle.why(index), bundle.status()
+    if as_json:
+        for reason in reasons:
+            reason["stderr"] = last_words(bundle, reason["task"], "stderr") if reason["kind"] == "failed" else None
+        print_json({"bundle": bundle.number, "task": index, "states": found.states, "reasons": reasons})
+        return
+    if index is None:
+        say(summary(found))
+    else:
+        task = _task(bundle, index)
+        where = f" on {task['host']}, at site {task['site']}" if task["state"] == "running" else ""
+        say(f"Task {bundle.number}.{index} is {task['state']}{where}.")
+    show_reasons(bundle, reasons, say)
+
+
+def pilots(as_json: AsJson = False) -> None:
+    """List the pilots that are connected."""
+    listing = connect()._api.get("pilots")
+    if as_json:
+        print_json(listing)
+        return
+    rows = (
+        (
+            *(pilot["pilot"], pilot["host"], pilot["site"], f"{pilot['busy_cpus']}/{pilot['cpus']}"),
+            *(format_size(pilot["memory"]), pilot["gpus"], _maybe(format_duration, pilot["time_left"])),
+            f"{format_duration(pilot['silent_for'])} ago",
+        )
+        for pilot in listing
+    )
+    header = ("PILOT", "HOST", "SITE", "CPUS_BUSY", "MEMORY", "GPUS", "TIME_LEFT", "HEARD")
+    print_table(header, rows, if_empty="No pilot is connected. `towline pilot` joins this machine.")
+
+
+def usage(as_json: AsJson = False) -> None:
+    """Show what each user has used, and their standing for fair share. Only an admin sees others."""
+    listing = connect()._api.get("usage")
+    if as_json:
+        print_json(listing)
+        return
+    rows = (
+        (
+            *(user["user"], user["group"], f"{user['weight']:g}", user["running"], user["queued"], user["attempts"]),
+            *(f"{user[name] / 3600:.3f}" for name in ("core_seconds", "cpu_seconds", "gpu_seconds")),
+            f"{user['recent_cores']:.3f}",
+        )
+        for user in listing
+    )
+    hours = ("CORE_HOURS", "CPU_HOURS", "GPU_HOURS")
+    print_table(("USER", "GROUP", "WEIGHT", "RUNNING", "QUEUED", "ATTEMPTS", *hours, "RECENT_CORES"), rows)
+
+
+def _all_bundles() -> Iterator[Status]:
+    api, before = connect()._api, None
+    while page := api.get("bundles", before=before):
+        yield from map(status_from, page)
+        before = page[-1]["bundle"]
+
+
+def _task(bundle: Bundle, index: int) -> Any:
+    return bundle._api.get(f"bundles/{bundle.number}/tasks", first=index, limit=1)[0]
+
+
+def _fetch_advice(statuses: list[Status]) -> str:
+    return "".join(
+        f"\nOutputs of bundle {each.bundle} await `towline fetch {each.bundle}`." for each in statuses if each.unfetched
+    )
+
+
+def _maybe(render: Callable[[float], str], value: float | None) -> str | None:
+    return None if value is None else render(value)

@@ -1,0 +1,70 @@
+"""What commands print. Results go to standard output; progress, warnings and errors go to standard error."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from towline._status import Status
+from towline_core.wording import counted
+
+# Names, reasons and tasks' output come from others, and must not steer the terminal.
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def harmless(text: str) -> str:
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], _COLOURS.sub("", text).replace("\r\n", "\n"))
+
+
+def say(text: str) -> None:
+    print(harmless(text), flush=True)
+
+
+def note(text: str) -> None:
+    print(harmless(text), file=sys.stderr, flush=True)
+
+
+def complain(kind: str, message: str) -> None:
+    note(f"{kind}: {message}")
+
+
+def print_json(document: Any) -> None:
+    print(json.dumps(document), flush=True)
+
+
+def print_json_list(entries: Iterable[Any], *, before: str = "", after: str = "") -> None:
+    """Without holding the whole list in memory."""
+    sys.stdout.write(before + "[")
+    for position, entry in enumerate(entries):
+        sys.stdout.write(("," if position else "") + "\n" + json.dumps(entry))
+    print("\n]" + after, flush=True)
+
+
+def report(as_json: bool, document: Any, text: str) -> None:
+    if as_json:
+        print_json(document)
+    else:
+        say(text)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, if_empty: str = "") -> None:
+    """Plain columns, one line to a row, so that grep and awk work on it."""
+    cells = [["-" if cell is None else harmless(str(cell)).partition("\n")[0] for cell in row] for row in rows]
+    if not cells:
+        say(if_empty)
+        return
+    widths = [max(map(len, column)) for column in zip(header, *cells, strict=True)]
+    for row in (header, *cells):
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def states_text(states: Mapping[str, int]) -> str:
+    order = ("done", "failed", "cancelled", "held", "running", "queued", "waiting")
+    return ", ".join(f"{states[state]:,} {state}" for state in order if state in states)
+
+
+def summary(status: Status) -> str:
+    name = f" ({status.name})" if status.name else ""
+    return f"Bundle {status.bundle}{name}, {counted(status.count, 'task')}: {states_text(status.states)}"

@@ -1,0 +1,79 @@
+"""A progress bar on a terminal, and plain lines anywhere else. When nothing runs, both say why."""
+
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, Self
+
+from towline._bundle import Bundle
+from towline._status import Status
+from towline.cli.output import harmless, note, states_text
+from towline.cli.reasons import TROUBLES
+
+_LINE_SECONDS = 5.0
+_WHY_SECONDS = 2.0
+
+
+class Progress:
+    """Call it with each status. `stuck_for` is how long no task has been able to progress."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self._bundle = bundle
+        self._show: Callable[[Status, str], None] = self._print_line
+        self._bar: Any = None
+        self._printed: tuple[str, str] = ("", "")
+        self._printed_at = self._asked_at = time.monotonic()
+        self._why = ""
+        self._stuck_since: float | None = None
+
+    def __enter__(self) -> Self:
+        if sys.stderr.isatty():
+            from rich import console, progress, table
+
+            self._bar = progress.Progress(
+                *(progress.BarColumn(24), progress.MofNCompleteColumn(), progress.TimeElapsedColumn()),
+                progress.TextColumn("{task.description}", markup=False, table_column=table.Column(ratio=1)),
+                console=console.Console(stderr=True),
+                transient=True,
+                expand=True,
+            )
+            self._bar.add_task("", total=self._bundle.count)
+            self._bar.start()
+            self._show = self._update_bar
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._bar:
+            self._bar.stop()
+
+    def __call__(self, status: Status) -> None:
+        now = time.monotonic()
+        if "running" in status.states or not status.active:
+            self._why, self._stuck_since, self._asked_at = "", None, now
+        elif now - self._asked_at >= _WHY_SECONDS:
+            self._asked_at = now
+            self._ask_why(now)
+        self._show(status, self._why)
+
+    @property
+    def stuck_for(self) -> float:
+        return 0.0 if self._stuck_since is None else self._asked_at - self._stuck_since
+
+    def _ask_why(self, now: float) -> None:
+        reasons = [reason for reason in self._bundle.why() if reason["kind"] not in TROUBLES]
+        telling = [reason for reason in reasons if reason["kind"] != "starting"]
+        self._why = "; ".join(reason["message"] for reason in telling[:2])
+        is_stuck = bool(reasons) and all(reason["stuck"] for reason in reasons)
+        self._stuck_since = (self._stuck_since or now) if is_stuck else None
+
+    def _update_bar(self, status: Status, why: str) -> None:
+        text = states_text(status.states) + (": " + " ".join(why.split()) if why else "")
+        ended = sum(status.states.get(state, 0) for state in ("done", *TROUBLES))
+        self._bar.update(self._bar.task_ids[0], completed=ended, description=harmless(text))
+
+    def _print_line(self, status: Status, why: str) -> None:
+        line = (states_text(status.states), why)
+        is_due = time.monotonic() - self._printed_at >= _LINE_SECONDS or (why and why != self._printed[1])
+        if status.active and line != self._printed and is_due:
+            note(f"Bundle {status.bundle}: {line[0]}" + (f"; waiting: {why}" if why else ""))
+            self._printed, self._printed_at = line, time.monotonic()

@@ -1,0 +1,69 @@
+"""Show why tasks wait or failed."""
+
+import io
+from collections.abc import Callable
+from dataclasses import asdict
+from textwrap import indent
+from typing import Any, BinaryIO, Literal, cast
+
+import typer
+
+from towline._bundle import Bundle
+from towline._status import Status
+from towline.cli.output import note, report, summary
+from towline_core.errors import TowlineError
+from towline_core.wording import counted
+
+TROUBLES = ("failed", "held", "cancelled")
+
+_TAIL_BYTES = 4096
+_TAIL_LINES = 20
+
+
+class _Tail(io.RawIOBase):
+    data = b""
+
+    def write(self, block: Any) -> int:
+        self.data = (self.data + block)[-_TAIL_BYTES:]
+        return len(block)
+
+
+def last_words(bundle: Bundle, task: int, stream: Literal["stdout", "stderr"]) -> str:
+    tail = _Tail()
+    try:
+        bundle.copy_stream(task, stream, cast(BinaryIO, tail))
+    except TowlineError as error:
+        return f"({error.cause}. {error.fix})"
+    return "\n".join(tail.data.decode(errors="replace").rstrip().split("\n")[-_TAIL_LINES:])
+
+
+def show_reasons(bundle: Bundle, reasons: list[dict[str, Any]], write: Callable[[str], None]) -> None:
+    """It ends with the error output of the first task that failed."""
+    fixes = [reason["fix"] for reason in reasons]
+    for position, reason in enumerate(reasons):
+        is_trouble = reason["kind"] in TROUBLES
+        state = reason["kind"] if is_trouble else "queued"
+        example = (
+            f" ({'' if reason['count'] == 1 else 'first: '}{bundle.number}.{reason['task']})" if is_trouble else ""
+        )
+        write(f"{counted(reason['count'], 'task')} {state}{example}: {reason['message']}")
+        fix = None if reason["fix"] in fixes[position + 1 :] else reason["fix"]
+        for line in filter(None, (*reason["details"], fix)):
+            write(indent(line, "  "))
+    if failed := [reason["task"] for reason in reasons if reason["kind"] == "failed"]:
+        _show_output(bundle, min(failed), write)
+
+
+def conclude(bundle: Bundle, status: Status, reasons: list[dict[str, Any]], as_json: bool) -> None:
+    """End a command that waited for a bundle."""
+    report(as_json, asdict(status), summary(status))
+    if not status.ok:
+        show_reasons(bundle, reasons, note)
+        raise typer.Exit(1)
+
+
+def _show_output(bundle: Bundle, task: int, write: Callable[[str], None]) -> None:
+    if words := last_words(bundle, task, "stderr"):
+        write(f"Error output of task {bundle.number}.{task}:\n{indent(words, '  ')}")
+    elif words := last_words(bundle, task, "stdout"):
+        write(f"Output of task {bundle.number}.{task}:\n{indent(words, '  ')}")

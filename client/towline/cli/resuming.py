@@ -1,0 +1,83 @@
+"""What `run` does about an earlier run of the same file: start anew, go on with it, or repeat its failures."""
+
+import hashlib
+import json
+import os
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import typer
+
+from towline._client import Client
+from towline._status import Status, status_from
+from towline._submit.submission import Describe, Submission
+from towline._warnings import warn
+from towline.cli.output import note, states_text
+from towline_core.errors import InputError
+from towline_core.wording import counted
+
+
+@dataclass(frozen=True)
+class EarlierRun:
+    status: Status
+    notes: dict[str, Any]
+
+
+def run_key(file: str, macros: dict[str, str]) -> str:
+    return hashlib.sha256(json.dumps([os.path.abspath(file), sorted(macros.items())]).encode()).hexdigest()
+
+
+def unfinished_run(client: Client, key: str) -> EarlierRun | None:
+    """The latest run, unless it succeeded and said so."""
+    for document in client._api.get("bundles", run_key=key)[:1]:
+        earlier = EarlierRun(status_from(document), client._api.get(f"bundles/{document['bundle']}/notes"))
+        if not (earlier.status.ok and earlier.notes["concluded"]):
+            return earlier
+    return None
+
+
+def take_up(client: Client, earlier: EarlierRun, describe: Describe, file: str, *, resume: bool) -> bool:
+    """Make the earlier bundle ready to go on. False if the user would rather start anew."""
+    status = earlier.status
+    with Submission(describe, late_values=True, number=status.bundle) as current:
+        then, now = earlier.notes["fingerprints"], current.fingerprints()
+        edited = then["sources"] != now["sources"]
+        if edited and not resume and not _chooses_to_resume(file, status):
+            return False
+        if edited and current.description.count != status.count:
+            cause = f"{file} now has {counted(current.description.count, 'task')}, and its last run had {status.count}"
+            raise InputError(cause, fix="Use --fresh to run them all.")
+        bundle = client.bundle(status.bundle)
+        if not edited and then["tasks"] != now["tasks"]:
+            warn(f"{file} would now give other tasks than it did; going on with the earlier ones. --fresh starts anew.")
+        elif then != now:
+            if status.unfetched:
+                bundle.fetch()  # to where the earlier description said
+            current.open(client._api, revises=True)
+            current.send_tasks()
+            current.publish({"fingerprints": now})
+            note(
+                f"{file if edited else 'An input or the executable'} has changed; tasks that are not done get the new one."
+            )
+    note(f"Resuming bundle {status.bundle}: {states_text(status.states)}.")
+    if earlier.notes["concluded"] or not status.active:
+        bundle.retry()
+        bundle.release()
+    return True
+
+
+def _chooses_to_resume(file: str, status: Status) -> bool:
+    changed = (
+        f"{file}, or a file that it reads, has changed since bundle {status.bundle} ({states_text(status.states)})"
+    )
+    if not (sys.stdin.isatty() and sys.stderr.isatty()):
+        fix = "Choose: --resume keeps the finished tasks and runs the rest as the file is now; --fresh runs all again."
+        raise InputError(changed, fix=fix)
+    note(f"{changed}.")
+    while True:
+        answer = typer.prompt(
+            "Resume the unfinished tasks as the file is now, or start fresh? [resume/fresh]", err=True
+        )
+        if answer.lower() in ("r", "resume", "f", "fresh"):
+            return bool(answer.lower().startswith("r"))

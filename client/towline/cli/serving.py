@@ -1,0 +1,136 @@
+"""`broker`, `stop`, `pilot`, `login` and `logout`."""
+
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from towline._api import Api
+from towline._embedded.broker import run_broker
+from towline._embedded.personal import stop_broker
+from towline._embedded.pilot import become_pilot
+from towline._home import home_folder
+from towline._login import Login, checked_login, checked_url, forget_login, save_login
+from towline.cli.arguments import AsJson, connect, parse_option, parse_pairs
+from towline.cli.output import report, say
+from towline_broker.settings import DEFAULT_PORT, Ready, Settings
+from towline_core.classad import ClassAdSyntaxError, parse
+from towline_core.errors import InputError
+from towline_wire.units import parse_duration, parse_size
+
+_SHORTEST_LEASE = 1.0
+
+
+def broker(
+    host: Annotated[str, typer.Option(help="The address to listen on. Anything but loopback uses TLS.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535)] = DEFAULT_PORT,
+    public_url: Annotated[str | None, typer.Option(metavar="URL", help="The broker as pilots reach it.")] = None,
+    db: Annotated[str | None, typer.Option(metavar="URL", help="sqlite:///PATH. Default: in TOWLINE_HOME.")] = None,
+    lease: Annotated[str, typer.Option(metavar="DURATION", help="How long a silent pilot keeps its tasks.")] = "60s",
+    cert: Annotated[Path | None, typer.Option(help="A PEM certificate. Default: one of its own making.")] = None,
+    key: Annotated[Path | None, typer.Option(help="The certificate's key, if it is in another file.")] = None,
+) -> None:
+    """Serve in the foreground, and save an admin login in TOWLINE_HOME."""
+    home = home_folder()
+    seconds = parse_option("--lease", parse_duration, lease)
+    if seconds < _SHORTEST_LEASE:
+        raise InputError("--lease must be at least 1s")
+    if key and not cert:
+        raise InputError("--key needs --cert")
+    url = checked_url(public_url) if public_url else None
+
+    def on_ready(ready: Ready) -> None:
+        save_login(home, Login(ready.local_url, ready.token, ready.pin, "broker"))
+        say(f"Serving at {ready.public_url}, from {home}. You are logged in as its admin.")
+        if ready.pin:
+            say(f"Certificate fingerprint: {ready.pin}")
+        pin = f" --pin {ready.pin}" if ready.pin else ""
+        say(f"Others get a token from your `towline user add NAME`, then use: towline login {ready.public_url}{pin}")
+
+    run_broker(home, Settings(home / "broker", host, port, url, _database(db), cert, key, seconds), on_ready)
+
+
+def stop(as_json: AsJson = False) -> None:
+    """End the personal broker now. Its state stays, and the next command that needs it starts it."""
+    stopped = stop_broker(home_folder())
+    report(
+        as_json, {"stopped": stopped}, "Stopped the personal broker." if stopped else "No personal broker is running."
+    )
+
+
+def pilot(
+    cpus: Annotated[int | None, typer.Option(min=1, help="Default: all that this process may use.")] = None,
+    memory: Annotated[str | None, typer.Option(metavar="SIZE", help="Default: all.")] = None,
+    gpus: Annotated[int | None, typer.Option(min=0, help="Default: all that are visible.")] = None,
+    walltime: Annotated[str | None, typer.Option(metavar="DURATION", help="Be gone after this long.")] = None,
+    idle_timeout: Annotated[
+        str, typer.Option(metavar="DURATION", help="Leave when idle this long, or `never`.")
+    ] = "20m",
+    attr: Annotated[list[str] | None, typer.Option(metavar="NAME=EXPR", help="Advertise a ClassAd attribute.")] = None,
+    users: Annotated[str, typer.Option(metavar="A,B", help="Whom to serve. Default: yourself.")] = "",
+    share: Annotated[str | None, typer.Option(metavar="trusted", help="Its users trust each other.")] = None,
+) -> None:
+    """Join this machine to the pool, in the foreground. TERM or Ctrl-C hands its tasks back."""
+    if share not in (None, "trusted"):
+        raise InputError(f"--share cannot be {share!r}", fix="Write --share trusted, or leave it out.")
+    values = {
+        "cpus": cpus,
+        "gpus": gpus,
+        "memory": memory and parse_option("--memory", parse_size, memory),
+        "walltime": walltime and parse_option("--walltime", parse_duration, walltime),
+        "idle-timeout": "inf"
+        if idle_timeout == "never"
+        else parse_option("--idle-timeout", parse_duration, idle_timeout),
+    }
+    args = [f"--{name}={value}" for name, value in values.items() if value is not None]
+    args += [f"--attr={_attribute(name, text)}" for name, text in parse_pairs(attr).items()]
+    client = connect()
+    terms = {"users": re.findall(r"[^,\s]+", users), "trusted": share == "trusted"}
+    become_pilot(client._home, client._api.login, client._api.call("POST", "pilot-tokens", terms), args)
+
+
+def login(
+    url: str,
+    pin: Annotated[str | None, typer.Option(metavar="FINGERPRINT", help="Of the broker's certificate.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Use this broker from now on. The token comes from TOWLINE_TOKEN, standard input or a prompt."""
+    checked_url(url)
+    token = os.environ.get("TOWLINE_TOKEN")
+    if not token:
+        token = typer.prompt("Token", hide_input=True, err=True) if sys.stdin.isatty() else sys.stdin.readline()
+    if not token or not token.strip():
+        raise InputError("no token was given", fix="Pass it on standard input, or in TOWLINE_TOKEN.")
+    chosen = checked_login(url, token, pin or os.environ.get("TOWLINE_PIN"), "argument")
+    user = Api(chosen).get("me")["user"]
+    save_login(home_folder(), Login(chosen.url, chosen.token, chosen.pin, "login"))
+    report(as_json, {"url": chosen.url, "user": user}, f"Logged in to {chosen.url} as {user}.")
+
+
+def logout() -> None:
+    """Forget the saved login, and go back to the personal broker."""
+    forget_login(home_folder())
+    say("Commands now use your personal broker.")
+
+
+def _database(url: str | None) -> Path | None:
+    if url is None:
+        return None
+    if not re.fullmatch("sqlite:///[^:].*", url):
+        raise InputError("this version keeps its store in an SQLite file only", fix="Write --db sqlite:///PATH.")
+    return Path(url.removeprefix("sqlite:///")).absolute()
+
+
+def _attribute(name: str, text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+        raise InputError(f"--attr: {name!r} cannot name an attribute", fix="Use letters, digits and _.")
+    try:
+        parse(text)
+    except ClassAdSyntaxError as error:
+        raise InputError(
+            f"--attr {name}={text}: {error.cause}", fix=f"Text needs quotes: --attr '{name}=\"text\"'."
+        ) from None
+    return f"{name}={text}"

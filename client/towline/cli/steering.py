@@ -1,0 +1,83 @@
+"""`cancel`, `hold`, `release`, `retry` and `edit`."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from towline._bundle import Bundle
+from towline._embedded.follower import follow
+from towline._submit.packing import NEEDS
+from towline.cli.arguments import AsJson, Target, find_target, parse_pairs
+from towline.cli.output import report, states_text
+from towline_core.errors import InputError
+from towline_core.wording import counted
+from towline_wire.template import varies
+
+_EDITABLE = (
+    "You can edit request_*, requirements, rank, priority, expected_runtime, sites, concurrency_limits, "
+    "max_materialize, max_retries, the exit and periodic rules, and +Attributes."
+)
+
+
+def cancel(target: Target, as_json: AsJson = False) -> None:
+    """Stop tasks for good, running ones too."""
+    _steer(target, Bundle.cancel, "Cancelled", as_json)
+
+
+def hold(target: Target, as_json: AsJson = False) -> None:
+    """Keep tasks from running until they are released. Running ones are stopped."""
+    _steer(target, Bundle.hold, "Held", as_json)
+
+
+def release(target: Target, as_json: AsJson = False) -> None:
+    """Let held tasks run."""
+    _steer(target, Bundle.release, "Released", as_json)
+
+
+def retry(target: Target, as_json: AsJson = False) -> None:
+    """Queue failed and cancelled tasks again."""
+    _steer(target, Bundle.retry, "Retrying", as_json)
+
+
+def edit(
+    target: Target,
+    settings: Annotated[list[str], typer.Argument(metavar="KEY=VALUE...", help="Such as request_memory=4GB.")],
+    as_json: AsJson = False,
+) -> None:
+    """Change what tasks ask for, with the keys of a submit file. Running tasks get it for their next attempt."""
+    changes = _changes(parse_pairs(settings))
+
+    def apply(bundle: Bundle, task: int | None) -> int:
+        return int(bundle._api.call("PATCH", f"bundles/{bundle.number}/needs", changes, index=task))
+
+    _steer(target, apply, "Edited", as_json)
+
+
+def _steer(target: str, action: Callable[[Bundle, int | None], int], verb: str, as_json: bool) -> None:
+    bundle, task = find_target(target)
+    changed = action(bundle, task)
+    status = bundle.status()
+    if changed and status.active:
+        follow(bundle._api, bundle._home, bundle.number)
+    text = f"{verb} {counted(changed, 'task')}. Bundle {bundle.number}: {states_text(status.states)}."
+    report(as_json, {"bundle": bundle.number, "changed": changed, "states": status.states}, text)
+
+
+def _changes(settings: dict[str, str]) -> dict[str, Any]:
+    """The keys mean what they mean in a submit file, so its reader reads them."""
+    from towline_core.submit import read_submit_file
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "edit")
+        path.write_text("executable = unchanged\nqueue\n")
+        description = read_submit_file(path, macros=settings)
+    changes = {key: value for key, value in description.parts[0].template.items() if key != "executable"}
+    if complaints := [*description.warnings, *map(str, description.refusals)]:
+        raise InputError(complaints[0], fix=_EDITABLE)
+    is_editable = changes and changes.keys() <= set(NEEDS) - {"mpi_ranks"} and not varies(changes)
+    if not is_editable or "executable" in map(str.lower, settings):
+        raise InputError(f"cannot edit {', '.join(settings)} in this way", fix=_EDITABLE)
+    return changes

@@ -1,0 +1,82 @@
+"""`submit`, `wait` and `fetch`."""
+
+import shlex
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from towline._bundle import Bundle
+from towline._client import Client, file_describer
+from towline._embedded.follower import follow
+from towline._submit.submission import find_problems
+from towline._warnings import warn
+from towline.cli.arguments import AllowCommands, AsJson, BundleNumber, Macros, SubmitFile, find_bundle, parse_pairs
+from towline.cli.output import note, print_json_list, print_table, report, say, summary
+from towline.cli.progress import Progress
+from towline.cli.reasons import conclude
+from towline_core.description import BundleDescription
+from towline_core.wording import counted
+
+_MOST_PROBLEMS = 10
+_MOST_PREVIEWED = 20
+
+
+def submit(
+    file: SubmitFile,
+    macros: Macros = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Stay until every task has ended.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the tasks. Needs no broker.")] = False,
+    allow_commands: AllowCommands = False,
+    as_json: AsJson = False,
+) -> None:
+    """Queue a submit file's tasks. Outputs come home in the background."""
+    if dry_run:
+        _preview(file_describer(file, parse_pairs(macros), allow_commands)(1), as_json)
+        return
+    client = Client()
+    bundle = client.submit_file(file, parse_pairs(macros), allow_commands=allow_commands)
+    follow(client._api, client._home, bundle.number)
+    submitted = f"Submitted bundle {bundle.number}: {counted(bundle.count, 'task')}."
+    if wait:
+        note(submitted)
+        _wait(bundle, as_json)
+    else:
+        report(as_json, {"bundle": bundle.number, "count": bundle.count}, submitted)
+
+
+def wait(bundle: BundleNumber, as_json: AsJson = False) -> None:
+    """Bring outputs home until every task has ended. Exits 1 unless all are done."""
+    _wait(find_bundle(bundle), as_json)
+
+
+def fetch(bundle: BundleNumber, as_json: AsJson = False) -> None:
+    """Bring home the outputs that there are, and any that have gone missing since."""
+    status = find_bundle(bundle).fetch()
+    report(as_json, asdict(status), summary(status))
+
+
+def _wait(bundle: Bundle, as_json: bool) -> None:
+    with Progress(bundle) as progress:
+        status = bundle.wait(on_progress=progress)
+    conclude(bundle, status, [] if status.ok else bundle.why(), as_json)
+
+
+def _preview(description: BundleDescription, as_json: bool) -> None:
+    from towline_core.submit import preview
+
+    problems = find_problems(description)
+    for warning in (*description.warnings, *map(str, problems[:_MOST_PROBLEMS])):
+        warn(warning)
+    if len(problems) > _MOST_PROBLEMS:
+        warn(f"and {counted(len(problems) - _MOST_PROBLEMS, 'more problem')}")
+    if as_json:
+        print_json_list(preview(description), before=f'{{"count": {description.count}, "tasks": ', after="}")
+        return
+    rows = (
+        (index, shlex.join([task["executable"] or "", *task["args"]]), task["cpus"], task["memory_mb"], task["stdout"])
+        for index, task in zip(range(_MOST_PREVIEWED), preview(description), strict=False)
+    )
+    print_table(("TASK", "COMMAND", "CPUS", "MEMORY_MB", "STDOUT"), rows)
+    rest = " --json lists them all." if description.count > _MOST_PREVIEWED else ""
+    say(f"{counted(description.count, 'task')}; nothing was submitted.{rest}")

@@ -1,0 +1,229 @@
+"""The pilot's loop: when to sync, and when to leave."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import random
+import resource
+import selectors
+import signal
+import time
+from functools import partial
+
+from towline_containers import find_runtime
+from towline_pilot import node
+from towline_pilot.connection import BrokerError, Connection, RefusedError
+from towline_pilot.errands import Errands, Inbox
+from towline_pilot.folders import remove_tree
+from towline_pilot.holdings import Holdings
+from towline_pilot.log import log
+from towline_pilot.options import Options
+from towline_pilot.processes import adopt_orphans, kill_children, wake_on
+from towline_pilot.runner import Runner
+from towline_pilot.staging import Cache
+from towline_wire.resources import Resources
+from towline_wire.sync import Outcome, SyncReply, SyncRequest
+from towline_wire.units import format_duration, format_size
+
+# With work in hand, news waits this long, so that one sync and one commit carry many tasks.
+_BATCH_SECONDS = 0.1
+_TICK_SECONDS = 0.5
+_FIRST_CONTACT_SECONDS = 60.0
+_FAREWELL_SECONDS = 8.0
+_TRANSFER_THREADS = 4
+
+
+def usable_time(walltime: float) -> float:
+    """How long tasks may run. The rest is for stopping them and telling the broker."""
+    return walltime - min(60.0, walltime / 20)
+
+
+class Agent:
+    def __init__(self, options: Options, pilot_id: str, folder: str, lifeline: int) -> None:
+        now = time.monotonic()
+        self._options = options
+        self._folder = folder
+        self._lifeline = lifeline
+        self._deadline = math.inf if options.walltime is None else now + usable_time(options.walltime)
+        gpus = node.find_gpus(options.gpus, os.environ)
+        runtime = find_runtime(os.environ)
+        description = node.describe(options, folder, gpus, containers=runtime is not None)
+        self._capacity = Resources(*description["resources"])
+        self._holdings = Holdings(pilot_id, description, [gpu.id for gpu in gpus])
+        self._selector = selectors.DefaultSelector()
+        self._inbox = Inbox()
+        errands = partial(Errands, self._inbox, partial(Connection, options, pilot_id))
+        self._syncs, self._parking = errands(1), errands(1)
+        environment = node.task_environment(os.environ)
+        if gpus:
+            environment["CUDA_VISIBLE_DEVICES"] = ""  # for tasks that asked for none
+        cache = Cache(folder, runtime, self._capacity.disk // 4)
+        transfers = errands(_TRANSFER_THREADS), errands(_TRANSFER_THREADS)
+        self._runner = Runner(self._holdings, cache, self._selector, *transfers, folder, environment)
+
+        self._in_flight = self._parked = self._woken = self._connected = False
+        self._failures = 0
+        self._last_error = ""
+        self._sent_at = self._heard_at = self._busy_at = self._retry_at = self._tick_at = now
+        self._evicted_as: Outcome | None = None
+        self._give_up_at = math.inf
+        self._exit_status: int | None = None
+
+    def run(self) -> int:
+        self._set_up()
+        while self._exit_status is None:
+            now = time.monotonic()
+            if now >= self._tick_at:
+                self._tick(now)
+            self._advance(now)
+            sync_at = self._next_sync_at()
+            if sync_at <= now:
+                self._send_sync(now)
+                continue
+            for key, _ in self._selector.select(min(sync_at, self._tick_at) - now):
+                key.data()
+        kill_children()
+        remove_tree(self._folder)
+        return self._exit_status
+
+    def _set_up(self) -> None:
+        adopt_orphans()
+        os.chdir(self._folder)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, self._capacity.cpus + 256), hard))
+        self._runner.fork_slots(self._capacity.cpus)
+        signals = wake_on((signal.SIGTERM, signal.SIGINT), lambda number: None)
+        for descriptor in (signals, self._lifeline):
+            self._selector.register(descriptor, selectors.EVENT_READ, partial(self._on_eviction, descriptor))
+        self._selector.register(self._inbox, selectors.EVENT_READ, self._inbox.deliver)
+
+    def _advance(self, now: float) -> None:
+        holdings = self._holdings
+        if holdings.phase == "working":
+            # Once the lease is out, the broker may have lent these tasks to others.
+            if now - self._heard_at < holdings.lease:
+                self._runner.advance(now)
+        else:
+            for task in list(holdings.waiting.values()):
+                self._runner.stop(task, "returned")
+            if not holdings.has_tasks:
+                holdings.phase = "leaving"
+        if holdings.has_tasks:
+            self._busy_at = now
+
+    def _tick(self, now: float) -> None:
+        self._tick_at = min(now + _TICK_SECONDS, self._deadline if now < self._deadline else math.inf)
+        holdings, options = self._holdings, self._options
+        for task in holdings.surplus(now):
+            self._runner.stop(task, "returned")
+        silence = now - self._heard_at
+        if now >= self._deadline:
+            self._evict("walltime", "its wall time is nearly over")
+        if now > self._give_up_at:
+            self._exit(0, "left without the broker's answer" if self._failures else "left before all was sent")
+        elif not self._connected:
+            if self._failures and silence > min(_FIRST_CONTACT_SECONDS, options.orphan_timeout):
+                fix = "Check that this node can reach that address, or set `broker_url` in the site file."
+                self._exit(1, f"cannot reach the broker at {options.url}: {self._last_error}. {fix}")
+        elif self._failures and silence > options.orphan_timeout and not holdings.running:
+            self._exit(1, f"no word from the broker for {format_duration(silence)}; its tasks will run again")
+        elif now - self._busy_at > options.idle_timeout and not holdings.has_results:
+            self._evict("evicted", f"idle for {format_duration(options.idle_timeout)}")
+
+    def _on_eviction(self, descriptor: int) -> None:
+        if not os.read(descriptor, 4096):
+            self._selector.unregister(descriptor)
+        self._evict("evicted", "asked to leave")
+
+    def _evict(self, outcome: Outcome, why: str) -> None:
+        if self._evicted_as:
+            return
+        self._evicted_as = outcome
+        holdings = self._holdings
+        log(f"leaving: {why}")
+        holdings.phase = "draining"
+        self._retry_at = time.monotonic()
+        # Finished tasks' outputs are worth sending until we are killed, or the wall time's margin is used up.
+        self._give_up_at = self._retry_at + (60.0 if holdings.uploading else _FAREWELL_SECONDS)
+        for task in list(holdings.running.values()):
+            self._runner.stop(task, outcome)
+
+    def _next_sync_at(self) -> float:
+        holdings = self._holdings
+        if self._in_flight:
+            return math.inf
+        if not holdings.in_step or self._woken or holdings.phase == "leaving":
+            return self._retry_at
+        if holdings.has_results and not (holdings.waiting and holdings.running):
+            return self._retry_at
+        if holdings.has_results or holdings.has_starts:
+            return self._sent_at + _BATCH_SECONDS
+        return self._sent_at + holdings.lease / 3
+
+    def _send_sync(self, now: float) -> None:
+        self._in_flight, self._woken, self._sent_at = True, False, now
+        request = self._holdings.next_request(now, None if self._deadline == math.inf else self._deadline - now)
+        # Longer after each failure, or a slow link would never get a large report through.
+        timeout = max(2.0, self._holdings.lease / 3) * min(1 + self._failures, 4)
+        self._syncs.run(lambda connection: connection.sync(request, timeout), partial(self._on_reply, request))
+
+    def _on_reply(self, request: SyncRequest, reply: SyncReply | Exception) -> None:
+        now = time.monotonic()
+        self._in_flight = False
+        if isinstance(reply, RefusedError):
+            self._exit(1, f"the broker turned this pilot away: {reply}")
+        elif isinstance(reply, BrokerError):
+            self._on_failure(reply, now)
+        elif isinstance(reply, Exception):
+            raise reply
+        else:
+            for task in self._holdings.apply(request, reply, now):
+                self._runner.stop(task, "stopped")
+            if self._holdings.in_step:
+                self._on_contact(request, now)
+
+    def _on_failure(self, error: BrokerError, now: float) -> None:
+        self._failures += 1
+        self._last_error = str(error)
+        if self._failures == 3:
+            log(f"no answer from {self._options.url} ({error}); trying on")
+        pause = min(0.05 * 2 ** min(self._failures, 10), 5.0, self._holdings.lease / 3)
+        self._retry_at = now + pause * random.uniform(0.5, 1.0)
+        holdings = self._holdings
+        if holdings.phase == "leaving" and not holdings.has_results and self._failures > 1:
+            self._exit_status = 0
+
+    def _on_contact(self, request: SyncRequest, now: float) -> None:
+        if not self._connected:
+            cpus, memory, _, gpus = self._capacity
+            log(f"joined {self._options.url} with {cpus} CPUs, {format_size(memory)} of memory and {gpus} GPUs")
+            self._busy_at = now
+        elif self._failures >= 3:
+            log("the broker is back")
+        self._connected, self._failures, self._heard_at = True, 0, self._sent_at
+        if request["phase"] == "leaving":
+            self._exit_status = 0
+        elif not self._parked:
+            self._park()
+
+    def _park(self) -> None:
+        self._parked = True
+        self._parking.run(Connection.park, self._on_unparked)
+
+    def _on_unparked(self, wanted: bool | Exception) -> None:
+        self._parked = False
+        if wanted is False:
+            self._park()
+        else:
+            self._woken = True
+            if isinstance(wanted, Exception):
+                # If only this route fails, behind some proxy, we poll rather than spin.
+                self._retry_at = max(self._retry_at, self._sent_at + _TICK_SECONDS)
+
+    def _exit(self, status: int, why: str) -> None:
+        log(why)
+        self._exit_status = status

@@ -1,0 +1,66 @@
+"""The process that is started. The pilot is its child, and each cleans up when the other dies."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import signal
+import sys
+import tempfile
+
+from towline_pilot.agent import Agent
+from towline_pilot.connection import BrokerError, Connection
+from towline_pilot.folders import remove_tree
+from towline_pilot.holdings import last_word
+from towline_pilot.log import log
+from towline_pilot.options import Options
+from towline_pilot.processes import adopt_orphans, fork, kill_children, wake_on
+
+_EVICTING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+
+def guard(options: Options) -> int:
+    pilot_id = os.urandom(12).hex()
+    try:
+        folder = os.path.realpath(tempfile.mkdtemp(prefix="towline-", dir=options.scratch))
+    except OSError as error:
+        log(f"cannot make a working folder: {error}. Set `scratch` in the site file, or TMPDIR.")
+        return 1
+    adopt_orphans()
+    # The pilot reads the end of this pipe as its eviction, so it needs no signal and notices our death too.
+    lifeline, held_end = os.pipe()
+
+    def run_pilot() -> int:
+        os.close(held_end)
+        os.setsid()
+        return Agent(options, pilot_id, folder, lifeline).run()
+
+    status = _watch(fork(run_pilot), held_end, options.tether)
+    kill_children()
+    remove_tree(folder)
+    if status < 0:
+        log(f"killed by signal {-status}; its tasks have been ended and will run again")
+    if status:
+        with contextlib.suppress(BrokerError):
+            Connection(options, pilot_id).sync(last_word(pilot_id), timeout=3.0)
+    return status if status >= 0 else 128 - status
+
+
+def _watch(pilot: int, held_end: int, tethered: bool) -> int:
+    signals: list[int] = []
+    # Under nohup a hang-up stays ignored.
+    heeded = [number for number in _EVICTING if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN]
+    wakeup = wake_on([*heeded, signal.SIGCHLD], signals.append)
+    watched = [wakeup, sys.stdin.fileno()] if tethered else [wakeup]
+    with open(held_end, "wb") as lifeline:
+        while True:
+            ended, status = os.waitpid(pilot, os.WNOHANG)
+            if ended:
+                return os.waitstatus_to_exitcode(status)
+            if any(number in _EVICTING for number in signals):
+                lifeline.close()
+            for descriptor in select.select(watched, [], [])[0]:
+                if not os.read(descriptor, 4096):
+                    watched.remove(descriptor)
+                    lifeline.close()

@@ -1,0 +1,189 @@
+"""The grants that a pilot holds, and its side of the sync protocol. No I/O: the time comes in as a value."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Literal
+
+from towline_wire import sync
+from towline_wire.resources import Resources
+from towline_wire.sync import Command, GrantId, Outcome, Result
+from towline_wire.template import Filler, compile_template
+
+# The broker grants about a second of work ahead. What waits much longer would be better off elsewhere.
+SURPLUS_SECONDS = 3.0
+_TEMPLATES_KEPT = 64
+_RESULT_BYTES_PER_SYNC = 4 << 20
+
+Phase = Literal["working", "draining", "leaving"]
+
+
+class Task:
+    """A granted task."""
+
+    __slots__ = ("attempt", "command", "gpus", "grant", "owner", "resources", "since", "staged", "stopping")
+
+    def __init__(self, grant: GrantId, attempt: int, owner: int, resources: Resources, command: Command, now: float):
+        self.grant = grant
+        self.attempt = attempt
+        self.owner = owner
+        self.resources = resources
+        self.command = command
+        self.since = now  # when it was granted, then when it was staged, then when it started
+        self.staged: bool | None = None  # None until staging begins
+        self.gpus: list[str] = []
+        self.stopping: Outcome | None = None
+
+
+class Holdings:
+    def __init__(self, pilot_id: str, description: sync.PilotDescription, gpus: list[str]) -> None:
+        self.waiting: dict[GrantId, Task] = {}
+        self.running: dict[GrantId, Task] = {}
+        self.uploading: dict[GrantId, Task] = {}
+        self.phase: Phase = "working"
+        self.lease = 60.0
+        self.site = ""
+        self._pilot_id = pilot_id
+        self._description = description
+        self._free = Resources(*description["resources"])
+        self._free_gpus = gpus
+        self._ended: dict[GrantId, tuple[Result, float]] = {}
+        self._unreported_starts: dict[GrantId, float] = {}
+        self._templates: dict[int, Filler] = {}
+        self._number = 0
+        self._applied = 0
+        self._epoch: str | None = None
+
+    @property
+    def has_results(self) -> bool:
+        return bool(self._ended)
+
+    @property
+    def has_starts(self) -> bool:
+        return bool(self._unreported_starts)
+
+    @property
+    def has_tasks(self) -> bool:
+        return bool(self.waiting or self.running or self.uploading)
+
+    @property
+    def in_step(self) -> bool:
+        """Whether the broker's last reply is known to have been applied."""
+        return self._applied == self._number > 0
+
+    def upcoming(self) -> Iterator[Task]:
+        """The waiting tasks that are near enough to their start to be staged."""
+        return islice(self.waiting.values(), 2 * self._description["resources"][0])
+
+    def start_next(self, now: float) -> Task | None:
+        """Book the first staged task, if it fits. None overtakes it, or a wide task would never get its turn."""
+        task = next((task for task in self.upcoming() if task.staged), None)
+        if task is None or not task.resources.fit_in(self._free):
+            return None
+        self._free = self._free.less(task.resources)
+        task.gpus = [self._free_gpus.pop(0) for _ in range(task.resources.gpus)]
+        task.since = self._unreported_starts[task.grant] = now
+        self.running[task.grant] = self.waiting.pop(task.grant)
+        return task
+
+    def vacate(self, task: Task) -> None:
+        """The task's processes have ended; its outputs may still have to go up."""
+        self._free = self._free.plus(task.resources)
+        self._free_gpus += task.gpus
+        self.uploading[task.grant] = self.running.pop(task.grant)
+
+    def end(self, task: Task, result: Result, now: float) -> None:
+        """Keep the result until the broker has acknowledged it."""
+        self.waiting.pop(task.grant, None)
+        self.uploading.pop(task.grant, None)
+        self._unreported_starts.pop(task.grant, None)
+        result["grant"] = task.grant
+        self._ended[task.grant] = (result, now)
+
+    def surplus(self, now: float) -> list[Task]:
+        """Tasks that have waited too long for anything but their own inputs."""
+        overdue = [task for task in self.waiting.values() if now - task.since > SURPLUS_SECONDS]
+        return [task for task in overdue if task.staged is not False]
+
+    def next_request(self, now: float, time_left: float | None) -> sync.SyncRequest:
+        ended = self._results_to_send(now)
+        unsent = list(self._ended)[len(ended) :]
+        request = _blank_request(self._pilot_id, self._number + 1)
+        request.update({"applied": self._applied, "epoch": self._epoch, "time_left": time_left, "ended": ended})
+        request["phase"] = "draining" if self.phase == "leaving" and unsent else self.phase
+        starts = self._unreported_starts
+        if not self.in_step:
+            held = [*self.waiting, *self.running, *self.uploading, *unsent]
+            request["inventory"] = {"description": self._description, "grants": held}
+            starts = {task.grant: task.since for task in (*self.running.values(), *self.uploading.values())}
+        request["started"] = [(grant, now - since) for grant, since in starts.items()]
+        while len(self._templates) > _TEMPLATES_KEPT:
+            del self._templates[next(iter(self._templates))]
+        request["templates"] = list(self._templates)
+        self._number += 1
+        return request
+
+    def apply(self, request: sync.SyncRequest, reply: sync.SyncReply, now: float) -> list[Task]:
+        """Take in a reply, and give the tasks that the broker wants stopped."""
+        if reply.get("send_inventory"):
+            return []
+        self._applied = request["number"]
+        self._epoch, self.lease, self.site = reply["epoch"], reply["lease"], reply["site"]
+        for result in request["ended"]:
+            del self._ended[result["grant"]]
+        for grant, _ in request["started"]:
+            self._unreported_starts.pop(grant, None)
+        for grants in reply["grants"]:
+            self._accept(grants, now)
+        if reply["drain"] and self.phase == "working":
+            self.phase = "draining"
+        ordered = [(bundle, index, count) for bundle, index, count in reply["stop"]]
+        held = (self.waiting.get(grant) or self.running.get(grant) or self.uploading.get(grant) for grant in ordered)
+        return [task for task in held if task]
+
+    def _accept(self, grants: sync.Grants, now: float) -> None:
+        part = grants["part"]
+        fill = compile_template(grants["template"]) if grants["template"] is not None else self._templates[part or 0]
+        if part is not None:
+            self._templates[part] = fill
+        resources = Resources(*grants["resources"])
+        for index, count, attempt, row in grants["tasks"]:
+            task = Task((grants["bundle"], index, count), attempt, grants["owner"], resources, {}, now)
+            self.waiting[task.grant] = task
+            try:
+                task.command = fill(index, row)
+            except (LookupError, TypeError) as error:
+                self.end(task, {"outcome": "error", "error": f"its description is malformed: {error!r}"}, now)
+
+    def _results_to_send(self, now: float) -> list[Result]:
+        results = []
+        size = 0
+        for result, ended_at in self._ended.values():
+            if size > _RESULT_BYTES_PER_SYNC:
+                break
+            result["age"] = round(now - ended_at, 3)
+            results.append(result)
+            size += 200 + sum(len(payload.get("data", "")) for payload in sync.payloads(result))
+        return results
+
+
+def last_word(pilot_id: str) -> sync.SyncRequest:
+    """Tells the broker that a pilot is dead and its tasks ended, so that they need not wait out the lease."""
+    return {**_blank_request(pilot_id, sync.LAST_SYNC), "phase": "leaving"}
+
+
+def _blank_request(pilot_id: str, number: int) -> sync.SyncRequest:
+    return {
+        "protocol": sync.PROTOCOL,
+        "pilot": pilot_id,
+        "number": number,
+        "applied": 0,
+        "epoch": None,
+        "phase": "working",
+        "time_left": None,
+        "inventory": None,
+        "started": [],
+        "ended": [],
+        "templates": [],
+    }

@@ -1,0 +1,11 @@
+"""The pilot's few words, for its terminal or its batch job's log."""
+
+import contextlib
+import sys
+import time
+
+
+def log(message: str) -> None:
+    # The terminal or the pipe may be gone, which is no reason to abandon tasks.
+    with contextlib.suppress(OSError):
+        print(time.strftime("%H:%M:%S"), "pilot:", message, file=sys.stderr, flush=True)

@@ -1,0 +1,132 @@
+"""What this node has to offer, and the environment that its tasks start from."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import platform
+import pwd
+import re
+import shutil
+import socket
+import subprocess
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from towline_pilot.mpi import mpi_available
+from towline_pilot.options import Options
+from towline_wire.resources import Resources
+from towline_wire.sync import PilotDescription
+
+# A task that saw these would take itself for the batch job, or for one of its ranks.
+_HIDDEN = re.compile(r"(SLURMD?|SBATCH|SRUN|PBS|PMIX?|TOWLINE(?!_MPIEXEC))_")
+_CGROUP_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+# HTCondor's spellings, which requirements compare against.
+_SYSTEMS = {"Darwin": "macOS"}
+_ARCHITECTURES = {"x86_64": "X86_64", "amd64": "X86_64", "i686": "INTEL"}
+_DISTRIBUTIONS = {"rhel": "RedHat", "centos": "CentOS", "almalinux": "AlmaLinux", "amzn": "AmazonLinux"}
+_CPU_FLAGS = ("ssse3", "sse4_1", "sse4_2", "avx", "avx2", "avx512f", "avx512dq", "avx512_vnni")
+_MICROARCHITECTURES = (("avx512dq", "x86_64-v4"), ("avx2", "x86_64-v3"), ("sse4_2", "x86_64-v2"))
+
+
+class Gpu(NamedTuple):
+    id: str  # as CUDA_VISIBLE_DEVICES takes it
+    attributes: dict[str, Any]
+
+
+def task_environment(environ: Mapping[str, str]) -> dict[str, str]:
+    kept = {name: value for name, value in environ.items() if name and not _HIDDEN.match(name)}
+    return {"PATH": os.defpath, **kept}
+
+
+def find_gpus(count: int | None, environ: Mapping[str, str]) -> list[Gpu]:
+    """The GPUs that were allocated to us. A given count overrides what is detected."""
+    if count == 0:
+        return []
+    installed = _query_gpus()
+    visible = environ.get("CUDA_VISIBLE_DEVICES")
+    ids = list(installed) if visible is None else re.findall(r"(?<![-\w])(?:\d+|(?:GPU|MIG)-[^,\s]+)", visible)
+    if count is not None:
+        unnamed = [str(number) for number in range(count) if str(number) not in ids]
+        ids = (ids + unnamed)[:count]
+    any_installed: dict[str, Any] = next(iter(installed.values()), {})
+    return [Gpu(name, installed.get(name, any_installed)) for name in ids]
+
+
+def describe(options: Options, folder: str, gpus: list[Gpu], *, containers: bool) -> PilotDescription:
+    memory = options.memory or usable_memory()
+    resources = Resources(options.cpus or usable_cpus(), memory, shutil.disk_usage(folder).free, len(gpus))
+    return {
+        "host": options.host or socket.gethostname(),
+        "account": _account(),
+        "resources": list(resources),
+        "walltime": options.walltime,
+        "containers": containers,
+        "mpi": mpi_available(os.environ),
+        "attributes": {**_system_attributes(), **_cpu_attributes(), **(gpus[0].attributes if gpus else {})},
+        "expressions": {name: value for name, _, value in (pair.partition("=") for pair in options.attr)},
+    }
+
+
+def usable_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def usable_memory() -> int:
+    limits = [int(text) for text in (_read(path).strip() for path in _CGROUP_MEMORY_LIMITS) if text.isdigit()]
+    return min([os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *limits])
+
+
+def _account() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return str(os.getuid())
+
+
+def _system_attributes() -> dict[str, Any]:
+    system = platform.system()
+    release = dict(re.findall(r'^(ID|VERSION_ID)="?([^"\n]*)', _read("/etc/os-release"), re.MULTILINE))
+    name = _DISTRIBUTIONS.get(release.get("ID", ""), release.get("ID", "").capitalize()) or _SYSTEMS.get(system, system)
+    version = [int(number) for number in re.findall(r"\d+", release.get("VERSION_ID") or platform.mac_ver()[0])]
+    major, minor = [*version, 0, 0][:2]
+    return {
+        "OpSys": _SYSTEMS.get(system, system.upper()),
+        "Arch": _ARCHITECTURES.get(platform.machine(), platform.machine()),
+        "OpSysName": name,
+        "OpSysShortName": name,
+        "OpSysMajorVer": major,
+        "OpSysVer": major * 100 + minor,
+        "OpSysAndVer": f"{name}{major}",
+    }
+
+
+def _cpu_attributes() -> dict[str, Any]:
+    line = re.search(r"^flags\s*:(.*)", _read("/proc/cpuinfo"), re.MULTILINE)
+    if not line:
+        return {}
+    flags = line[1].split()
+    level = next((level for flag, level in _MICROARCHITECTURES if flag in flags), "x86_64-v1")
+    return {"Microarch": level, **{f"has_{flag}": True for flag in _CPU_FLAGS if flag in flags}}
+
+
+def _query_gpus() -> dict[str, dict[str, Any]]:
+    query = ["nvidia-smi", "--query-gpu=index,compute_cap,memory.total,name", "--format=csv,noheader,nounits"]
+    gpus = {}
+    with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
+        for line in subprocess.run(query, capture_output=True, text=True, timeout=20, check=True).stdout.splitlines():
+            index, capability, memory, name = line.split(", ", 3)
+            gpus[index] = {
+                "GPUs_Capability": float(capability),
+                "GPUs_GlobalMemoryMb": int(memory),
+                "GPUs_DeviceName": name,
+            }
+    return gpus
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, errors="replace") as file:
+            return file.read(16384)
+    except OSError:
+        return ""

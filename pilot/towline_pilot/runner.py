@@ -1,0 +1,194 @@
+"""Take each granted task through staging, a slot and the upload of its outputs."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import selectors
+import time
+from collections.abc import Callable
+from functools import partial
+from itertools import count
+from typing import TypeVar
+
+from towline_pilot.connection import BrokerError, Connection, RefusedError
+from towline_pilot.errands import Errands
+from towline_pilot.folders import remove_tree
+from towline_pilot.holdings import Holdings, Task
+from towline_pilot.processes import kill_children
+from towline_pilot.slot import STOP, Report
+from towline_pilot.slots import SlotProcess, fork_slot, make_job
+from towline_pilot.staging import NOTHING_STAGED, Cache, Staged
+from towline_wire.sync import GrantId, Outcome, Result
+
+T = TypeVar("T")
+
+_SLOTS_AT_START = 256
+_LONGEST_RETRY_SECONDS = 5.0
+
+
+class Runner:
+    def __init__(
+        self,
+        holdings: Holdings,
+        cache: Cache,
+        selector: selectors.BaseSelector,
+        downloads: Errands,
+        uploads: Errands,
+        folder: str,
+        environment: dict[str, str],
+    ) -> None:
+        self._holdings = holdings
+        self._cache = cache
+        self._selector = selector
+        self._downloads = downloads
+        self._uploads = uploads
+        self._folder = folder
+        self._environment = environment
+        self._slot_numbers = count()
+        self._idle: list[SlotProcess] = []
+        self._busy: dict[SlotProcess, Task] = {}
+        self._staged: dict[GrantId, Staged] = {}
+
+    def fork_slots(self, cpus: int) -> None:
+        """Call before any thread starts, when forking is safest and slots are smallest."""
+        self._idle = [self._fork_slot() for _ in range(min(cpus, _SLOTS_AT_START))]
+
+    def advance(self, now: float) -> None:
+        """Stage what comes next, and start what fits."""
+        while True:
+            for task in self._holdings.upcoming():
+                if task.staged is None:
+                    self._stage(task)
+            started = self._holdings.start_next(now)
+            if started is None:
+                return
+            self._start(started)
+
+    def stop(self, task: Task, outcome: Outcome) -> None:
+        """End the task early. `outcome` is reported if it was running; one that never started is just given back."""
+        if task.stopping:
+            return
+        task.stopping = outcome
+        if task.grant in self._holdings.waiting:
+            self._end(task, {"outcome": "returned"})
+        for slot in [slot for slot, running in self._busy.items() if running is task]:
+            with contextlib.suppress(EOFError):
+                slot.channel.send(STOP)
+
+    def _stage(self, task: Task) -> None:
+        task.staged = not (task.command.get("inputs") or task.command.get("image"))
+        if not task.staged:
+            errand = partial(_persist, task, partial(self._cache.stage, task))
+            self._downloads.run(errand, partial(self._on_staged, task))
+
+    def _on_staged(self, task: Task, staged: Staged | Exception) -> None:
+        if task.stopping:
+            self._cache.release(task)
+        elif isinstance(staged, RefusedError):
+            # The grant is no longer ours, most likely because our lease ran out.
+            self.stop(task, "returned")
+        elif isinstance(staged, Exception):
+            self._end(task, {"outcome": "error", "error": f"could not start: {staged}"})
+        else:
+            self._staged[task.grant] = staged
+            task.staged, task.since = True, time.monotonic()
+
+    def _start(self, task: Task) -> None:
+        slot = self._idle.pop() if self._idle else self._fork_slot()
+        staged = self._staged.get(task.grant, NOTHING_STAGED)
+        try:
+            job = make_job(task, staged, slot, site=self._holdings.site, inherited=self._environment)
+        except Exception as error:  # whatever one user's description holds, the others' tasks go on
+            self._idle.append(slot)
+            self._holdings.vacate(task)
+            self._end(task, {"outcome": "error", "error": f"could not start: {error}"})
+            return
+        self._busy[slot] = task
+        with contextlib.suppress(EOFError):  # `_on_report` hears of a dead slot next
+            slot.channel.send(job)
+
+    def _fork_slot(self) -> SlotProcess:
+        slot = fork_slot(self._folder, next(self._slot_numbers), self._environment)
+        self._selector.register(slot.channel, selectors.EVENT_READ, partial(self._on_report, slot))
+        return slot
+
+    def _on_report(self, slot: SlotProcess) -> None:
+        task = self._busy.pop(slot, None)
+        try:
+            report: Report = slot.channel.receive()
+            self._idle.append(slot)
+        except EOFError:
+            self._bury(slot)
+            error = "the process that watched it was killed, perhaps for lack of memory"
+            lost: Result = {"outcome": "stopped"} if task and task.stopping else {"outcome": "error", "error": error}
+            report = {"result": lost, "spilled": [], "stderr_tail": b""}
+        if task:
+            self._holdings.vacate(task)
+            self._interpret(task, report)
+            if report["spilled"]:
+                errand = partial(_persist, task, partial(_upload, task, report))
+                self._uploads.run(errand, partial(self._on_uploaded, task, report))
+            else:
+                self._end(task, report["result"])
+
+    def _interpret(self, task: Task, report: Report) -> None:
+        result = report["result"]
+        image = self._staged.get(task.grant, NOTHING_STAGED).image
+        if result["outcome"] == "stopped":
+            result["outcome"] = task.stopping or "evicted"
+            # It will run again or is unwanted, and there may be only seconds left.
+            for _, _, path in report["spilled"]:
+                remove_tree(path)
+            report["spilled"] = []
+            for stream in ("stdout", "stderr"):
+                if "digest" in result.get(stream, ()):  # type: ignore[operator]
+                    del result[stream]  # type: ignore[misc]
+        elif image and result.get("exit_code"):
+            explanation = image.explain_failure(result["exit_code"], report["stderr_tail"])
+            if explanation:
+                result["error"] = explanation
+
+    def _on_uploaded(self, task: Task, report: Report, outcome: Exception | None) -> None:
+        for _, _, path in report["spilled"]:
+            remove_tree(path)
+        if outcome is None:
+            self._end(task, report["result"])
+        elif isinstance(outcome, BrokerError):
+            self._end(task, {"outcome": "stopped"})
+        else:
+            self._end(task, {"outcome": "error", "error": f"could not send its output: {outcome}"})
+
+    def _bury(self, slot: SlotProcess) -> None:
+        self._selector.unregister(slot.channel)
+        slot.channel.close()
+        if slot in self._idle:
+            self._idle.remove(slot)
+        kill_children(spare={other.pid for other in (*self._idle, *self._busy)})
+        with contextlib.suppress(ChildProcessError):
+            os.waitpid(slot.pid, os.WNOHANG)
+
+    def _end(self, task: Task, result: Result) -> None:
+        if self._staged.pop(task.grant, None) is not None or task.staged is False:
+            self._cache.release(task)
+        self._holdings.end(task, result, time.monotonic())
+
+
+def _upload(task: Task, report: Report, connection: Connection) -> None:
+    for digest, size, path in report["spilled"]:
+        with open(path, "rb") as file:
+            connection.upload(task.grant[0], digest, file, size)
+
+
+def _persist(task: Task, transfer: Callable[[Connection], T], connection: Connection) -> T:
+    """Repeat a transfer through the broker's outages, for as long as the task is wanted."""
+    pause = 0.05
+    while not task.stopping:
+        try:
+            return transfer(connection)
+        except RefusedError:
+            raise
+        except BrokerError:
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_RETRY_SECONDS)
+    raise RefusedError("the task is no longer wanted")

@@ -1,0 +1,75 @@
+"""The pilot's side of its slots: fork them, and turn a task into a slot's job."""
+
+from __future__ import annotations
+
+import os
+import socket
+from typing import NamedTuple
+
+from towline_pilot.channel import Channel
+from towline_pilot.holdings import Task
+from towline_pilot.mpi import mpi_command
+from towline_pilot.processes import fork
+from towline_pilot.slot import Job, Slot
+from towline_pilot.staging import Staged
+
+
+class SlotProcess(NamedTuple):
+    pid: int
+    channel: Channel
+    work: str
+    temp: str
+
+
+def fork_slot(folder: str, number: int, environment: dict[str, str]) -> SlotProcess:
+    work, temp = os.path.join(folder, f"work{number}"), os.path.join(folder, f"tmp{number}")
+    ours, theirs = socket.socketpair()
+
+    def serve() -> int:
+        # With a copy of the pilot's end of any channel, no slot would notice the pilot's death.
+        os.closerange(3, theirs.fileno())
+        os.closerange(theirs.fileno() + 1, max(1024, 4 * number))
+        return Slot(Channel(theirs), work, temp, environment).serve()
+
+    with theirs:
+        return SlotProcess(fork(serve), Channel(ours), work, temp)
+
+
+def make_job(task: Task, staged: Staged, slot: SlotProcess, *, site: str, inherited: dict[str, str]) -> Job:
+    """`inherited` is the pilot's environment, which beats a bare task's `getenv`."""
+    command = task.command
+    folder = command.get("folder") or slot.work
+    program = os.path.join(folder, command["executable"]) if command.get("staged") else command["executable"]
+    argv = [program, *command.get("args", ())]
+    if ranks := command.get("mpi_ranks"):
+        argv = mpi_command(argv, ranks)
+    env = {
+        **{
+            name: value
+            for name, value in command.get("inherited_env", {}).items()
+            if staged.image or name not in inherited
+        },
+        "TMPDIR": slot.temp,
+        "PWD": folder,
+        "_CONDOR_SCRATCH_DIR": slot.work,
+        **command.get("env", {}),
+        "TOWLINE_BUNDLE": str(task.grant[0]),
+        "TOWLINE_TASK": str(task.grant[1]),
+        "TOWLINE_ATTEMPT": str(task.attempt),
+        "TOWLINE_SITE": site,
+    }
+    if task.gpus:
+        env["CUDA_VISIBLE_DEVICES"] = ",".join(task.gpus)
+    if staged.image:
+        argv, env = staged.image.command(argv, workdir=folder, env=env, gpus=bool(task.gpus), binds=[slot.temp])
+    return {
+        "argv": argv,
+        "env": env,
+        "whole_env": staged.image is not None,
+        "inputs": staged.inputs,
+        "stdin": command.get("stdin"),
+        "merge_streams": bool(command.get("merge_streams")),
+        "outputs": command.get("outputs"),
+        "folder": command.get("folder"),
+        "spill": "{}-{}.{}.{}".format(slot.work, *task.grant),
+    }

@@ -1,0 +1,142 @@
+"""The messages between a pilot and its broker. `docs/architecture.md` explains the exchange.
+
+Pilots outlive broker upgrades, so both ends ignore keys that they do not know, and any other change needs a new
+PROTOCOL number.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Literal, TypedDict
+
+PROTOCOL = 1
+
+SYNC_ROUTE = "/v1/pilot/sync"
+WAKE_ROUTE = "/v1/pilot/wake"
+BLOB_ROUTE = "/v1/pilot/{pilot}/bundles/{bundle}/blobs/{digest}"
+
+# Content up to this size rides inside messages and is kept in the database.
+INLINE_BYTES = 32 * 1024
+# The broker answers a parked wake request within this time, so that proxies and firewalls keep it open.
+PARK_SECONDS = 25.0
+# A number that no sync reaches. With it a guardian has the last word for its dead pilot.
+LAST_SYNC = 2**31 - 1
+
+# A bundle's number, a task's index, and how many times that task has been granted.
+GrantId = tuple[int, int, int]
+
+Outcome = Literal[
+    "exited",  # the task's process ended by itself
+    "error",  # it could not be started, or the node failed it
+    "evicted",  # the pilot had to leave
+    "walltime",  # the pilot's time ran out
+    "stopped",  # by the broker's order
+    "returned",  # given back before it started
+]
+
+
+class Payload(TypedDict, total=False):
+    """Bytes, given either as `data` (base64) or as the `digest` (SHA-256) of a blob."""
+
+    data: str
+    digest: str
+    size: int
+
+
+class Input(TypedDict):
+    name: str  # relative to the task's folder; empty to unpack an archive right there
+    digest: str
+    kind: Literal["file", "program", "archive"]
+
+
+class Command(TypedDict, total=False):
+    """What a pilot needs to know to run one task."""
+
+    executable: str
+    staged: bool  # the executable is one of the inputs
+    args: list[str]
+    env: dict[str, str]
+    inherited_env: dict[str, str]
+    inputs: list[Input]
+    stdin: str | None
+    merge_streams: bool
+    outputs: list[str] | None  # None: every new or changed file at the top of the task's folder
+    folder: str | None  # run in this folder of the node, and collect no files
+    image: str | Input | None  # a URL, a path on the node, or a blob
+    mpi_ranks: int | None
+
+
+class PilotDescription(TypedDict):
+    host: str
+    account: str
+    resources: list[int]  # a `Resources`
+    walltime: float | None
+    containers: bool
+    mpi: bool
+    attributes: dict[str, Any]  # detected values
+    expressions: dict[str, str]  # ClassAd expressions from its owner
+
+
+class Result(TypedDict, total=False):
+    """How a grant ended."""
+
+    grant: GrantId
+    outcome: Outcome
+    age: float  # seconds since it ended: the two ends' clocks need not agree
+    runtime: float
+    exit_code: int
+    signal: int
+    cpu_time: float
+    peak_memory: int
+    error: str  # why the task counts as failed, whatever its exit code
+    stdout: Payload
+    stderr: Payload
+    files: Payload  # an archive of the outputs
+    left_behind: list[str]
+
+
+class Inventory(TypedDict):
+    """All that a pilot is and holds. It sends this at first, and whenever a reply may have been lost."""
+
+    description: PilotDescription
+    grants: list[GrantId]  # not ended yet
+
+
+class SyncRequest(TypedDict):
+    protocol: int
+    pilot: str
+    number: int
+    applied: int  # the number of the last sync whose reply was applied
+    epoch: str | None
+    phase: Literal["working", "draining", "leaving"]
+    time_left: float | None
+    inventory: Inventory | None
+    started: list[tuple[GrantId, float]]  # each with the seconds since it started
+    ended: list[Result]
+    templates: list[int]  # the parts whose templates the pilot has
+
+
+class Grants(TypedDict):
+    """Tasks of one part that ask for the same resources."""
+
+    bundle: int
+    owner: int
+    part: int | None  # None: the template is for these tasks alone
+    template: Any  # a `Command` with holes; None if the pilot has it
+    resources: list[int]
+    tasks: list[tuple[int, int, int, list[Any]]]  # index, grant count, attempt number, item row
+
+
+class SyncReply(TypedDict, total=False):
+    """With `send_inventory` the broker has taken in nothing. Otherwise it has committed the whole request."""
+
+    send_inventory: bool
+    epoch: str
+    lease: float
+    site: str
+    grants: list[Grants]
+    stop: list[GrantId]
+    drain: bool
+
+
+def payloads(result: Result) -> list[Payload]:
+    return [payload for payload in (result.get("stdout"), result.get("stderr"), result.get("files")) if payload]
