@@ -1,1 +1,1 @@
-pytest_plugins = ["support.containers", "support.mpi", "support.slurm"]
+pytest_plugins = ["support.commands", "support.containers", "support.mpi", "support.pool", "support.slurm"]

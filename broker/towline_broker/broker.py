@@ -48,6 +48,7 @@ class Broker:
         self.pool = Pool()
         self.identity = store.submit(_lasting_id, "identity").result()
         self.epoch = store.submit(_lasting_id, "epoch").result()
+        self.closing = False
         self.work_appeared = Signal()
         self.tasks_changed = Signal()
         self.sites_changed = Signal()
@@ -71,6 +72,12 @@ class Broker:
     def wake(self, tx: Tx, pilot_ids: Iterable[int]) -> None:
         sessions = filter(None, map(self.pool.sessions.get, pilot_ids))
         tx.after_commit += [partial(self._call_on_loop, session.wakeup.set) for session in sessions]
+
+    def begin_closing(self) -> None:
+        """Answer the parked requests, which would otherwise hold up the server's end."""
+        self.closing = True
+        for session in list(self.pool.sessions.values()):
+            session.wakeup.set()
 
     def _drop_caches(self) -> None:
         self.catalog.clear()

@@ -65,8 +65,7 @@ def serve(
         await stopping.wait()
         for chore in chores:
             chore.cancel()
-        for session in list(broker.pool.sessions.values()):
-            session.wakeup.set()
+        broker.begin_closing()
         await listeners.stop()
         await asyncio.to_thread(store.close)
 

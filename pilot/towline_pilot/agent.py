@@ -17,6 +17,7 @@ from towline_pilot import node
 from towline_pilot.connection import BrokerError, Connection, RefusedError
 from towline_pilot.errands import Errands, Inbox
 from towline_pilot.folders import remove_tree
+from towline_pilot.gpus import find_gpus
 from towline_pilot.holdings import Holdings
 from towline_pilot.log import log
 from towline_pilot.options import Options
@@ -47,7 +48,7 @@ class Agent:
         self._folder = folder
         self._lifeline = lifeline
         self._deadline = math.inf if options.walltime is None else now + usable_time(options.walltime)
-        gpus = node.find_gpus(options.gpus, os.environ)
+        gpus = find_gpus(options.gpus, os.environ)
         runtime = find_runtime(os.environ)
         description = node.describe(options, folder, gpus, containers=runtime is not None)
         self._capacity = Resources(*description["resources"])

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import platform
 import pwd
 import re
 import shutil
 import socket
-import subprocess
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
+from towline_pilot.gpus import Gpu
 from towline_pilot.mpi import mpi_available
 from towline_pilot.options import Options
 from towline_wire.resources import Resources
@@ -29,28 +28,9 @@ _CPU_FLAGS = ("ssse3", "sse4_1", "sse4_2", "avx", "avx2", "avx512f", "avx512dq",
 _MICROARCHITECTURES = (("avx512dq", "x86_64-v4"), ("avx2", "x86_64-v3"), ("sse4_2", "x86_64-v2"))
 
 
-class Gpu(NamedTuple):
-    id: str  # as CUDA_VISIBLE_DEVICES takes it
-    attributes: dict[str, Any]
-
-
 def task_environment(environ: Mapping[str, str]) -> dict[str, str]:
     kept = {name: value for name, value in environ.items() if name and not _HIDDEN.match(name)}
     return {"PATH": os.defpath, **kept}
-
-
-def find_gpus(count: int | None, environ: Mapping[str, str]) -> list[Gpu]:
-    """The GPUs that were allocated to us. A given count overrides what is detected."""
-    if count == 0:
-        return []
-    installed = _query_gpus()
-    visible = environ.get("CUDA_VISIBLE_DEVICES")
-    ids = list(installed) if visible is None else re.findall(r"(?<![-\w])(?:\d+|(?:GPU|MIG)-[^,\s]+)", visible)
-    if count is not None:
-        unnamed = [str(number) for number in range(count) if str(number) not in ids]
-        ids = (ids + unnamed)[:count]
-    any_installed: dict[str, Any] = next(iter(installed.values()), {})
-    return [Gpu(name, installed.get(name, any_installed)) for name in ids]
 
 
 def describe(options: Options, folder: str, gpus: list[Gpu], *, containers: bool) -> PilotDescription:
@@ -108,20 +88,6 @@ def _cpu_attributes() -> dict[str, Any]:
     flags = line[1].split()
     level = next((level for flag, level in _MICROARCHITECTURES if flag in flags), "x86_64-v1")
     return {"Microarch": level, **{f"has_{flag}": True for flag in _CPU_FLAGS if flag in flags}}
-
-
-def _query_gpus() -> dict[str, dict[str, Any]]:
-    query = ["nvidia-smi", "--query-gpu=index,compute_cap,memory.total,name", "--format=csv,noheader,nounits"]
-    gpus = {}
-    with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
-        for line in subprocess.run(query, capture_output=True, text=True, timeout=20, check=True).stdout.splitlines():
-            index, capability, memory, name = line.split(", ", 3)
-            gpus[index] = {
-                "GPUs_Capability": float(capability),
-                "GPUs_GlobalMemoryMb": int(memory),
-                "GPUs_DeviceName": name,
-            }
-    return gpus
 
 
 def _read(path: str) -> str:

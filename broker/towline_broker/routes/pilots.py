@@ -33,7 +33,7 @@ async def _sync(request: Request) -> Response:
 async def _wake(request: Request) -> Response:
     broker: Broker = request.app.state.drivers.broker
     session = broker.pool.by_name.get((await _message(request, _Parking)).pilot)
-    if session is None or session.token_id != request.scope["caller"].token_id:
+    if broker.closing or session is None or session.token_id != request.scope["caller"].token_id:
         return Json(True)
     session.parked = True
     woken = await wait_for(session.wakeup, PARK_SECONDS)

@@ -43,7 +43,7 @@ class Steps:
     spec: SiteSpec
     request: Request | None
     to_cancel: list[str]  # job ids
-    open_count: int
+    needs_poll: bool
     closing: bool  # some allocation is about to leave the queue
 
 
@@ -68,7 +68,7 @@ def next_steps(tx: Tx, broker: Broker, site_id: int) -> Steps:
             request = _record_request(tx, site, shape)
     to_cancel = [each.job_id for each in current if each.unwanted and each.job_id and each.state != "ending"]
     closing = any(each.unwanted or _is_deserted(broker, each) for each in current)
-    return Steps(site.spec, request, to_cancel, len(current), closing)
+    return Steps(site.spec, request, to_cancel, bool(current), closing)
 
 
 def dismiss_idle(tx: Tx, broker: Broker, site_ids: set[int]) -> None:
@@ -100,15 +100,19 @@ def record_refusal(tx: Tx, broker: Broker, site_id: int, allocation_id: int, err
     """An uncertain one stays open, and counts against the cap, until listings show whether it was queued."""
     if not uncertain:
         _close(tx, broker, allocation_id)
-    _strike(tx, site_id, "failures", error)
+        _strike(tx, site_id, "failures", error)
+    else:
+        record_outage(tx, site_id, error)
 
 
-def record_poll_error(tx: Tx, site_id: int, error: str | None) -> None:
-    tx.db.execute(sites.update().where(sites.c.id == site_id, sites.c.failures == 0).values(last_error=error))
+def record_outage(tx: Tx, site_id: int, error: str) -> None:
+    """A failed poll says nothing about any allocation."""
+    tx.db.execute(sites.update().where(sites.c.id == site_id).values(outage=error))
 
 
 def record_listing(tx: Tx, broker: Broker, site_id: int, jobs: dict[str, Job]) -> list[sa.Row[Any]]:
     """Adopt and update by tag. Gives the allocations that are gone, for `record_end`."""
+    tx.db.execute(sites.update().where(sites.c.id == site_id, sites.c.outage.is_not(None)).values(outage=None))
     gone = []
     for allocation in open_allocations(tx, site_id):
         if job := jobs.get(allocation.tag):
@@ -159,8 +163,8 @@ def _rooms(tx: Tx, broker: Broker) -> list[Room]:
 
 
 def _may_submit(tx: Tx, site: KnownSite, current: list[sa.Row[Any]]) -> bool:
-    health = tx.db.execute(sa.select(*sites.c["failures", "retry_at"]).where(sites.c.id == site.id)).one()
-    if not site.in_use or len(current) >= site.spec.max_allocations or tx.now < health.retry_at:
+    health = tx.db.execute(sa.select(*sites.c["failures", "retry_at", "outage"]).where(sites.c.id == site.id)).one()
+    if not site.in_use or health.outage or len(current) >= site.spec.max_allocations or tx.now < health.retry_at:
         return False
     untried = [each for each in current if not each.pilots and not each.unwanted]
     if health.failures:

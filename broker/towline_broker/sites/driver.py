@@ -64,7 +64,6 @@ class _Driver:
         self._thread = ThreadPoolExecutor(1)
         self._polled_at = 0.0
         self._changed_at = time.monotonic()
-        self._poll_failed = False
         self._cancelled: set[str] = set()
 
     async def run(self) -> None:
@@ -89,7 +88,7 @@ class _Driver:
         # The longer nothing has happened, the less we trouble the batch system.
         quiet = time.monotonic() - self._changed_at
         interval = min((_CLOSING_POLL_SECONDS if steps.closing else 1.0) + quiet / 10, _SLOWEST_POLL_SECONDS)
-        if steps.open_count and time.monotonic() - self._polled_at >= interval:
+        if steps.needs_poll and time.monotonic() - self._polled_at >= interval:
             await self._cancel_and_poll(adapter, steps.to_cancel)
         return min(interval, _STEP_SECONDS)
 
@@ -117,14 +116,10 @@ class _Driver:
                 await self._call(adapter.cancel, to_cancel)
             jobs = await self._call(adapter.poll)
         except SiteError as error:
-            self._poll_failed = True
-            await self._store.run(allocations.record_poll_error, self._site_id, str(error))
+            await self._store.run(allocations.record_outage, self._site_id, str(error))
             return
         finally:
             self._polled_at = time.monotonic()
-        if self._poll_failed:
-            self._poll_failed = False
-            await self._store.run(allocations.record_poll_error, self._site_id, None)
         for allocation in await self._store.run(allocations.record_listing, self._broker, self._site_id, jobs):
             self._changed_at = time.monotonic()
             output = await self._call(adapter.output, allocation.tag)

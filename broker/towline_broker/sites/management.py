@@ -3,8 +3,6 @@
 from collections import Counter
 from typing import Any
 
-import sqlalchemy as sa
-
 from towline_broker.accounts import Caller
 from towline_broker.broker import Broker
 from towline_broker.pilots.membership import issue_pilot_token, refresh_offers, revoke_pilot_tokens
@@ -27,7 +25,7 @@ def save_site(tx: Tx, broker: Broker, caller: Caller, spec: SiteSpec, *, standin
 
 
 def list_sites(tx: Tx, broker: Broker, caller: Caller) -> list[dict[str, Any]]:
-    errors = {row.id: row.last_error for row in tx.db.execute(sa.select(*sites.c["id", "last_error"]))}
+    errors = {row.id: row.outage or row.last_error for row in tx.db.execute(sites.select())}
     listing = []
     for site in broker.sites.all(tx).values():
         current = open_allocations(tx, site.id)

@@ -240,7 +240,8 @@ class Site(SQLModel, table=True):
     failures: int = 0  # allocations in a row that were refused or brought no pilot
     idle_starts: int = 0  # allocations in a row whose pilots took none of the tasks that they were sent for
     retry_at: float = 0.0
-    last_error: str | None = None
+    last_error: str | None = None  # of the latest of those
+    outage: str | None = None  # why its scheduler did not answer the latest command
 
 
 class SiteBundle(SQLModel, table=True):

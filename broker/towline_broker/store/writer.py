@@ -50,9 +50,10 @@ _Job = tuple[Callable[[Tx], Any], Future[Any]]
 
 
 class Store:
-    def __init__(self, connection: sa.Connection) -> None:
+    def __init__(self, connection: sa.Connection, clock: Callable[[], float] = time.time) -> None:
         self.on_rollback: Callable[[], None] = lambda: None  # lets caches drop what they read meanwhile
         self._db = connection
+        self._clock = clock
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="store", daemon=True)
         self._thread.start()
@@ -102,7 +103,7 @@ class Store:
     def _run_job(self, job: Callable[[Tx], Any], future: Future[Any]) -> list[Callable[[], object]]:
         if not future.set_running_or_notify_cancel():
             return []
-        tx = Tx(self._db, time.time())
+        tx = Tx(self._db, self._clock())
         self._db.exec_driver_sql("SAVEPOINT job")
         try:
             answers = [partial(future.set_result, job(tx))]

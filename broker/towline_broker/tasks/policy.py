@@ -13,8 +13,6 @@ from towline_wire.units import KB, MB
 
 # HTCondor's HoldReasonCode values, which release expressions test.
 HELD_BY_USER, HELD_BY_POLICY, HELD_UNEXPANDABLE, HELD_AT_SUBMISSION, HELD_FOR_RUNTIME = 1, 3, 14, 15, 46
-# What HTCondor allows when `retry_until` is set and `max_retries` is not.
-_DEFAULT_RETRIES = 2
 _SIGNAL_NAMES = {number.value: f" ({number.name})" for number in signal.Signals}
 _JOB_STATUS = {State.WAITING: 1, State.QUEUED: 1, State.RUNNING: 2, State.HELD: 5}
 
@@ -48,12 +46,11 @@ def judge_end(group: Group, task: Task, result: Result, now: float) -> Verdict:
     rules = _Rules(group, task, result, now)
     if rules.holds("on_exit_hold"):
         return rules.hold("on_exit_hold")
-    retries = _DEFAULT_RETRIES if needs.max_retries is None and "retry_until" in needs.policy else needs.max_retries
-    if retries is None:
+    if needs.max_retries is None:
         again = rules.denies("on_exit_remove")
     else:
-        gives_up = rules.holds("on_exit_remove") or rules.ends_retries()
-        again = problem is not None and task.completions <= retries and not gives_up
+        gives_up = rules.holds("on_exit_remove") or rules.holds("retry_until")
+        again = problem is not None and task.completions <= needs.max_retries and not gives_up
     if again:
         return Verdict(Cause.REPEATED, problem or "on_exit_remove is false")
     return _SUCCESS if problem is None else Verdict(Cause.FAILED, problem)
@@ -75,7 +72,6 @@ class _Rules:
     def __init__(self, group: Group, task: Task, result: Result, now: float) -> None:
         self._policy = group.needs.policy
         self._ad = _task_ad(group, task, result, now)
-        self._exit_code = result.get("exit_code")
         self._now = now
 
     def holds(self, key: str) -> bool:
@@ -83,11 +79,6 @@ class _Rules:
 
     def denies(self, key: str) -> bool:
         return as_number(self._value(key)) == 0
-
-    def ends_retries(self) -> bool:
-        """`retry_until` is a condition, or a bare exit code."""
-        value = self._value("retry_until")
-        return value == self._exit_code if type(value) is int else is_true(value)
 
     def hold(self, key: str) -> Verdict:
         reason, subcode = self._value(f"{key}_reason"), self._value(f"{key}_subcode")

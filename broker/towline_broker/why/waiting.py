@@ -93,7 +93,9 @@ def _at_site(tx: Tx, demand: Demand, site: KnownSite) -> Reason:
     name, count = site.spec.name, demand.ready
     health = tx.db.execute(sa.select(sites).where(sites.c.id == site.id)).one()
     current = open_allocations(tx, site.id)
-    if health.last_error and (health.failures or health.retry_at > tx.now or not health.idle_starts):
+    if health.outage:
+        return Reason("site_error", count, f"the scheduler of site {name} does not answer: {health.outage}")
+    if health.failures or health.retry_at > tx.now:
         return _failing(tx, demand, site, health)
     if pending := [each for each in current if not each.pilots and not each.unwanted]:
         said = sorted({each.reason for each in pending if each.reason and each.state == "pending"})

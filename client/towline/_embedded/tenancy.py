@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from towline._home import locked, read_json, write_json
 from towline_core.errors import TowlineError
@@ -22,12 +22,19 @@ class TakenError(TowlineError):
 
 def find_tenant(home: Path) -> dict[str, Any] | None:
     """What the running broker has recorded: `host`, `pid` and `personal`, and `url` and `pin` once it is ready."""
-    if not (home / "broker.json").exists():
+    record_path = home / "broker.json"
+    if not record_path.exists():
         return None
     with locked(home / "broker.lock") as is_free:
         pass
-    record: dict[str, Any] | None = read_json(home / "broker.json")
-    return record if record and (not is_free or _beats_elsewhere(home, record)) else None
+    record: dict[str, Any] | None = read_json(record_path)
+    if record is None or not is_free:
+        return record
+    if _beats_elsewhere(home, record):
+        return cast(dict[str, Any] | None, read_json(record_path))
+    if not is_here(record):
+        record_path.unlink(missing_ok=True)  # so that nobody has to watch it for so long again
+    return None
 
 
 def ended_cleanly(home: Path) -> bool:

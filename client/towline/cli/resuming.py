@@ -57,9 +57,8 @@ def take_up(client: Client, earlier: EarlierRun, describe: Describe, file: str, 
             current.open(client._api, revises=True)
             current.send_tasks()
             current.publish({"fingerprints": now})
-            note(
-                f"{file if edited else 'An input or the executable'} has changed; tasks that are not done get the new one."
-            )
+            what = file if edited else "An input or the executable"
+            note(f"{what} has changed; tasks that are not done get the new one.")
     note(f"Resuming bundle {status.bundle}: {states_text(status.states)}.")
     if earlier.notes["concluded"] or not status.active:
         bundle.retry()
@@ -68,9 +67,7 @@ def take_up(client: Client, earlier: EarlierRun, describe: Describe, file: str, 
 
 
 def _chooses_to_resume(file: str, status: Status) -> bool:
-    changed = (
-        f"{file}, or a file that it reads, has changed since bundle {status.bundle} ({states_text(status.states)})"
-    )
+    changed = f"{file}, or a file it reads, has changed since bundle {status.bundle} ({states_text(status.states)})"
     if not (sys.stdin.isatty() and sys.stderr.isatty()):
         fix = "Choose: --resume keeps the finished tasks and runs the rest as the file is now; --fresh runs all again."
         raise InputError(changed, fix=fix)

@@ -79,8 +79,11 @@ def _check_transfer_executable(settings: Settings) -> None:
 def _check_functions(settings: Settings) -> None:
     for key in ("requirements", "rank", *keys.POLICY_KEYS):
         if text := settings.columns.first_task(settings.text(key)).strip():
-            for name in syntaxes.parse_before_matching(text).unknown_functions():
+            expression = syntaxes.parse_before_matching(text)
+            for name in expression.unknown_functions():
                 settings.state.warn(settings.place(key), f"{key}: there is no function {name}, so it gives an error")
+            for pattern in expression.refused_patterns():
+                settings.state.warn(settings.place(key), f"{key}: RE2 cannot run {pattern}, so it gives an error")
 
 
 def _check_punctuation(settings: Settings) -> None:

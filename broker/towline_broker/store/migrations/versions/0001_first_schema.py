@@ -1,0 +1,277 @@
+"""The first schema."""
+
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+
+def _where(condition: str) -> dict[str, Any]:
+    return {"sqlite_where": sa.text(condition), "postgresql_where": sa.text(condition)}
+
+
+def upgrade() -> None:
+    op.create_table(
+        "allocation",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("site_id", sa.Integer(), nullable=False),
+        sa.Column("tag", sa.String(), nullable=False),
+        sa.Column("shape", sa.JSON(), nullable=False),
+        sa.Column("job_id", sa.String()),
+        sa.Column("state", sa.String(), nullable=False),
+        sa.Column("reason", sa.String(), nullable=False),
+        sa.Column("unwanted", sa.Boolean(), nullable=False),
+        sa.Column("misses", sa.Integer(), nullable=False),
+        sa.Column("pilots", sa.Integer(), nullable=False),
+        sa.Column("worked", sa.Boolean(), nullable=False),
+        sa.Column("created", sa.Float(), nullable=False),
+        sa.Column("ended", sa.Float()),
+        sa.PrimaryKeyConstraint("id"),
+        sa.UniqueConstraint("tag"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("allocation_by_site", "allocation", ["site_id", "ended"])
+    op.create_table(
+        "attempt",
+        sa.Column("bundle_id", sa.Integer(), nullable=False),
+        sa.Column("idx", sa.Integer(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("started", sa.Float(), nullable=False),
+        sa.Column("outcome", sa.String()),
+        sa.Column("runtime", sa.Float()),
+        sa.Column("exit_code", sa.Integer()),
+        sa.Column("signal", sa.Integer()),
+        sa.Column("cpu_time", sa.Float()),
+        sa.Column("peak_memory", sa.BigInteger()),
+        sa.Column("outputs", sa.String()),
+        sa.PrimaryKeyConstraint("bundle_id", "idx", "number"),
+    )
+    op.create_table(
+        "blob",
+        sa.Column("owner_id", sa.Integer(), nullable=False),
+        sa.Column("digest", sa.String(), nullable=False),
+        sa.Column("size", sa.BigInteger(), nullable=False),
+        sa.Column("data", sa.LargeBinary()),
+        sa.PrimaryKeyConstraint("owner_id", "digest"),
+    )
+    op.create_table(
+        "blob_use",
+        sa.Column("bundle_id", sa.Integer(), nullable=False),
+        sa.Column("pilot_id", sa.Integer(), nullable=False),
+        sa.Column("digest", sa.String(), nullable=False),
+        sa.Column("brought_home", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("bundle_id", "pilot_id", "digest"),
+        sqlite_with_rowid=False,
+    )
+    op.create_index("ix_blob_use_digest", "blob_use", ["digest"])
+    op.create_table(
+        "bundle",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("owner_id", sa.Integer(), nullable=False),
+        sa.Column("key", sa.String(), nullable=False),
+        sa.Column("name", sa.String()),
+        sa.Column("touched", sa.Float(), nullable=False),
+        sa.Column("published", sa.Boolean(), nullable=False),
+        sa.Column("size", sa.Integer(), nullable=False),
+        sa.Column("has_streams", sa.Boolean(), nullable=False),
+        sa.Column("has_log", sa.Boolean(), nullable=False),
+        sa.Column("run_key", sa.String()),
+        sa.Column("concluded", sa.Boolean(), nullable=False),
+        sa.Column("notes", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("bundle_by_key", "bundle", ["owner_id", "key"], unique=True)
+    op.create_index("ix_bundle_run_key", "bundle", ["run_key"])
+    op.create_table(
+        "chunk",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("bundle_id", sa.Integer(), nullable=False),
+        sa.Column("part_id", sa.Integer(), nullable=False),
+        sa.Column("first", sa.Integer(), nullable=False),
+        sa.Column("size", sa.Integer(), nullable=False),
+        sa.Column("rows", sa.JSON()),
+        sa.PrimaryKeyConstraint("id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("chunk_by_first", "chunk", ["bundle_id", "first"], unique=True)
+    op.create_table(
+        "concurrency_limit",
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("amount", sa.Float(), nullable=False),
+        sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_table(
+        "event",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("bundle_id", sa.Integer(), nullable=False),
+        sa.Column("idx", sa.Integer(), nullable=False),
+        sa.Column("time", sa.Float(), nullable=False),
+        sa.Column("cause", sa.Integer(), nullable=False),
+        sa.Column("attempt", sa.Integer()),
+        sa.Column("reason", sa.String()),
+        sa.Column("delivered", sa.Integer()),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("event_deliveries", "event", ["bundle_id", "id"], **_where("delivered IS NOT NULL"))
+    op.create_index("event_undelivered", "event", ["bundle_id", "id"], **_where("delivered = 0"))
+    op.create_table(
+        "part",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("bundle_id", sa.Integer(), nullable=False),
+        sa.Column("first", sa.Integer(), nullable=False),
+        sa.Column("size", sa.Integer(), nullable=False),
+        sa.Column("template", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("part_by_first", "part", ["bundle_id", "first"], unique=True)
+    op.create_table(
+        "pilot",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("token_id", sa.Integer(), nullable=False),
+        sa.Column("owner_id", sa.Integer(), nullable=False),
+        sa.Column("allocation_id", sa.Integer()),
+        sa.Column("site", sa.String(), nullable=False),
+        sa.Column("host", sa.String(), nullable=False),
+        sa.Column("joined", sa.Float(), nullable=False),
+        sa.Column("left", sa.Float()),
+        sa.Column("last_sync", sa.Integer(), nullable=False),
+        sa.Column("first_time_left", sa.Float()),
+        sa.Column("bound_to", sa.Integer()),
+        sa.Column("description", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+        sa.UniqueConstraint("name"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("ix_pilot_left", "pilot", ["left"])
+    op.create_index("ix_pilot_token_id", "pilot", ["token_id"])
+    op.create_table(
+        "placement",
+        sa.Column("bundle_id", sa.Integer(), nullable=False),
+        sa.Column("idx", sa.Integer(), nullable=False),
+        sa.Column("attempt", sa.Integer(), nullable=False),
+        sa.Column("position", sa.Integer(), nullable=False),
+        sa.Column("pilot_id", sa.Integer(), nullable=False),
+        sa.Column("cpus", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("bundle_id", "idx", "attempt", "position"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "setting",
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("value", sa.String(), nullable=False),
+        sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_table(
+        "site",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("owner_id", sa.Integer(), nullable=False),
+        sa.Column("standing", sa.Boolean(), nullable=False),
+        sa.Column("spec", sa.JSON(), nullable=False),
+        sa.Column("seen", sa.JSON(), nullable=False),
+        sa.Column("failures", sa.Integer(), nullable=False),
+        sa.Column("idle_starts", sa.Integer(), nullable=False),
+        sa.Column("retry_at", sa.Float(), nullable=False),
+        sa.Column("last_error", sa.String()),
+        sa.Column("outage", sa.String()),
+        sa.PrimaryKeyConstraint("id"),
+        sa.UniqueConstraint("name"),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "site_bundle",
+        sa.Column("site_id", sa.Integer(), nullable=False),
+        sa.Column("bundle_id", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("site_id", "bundle_id"),
+    )
+    op.create_table(
+        "task",
+        sa.Column("bundle_id", sa.Integer(), nullable=False),
+        sa.Column("idx", sa.Integer(), nullable=False),
+        sa.Column("group_id", sa.Integer(), nullable=False),
+        sa.Column("state", sa.Integer(), nullable=False),
+        sa.Column("loan", sa.Integer(), nullable=False),
+        sa.Column("grants", sa.Integer(), nullable=False),
+        sa.Column("pilot_id", sa.Integer()),
+        sa.Column("started", sa.Boolean(), nullable=False),
+        sa.Column("attempts", sa.Integer(), nullable=False),
+        sa.Column("completions", sa.Integer(), nullable=False),
+        sa.Column("holds", sa.Integer(), nullable=False),
+        sa.Column("hold_code", sa.Integer()),
+        sa.Column("hold_subcode", sa.Integer()),
+        sa.Column("since", sa.Float()),
+        sa.Column("reason", sa.String()),
+        sa.PrimaryKeyConstraint("bundle_id", "idx"),
+        sqlite_with_rowid=False,
+    )
+    op.create_index("task_lent", "task", ["pilot_id", "group_id", "loan", "state", "since"], **_where("loan > 0"))
+    op.create_index("task_ready", "task", ["group_id", "idx"], **_where("state = 1 AND loan = 0"))
+    op.create_index("task_troubled", "task", ["bundle_id", "state", "idx"], **_where("state > 3"))
+    op.create_table(
+        "task_group",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("bundle_id", sa.Integer(), nullable=False),
+        sa.Column("key", sa.String(), nullable=False),
+        sa.Column("example", sa.Integer(), nullable=False),
+        sa.Column("periodic", sa.Boolean(), nullable=False),
+        sa.Column("waiting", sa.Integer(), nullable=False),
+        sa.Column("queued", sa.Integer(), nullable=False),
+        sa.Column("running", sa.Integer(), nullable=False),
+        sa.Column("done", sa.Integer(), nullable=False),
+        sa.Column("held", sa.Integer(), nullable=False),
+        sa.Column("failed", sa.Integer(), nullable=False),
+        sa.Column("cancelled", sa.Integer(), nullable=False),
+        sa.Column("ready", sa.Integer(), nullable=False),
+        sa.Column("samples", sa.Integer(), nullable=False),
+        sa.Column("typical_runtime", sa.Float(), nullable=False),
+        sa.Column("longest_runtime", sa.Float(), nullable=False),
+        sa.Column("attempts", sa.Integer(), nullable=False),
+        sa.Column("core_seconds", sa.Float(), nullable=False),
+        sa.Column("cpu_seconds", sa.Float(), nullable=False),
+        sa.Column("gpu_seconds", sa.Float(), nullable=False),
+        sa.Column("needs", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("ix_task_group_periodic", "task_group", ["periodic"])
+    op.create_index("task_group_by_key", "task_group", ["bundle_id", "key"])
+    op.create_index("task_group_with_work", "task_group", ["id"], **_where("(queued > 0 OR running > 0)"))
+    op.create_table(
+        "token",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("digest", sa.String(), nullable=False),
+        sa.Column("role", sa.String(), nullable=False),
+        sa.Column("user_id", sa.Integer(), nullable=False),
+        sa.Column("created", sa.Float(), nullable=False),
+        sa.Column("allocation_id", sa.Integer()),
+        sa.Column("bundle_id", sa.Integer()),
+        sa.Column("terms", sa.JSON()),
+        sa.PrimaryKeyConstraint("id"),
+        sa.UniqueConstraint("digest"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("ix_token_allocation_id", "token", ["allocation_id"])
+    op.create_index("ix_token_bundle_id", "token", ["bundle_id"])
+    op.create_table(
+        "user",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("admin", sa.Boolean(), nullable=False),
+        sa.Column("group_name", sa.String()),
+        sa.Column("recent_cores", sa.Float(), nullable=False),
+        sa.Column("recent_at", sa.Float(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+        sa.UniqueConstraint("name"),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "user_group",
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("weight", sa.Float(), nullable=False),
+        sa.PrimaryKeyConstraint("name"),
+    )

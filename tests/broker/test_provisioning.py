@@ -1,0 +1,174 @@
+"""What is asked of sites, and what is given back."""
+
+from support.pool import LEASE
+from towline_broker.sites import allocations
+from towline_core.lifecycle import Cause
+from towline_core.site import Shape
+from towline_sites import Job
+from towline_wire.units import GB
+
+SHORT, LONG = Shape(4, 600), Shape(4, 7200)
+
+
+def test_demand_becomes_just_enough_allocations(pool):
+    site = pool.site()
+    assert site.provision() == []
+    pool.submit(7)
+    assert len(site.provision()) == 2
+    assert site.provision() == []
+
+
+def test_the_cap_holds_whatever_state_the_jobs_are_in(pool):
+    site = pool.site(max_allocations=2)
+    pool.submit(100)
+    site.provision()
+    for state in ("pending", "unknown", "ending"):
+        site.jobs = {tag: Job(job.id, state) for tag, job in site.jobs.items()}
+        site.poll()
+        assert site.provision() == []
+
+
+def test_a_new_site_is_tried_before_it_is_filled(pool):
+    site = pool.site()
+    pool.submit(100)
+    assert len(site.provision()) == 3
+    site.start()
+    assert len(site.provision()) == 7
+
+
+def test_tasks_that_are_held_or_fit_no_shape_cause_no_allocation(pool):
+    site = pool.site(Shape(4, 3600, 8 * GB))
+    for needs in ({"hold": True}, {"cpus": 5}, {"memory": 9 * GB}, {"gpus": 1}, {"expected_runtime": 4000}):
+        pool.submit(**needs)
+    pool.submit(requirements="HasStaging")
+    pool.submit(sites=["elsewhere"])
+    pool.submit(user="bob")
+    assert site.provision() == []
+
+
+def test_spare_capacity_counts_only_if_the_task_fits_it(pool):
+    site = pool.site(Shape(4, 3600, 32 * GB))
+    pool.pilot(cpus=4, memory=GB)
+    pool.submit(4)
+    assert site.provision() == []
+    pool.submit(memory=2 * GB)
+    assert len(site.provision()) == 1
+
+
+def test_an_unknown_run_time_asks_for_the_longest_shape_and_a_known_one_for_what_it_needs(pool):
+    site = pool.site(SHORT, LONG)
+    pool.submit(4)
+    assert site.provision() == [LONG]
+    pool.submit(4, expected_runtime=60)
+    assert site.provision() == [SHORT]
+
+
+def test_the_smallest_shape_that_takes_the_tasks_is_chosen_and_gpus_only_when_needed(pool):
+    small, large, gpu = Shape(2, 600), Shape(16, 600), Shape(32, 7200, gpus=1)
+    site = pool.site(gpu, large, small)
+    pool.submit(17)
+    assert site.provision() == [large, small]
+    pool.submit(gpus=1)
+    assert site.provision() == [gpu]
+
+
+def test_each_node_of_a_shape_counts(pool):
+    site = pool.site(Shape(4, 600, nodes=2))
+    pool.submit(8)
+    assert len(site.provision()) == 1
+    site.start()
+    assert site.provision() == []
+
+
+def test_work_that_is_nearly_done_brings_no_allocation(pool):
+    pool.submit(100)
+    pilot = pool.pilot()
+    pool.now += 0.01
+    pilot.end_all().sync()
+    assert pool.site().provision() == []
+
+
+def test_queued_allocations_that_are_no_longer_needed_are_cancelled(pool):
+    site, bundle = pool.site(), pool.submit(12)
+    site.provision()
+    for index in range(5):
+        pool.act(Cause.CANCELLED, bundle, index)
+    assert site.step().to_cancel == ["3"]
+    pool.act(Cause.CANCELLED, bundle)
+    assert site.step().to_cancel == ["1", "2", "3"]
+
+
+def test_a_submission_that_timed_out_is_adopted_and_not_repeated(pool):
+    site = pool.site()
+    pool.submit()
+    request = site.step().request
+    pool.do(allocations.record_refusal, pool.broker, site.id, request.id, "timed out", uncertain=True)
+    pool.restart()
+    pool.now += 600
+    site.jobs = {request.tag: Job("77", "pending")}
+    site.poll()
+    assert site.provision() == []
+    pool.act(Cause.CANCELLED, 1)
+    assert site.step().to_cancel == ["77"]
+
+
+def test_one_listing_without_a_job_proves_nothing_but_two_free_its_tasks(pool):
+    site, bundle = pool.site(), pool.submit()
+    site.provision()
+    site.start()
+    site.jobs.clear()
+    site.poll()
+    assert pool.states(bundle) == {"running": 1}
+    site.poll()
+    assert pool.task(bundle)["reason"] == "its pilot on node ended with its allocation"
+    assert len(site.provision()) == 1
+
+
+def test_a_site_whose_pilots_fail_at_start_is_backed_off_until_one_joins(pool):
+    site = pool.site()
+    pool.submit(100)
+    for _ in range(40):
+        site.provision()
+        site.lose_all_jobs("module: command not found")
+        pool.pass_time(1)
+    assert len(site.requests) == 4
+    pool.pass_time(LEASE)
+    assert len(site.provision()) == 1
+    site.start(-1)
+    assert len(site.provision()) == 9
+
+
+def test_a_site_is_not_asked_again_for_what_its_first_pilot_could_not_do(pool):
+    site = pool.site()
+    pool.submit(container=True)
+    pool.submit(requirements='OpSys == "WINDOWS"')
+    assert len(site.provision()) == 1
+    site.start(containers=False, attributes={"OpSys": "LINUX"}).leave()
+    site.lose_all_jobs()
+    pool.pass_time(3600)
+    assert site.provision() == []
+
+
+def test_a_wall_time_kill_raises_the_estimate_and_the_longest_shape_is_the_last_try(pool):
+    site, bundle = pool.site(SHORT, LONG), pool.submit(expected_runtime=60)
+    for shape in (SHORT, LONG):
+        assert site.provision() == [shape]
+        pilot = site.start(-1)
+        pool.now += shape.walltime * 0.95
+        pilot.leave("walltime")
+        site.lose_all_jobs()
+    task = pool.task(bundle)
+    assert (task["state"], task["attempts"]) == ("held", 2)
+    assert task["reason"] == "outgrew every shape: it was stopped by the longest wall time, 2h"
+    assert site.provision() == []
+
+
+def test_a_task_that_started_late_in_a_pilots_life_gets_a_whole_one(pool):
+    old = pool.pilot(walltime=50)
+    pool.pass_time(40)
+    bundle = pool.submit()
+    old.sync()
+    pool.pass_time(9)
+    old.leave("walltime")
+    assert pool.states(bundle) == {"queued": 1}
+    assert pool.pilot(walltime=50).running == [(bundle, 0)]

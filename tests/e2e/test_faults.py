@@ -1,0 +1,94 @@
+"""KILL of real processes, in mid-run."""
+
+import os
+import signal
+from collections import Counter
+
+import pytest
+
+from support.commands import eventually, is_alive, lines_of, parent_of
+
+
+def gated_job(towline, count, free):
+    """Each task notes its start, and from index `free` on waits for the file `gate`."""
+    script = f"""echo $1 $$ >>{towline.work}/started
+        while [ $1 -ge {free} ] && [ ! -e {towline.work}/gate ]; do sleep 0.05; done
+        echo $1 >result$1"""
+    return towline.job(script, "arguments = $(Process)\nlog = job.log", f"queue {count}")
+
+
+def starts(towline):
+    return [tuple(map(int, line.split())) for line in lines_of(towline.work / "started")]
+
+
+def assert_one_result_each(towline, count):
+    assert [lines_of(towline.work / f"result{index}") for index in range(count)] == [
+        [str(index)] for index in range(count)
+    ]
+    ends = [line[:17] for line in lines_of(towline.work / "job.log") if line.startswith("005")]
+    assert sorted(ends) == [f"005 (001.{index:03}.000)" for index in range(count)]
+
+
+def test_a_run_survives_kill_of_its_broker_and_then_of_its_pilot(towline):
+    run = towline.start("run", gated_job(towline, 60, free=20), "--cpus", 2)
+    eventually(lambda: sum(index >= 20 for index, _ in starts(towline)) == 2)
+    first = towline.broker["pid"]
+    os.kill(first, signal.SIGKILL)
+    eventually(lambda: towline.json("status", 1)["states"].get("done") == 20)
+    assert towline.broker["pid"] != first
+    pilot = parent_of(parent_of(starts(towline)[-1][1]))
+    os.kill(parent_of(pilot), signal.SIGKILL)
+    os.kill(pilot, signal.SIGKILL)
+    eventually(lambda: len(starts(towline)) == 24)
+    (towline.work / "gate").touch()
+    assert run.wait() == 0
+    assert_one_result_each(towline, 60)
+    assert sum(task["attempts"] for task in towline.json("tasks", 1)) <= len(starts(towline)) == 62
+
+
+def test_tasks_finish_while_the_broker_is_down_for_three_leases_and_none_runs_again(towline):
+    broker = towline.start_broker("--lease", "2s")
+    port = towline.broker["url"].rpartition(":")[2]
+    pilot = towline.start_pilot("--cpus", 2)
+    towline("submit", gated_job(towline, 6, free=0))
+    wait = towline.start("wait", 1)
+    eventually(lambda: towline.json("status", 1)["states"].get("running") == 2)
+    eventually(lambda: "running" in wait.log.read_text())
+    broker.kill()
+    (towline.work / "gate").touch()
+    with pytest.raises(Exception, match="timed out"):
+        pilot.wait(6)
+    towline.start_broker("--port", port)
+    assert wait.wait() == 0
+    assert_one_result_each(towline, 6)
+    assert sorted(index for index, _ in starts(towline)) == list(range(6))
+
+
+@pytest.mark.parametrize("victims", [("guardian",), ("pilot",), ("guardian", "pilot")])
+def test_kill_of_a_pilot_leaves_no_descendant_and_its_task_runs_again(towline, victims):
+    towline.start_broker("--lease", "4s")
+    guardian = towline.start_pilot("--cpus", 1)
+    script = f"[ -e {towline.work}/pids ] && exit; env -i setsid sleep 500 & echo $$ $! >{towline.work}/pids; wait"
+    towline("submit", towline.job(script))
+    task, orphan = eventually(lambda: lines_of(towline.work / "pids"))[0].split()
+    pids = {"guardian": guardian.pid, "pilot": parent_of(parent_of(task))}
+    for victim in victims:
+        os.kill(pids[victim], signal.SIGKILL)
+    eventually(lambda: not any(map(is_alive, (task, orphan, *pids.values()))))
+    towline.start_pilot("--cpus", 1)
+    assert towline.json("wait", 1)["states"] == {"done": 1}
+
+
+def test_eviction_spends_no_retry_even_if_the_task_exits_with_zero(towline):
+    script = (
+        f"trap 'exit 0' TERM; echo $TOWLINE_ATTEMPT >>{towline.work}/attempts; [ $TOWLINE_ATTEMPT = 2 ] || sleep 500"
+    )
+    towline("submit", towline.job(script))
+    pilot = towline.start_pilot()
+    eventually(lambda: lines_of(towline.work / "attempts"))
+    pilot.terminate()
+    assert pilot.wait() == 0
+    assert towline.json("tasks", 1)[0]["reason"].endswith("was evicted")
+    towline.start_pilot()
+    towline("wait", 1)
+    assert Counter(lines_of(towline.work / "attempts")) == {"1": 1, "2": 1}

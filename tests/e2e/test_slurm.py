@@ -1,0 +1,122 @@
+"""Through pilots in a real Slurm, bare, in Apptainer and under MPI."""
+
+import os
+import shutil
+import signal
+
+import pytest
+
+from support.commands import eventually, lines_of, parent_of
+from support.sweep import check_sweep, write_site, write_sweep
+
+pytestmark = pytest.mark.components
+
+
+@pytest.fixture(autouse=True)
+def on_the_cluster(towline, slurm):
+    towline.env |= slurm.env
+    yield
+    slurm.run("scancel", "--me")
+    eventually(lambda: slurm.jobs() == [])
+
+
+def test_a_sweep_of_200_tasks_under_python_3_9(towline, slurm):
+    site = write_site(towline, f'python = "{shutil.which("python3.9")}"')
+    assert towline.json("run", write_sweep(towline), "--site", site)["states"] == {"done": 200}
+    assert slurm.jobs() == []
+    check_sweep(towline)
+    assert {task["site"] for task in towline.json("tasks", 1)} == {"sandbox"}
+    assert towline.json("site", "list") == []
+
+
+def test_the_same_sweep_inside_a_sif(towline, slurm, busybox_sif):
+    towline("run", write_sweep(towline, settings=f"container_image = {busybox_sif}"), "--site", write_site(towline))
+    assert slurm.jobs() == []
+    check_sweep(towline, image="busybox")
+
+
+@pytest.mark.parametrize("image", ["busybox_folder", "registry_image"])
+def test_other_kinds_of_image_with_unevaluated_values(towline, request, image):
+    settings = f"container_image = {request.getfixturevalue(image)}\nenvironment = \"V='a$(DOLLAR)(echo X)b `id`'\""
+    job = write_sweep(towline, 4, settings, extra='printf %s "$V" >value')
+    towline("run", job, "--site", write_site(towline))
+    check_sweep(towline, 4, "busybox")
+    assert (towline.work / "value").read_text() == "a$(echo X)b `id`"
+
+
+@pytest.mark.parametrize("where", ["mpi_program", "openmpi_program", "mpi_sif"])
+def test_four_ranks_form_one_world(towline, slurm, request, where):
+    built = request.getfixturevalue(where)
+    program = (
+        f"container_image = {built}\nexecutable = /usr/bin/world" if where == "mpi_sif" else f"executable = {built}"
+    )
+    towline.write("mpi.sub", f"{program}\narguments = 4\nmpi_ranks = 4\noutput = out$(Process)\nqueue 3\n")
+    towline("run", "mpi.sub", "--site", write_site(towline))
+    assert slurm.jobs() == []
+    assert [lines_of(towline.work / f"out{index}") for index in range(3)] == [["world=4 sum=10"]] * 3
+
+
+def test_kill_of_the_broker_then_of_a_pilot_then_ctrl_c(towline, slurm):
+    started, gate = towline.work / "started", towline.work / "gate"
+    extra = f"echo $1 $$ >>{started}; while [ $1 -ge 100 ] && [ ! -e {gate} ]; do sleep 0.1; done"
+    command = ("run", write_sweep(towline, settings="log = job.log", extra=extra), "--site", write_site(towline))
+
+    def blocked():
+        return [int(line.split()[1]) for line in lines_of(started) if int(line.split()[0]) >= 100]
+
+    run = towline.start(*command)
+    eventually(blocked)
+    os.kill(towline.broker["pid"], signal.SIGKILL)
+    eventually(lambda: towline.json("status", 1)["states"] == {"done": 100, "running": 8, "queued": 92})
+    os.kill(parent_of(parent_of(blocked()[0])), signal.SIGKILL)
+    eventually(lambda: len(blocked()) == 12)
+    run.send_signal(signal.SIGINT)
+    assert run.wait() == 130
+    assert slurm.jobs() == []
+    gate.touch()
+    assert towline.json(*command)["bundle"] == 1
+    assert slurm.jobs() == []
+    check_sweep(towline)
+    assert len(lines_of(started)) == 212
+    assert sum(line.startswith("005") for line in lines_of(towline.work / "job.log")) == 200
+
+
+def test_a_registered_site_serves_submitted_work_and_its_pilots_leave_when_idle(towline, slurm):
+    towline.start_broker()
+    towline("site", "add", write_site(towline, 'idle_timeout = "2s"\nsetup = "export FROM_SETUP=yes"'))
+    assert slurm.jobs() == []
+    towline(
+        "submit",
+        write_sweep(towline, 10, extra='[ "$FROM_SETUP" = yes ] && [ -z "$SLURM_JOB_ID" ] || exit 1'),
+        "--wait",
+    )
+    check_sweep(towline, 10)
+    eventually(lambda: slurm.jobs() == [] and towline.json("site", "list")[0]["allocations"] == {})
+    assert towline.json("site", "list")[0]["last_error"] is None
+
+
+def test_pilots_reach_a_personal_broker_over_tls(towline):
+    site = write_site(towline, 'broker_url = "https://localhost:18650"')
+    towline("run", write_sweep(towline, 4), "--site", site)
+    check_sweep(towline, 4)
+
+
+def test_a_task_that_outgrows_every_shape_is_held_and_not_looped(towline, slurm):
+    error = towline("run", towline.job("sleep 500"), "--site", write_site(towline, walltime="10s"), status=1).stderr
+    assert "1 task held (1.0): outgrew every shape" in error
+    assert (towline.json("tasks", 1)[0]["attempts"], slurm.jobs()) == (1, [])
+
+
+def test_a_failing_setup_is_quoted_and_ends_the_run(towline, slurm):
+    site = write_site(towline, 'setup = "module load nothing"')
+    error = towline("run", towline.job("true", queue="queue 50"), "--site", site, status=1).stderr
+    assert "module: command not found" in error.rpartition("50 tasks queued")[2]
+    assert slurm.jobs() == []
+
+
+def test_what_the_cluster_could_never_grant_is_refused_before_anything_is_queued(towline, slurm):
+    error = towline("run", towline.job("true"), "--site", write_site(towline, cpus=64), status=2).stderr
+    assert error.startswith("error: slurm.toml: ")
+    error = towline("run", towline.job("true", "request_cpus = 6"), "--site", write_site(towline), status=2).stderr
+    assert "job.sub:2:16: nothing can run 1 task: asks 6 CPUs; the largest shape has 4 CPUs" in error
+    assert (towline.json("status"), slurm.jobs()) == ([], [])

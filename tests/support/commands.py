@@ -1,0 +1,119 @@
+"""Drive the real `towline` command, with a home and a working folder of its own."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+
+def eventually(condition, seconds=90):
+    """The condition's first true value. The limit only ends a test that would hang."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.05)
+    return value
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def parent_of(pid):
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+
+
+def lines_of(path):
+    return path.read_text().splitlines() if path.exists() else []
+
+
+class Towline:
+    def __init__(self, folder, program=(sys.executable, "-m", "towline"), **env):
+        self.home = folder / "home"
+        self.work = folder / "work"
+        self.work.mkdir(parents=True)
+        self.program = list(program)
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("TOWLINE_")}
+        self.env = {**inherited, "TOWLINE_HOME": str(self.home), **env}
+        self._started = []
+
+    def write(self, name, text):
+        path = self.work / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        if text.startswith("#!"):
+            path.chmod(0o755)
+        return path
+
+    def job(self, script, settings="", queue="queue", name="job"):
+        """A submit file whose executable is these shell lines."""
+        self.write(f"{name}.sh", f"#!/bin/sh\n{script}\n")
+        self.write(f"{name}.sub", f"executable = {name}.sh\n{settings}\n{queue}\n")
+        return f"{name}.sub"
+
+    def __call__(self, *args, status=0, stdin="", **env):
+        options = {"cwd": self.work, "env": self.env | env, "capture_output": True, "text": True, "timeout": 240}
+        done = subprocess.run([*self.program, *map(str, args)], input=stdin, **options)
+        assert "Traceback" not in done.stderr, done.stderr
+        assert done.returncode == status, done.stdout + done.stderr
+        return done
+
+    def json(self, *args, **options):
+        return json.loads(self(*args, "--json", **options).stdout)
+
+    def start(self, *args, **env):
+        """In the background. Its output is in `process.log`."""
+        log = self.work.parent / f"process-{len(self._started)}.log"
+        with log.open("w") as output:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+            process = subprocess.Popen([*self.program, *map(str, args)], cwd=self.work, env=self.env | env, **streams)
+        process.log = log
+        self._started.append(process)
+        return process
+
+    def start_broker(self, *args):
+        process = self.start("broker", *(args if "--port" in args else ("--port", 0, *args)))
+        eventually(lambda: "Serving at" in process.log.read_text() or process.poll() is not None)
+        assert process.poll() is None, process.log.read_text()
+        return process
+
+    def start_pilot(self, *args, **env):
+        process = self.start("pilot", *args, **env)
+        eventually(lambda: "joined" in process.log.read_text() or process.poll() is not None)
+        assert "joined" in process.log.read_text(), process.log.read_text()
+        return process
+
+    @property
+    def broker(self):
+        """The running broker's record, with its `pid` and `url`."""
+        return json.loads((self.home / "broker.json").read_text())
+
+    def close(self):
+        for process in reversed(self._started):
+            process.terminate()
+            process.send_signal(signal.SIGCONT)
+            try:
+                process.wait(30)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()
+        with contextlib.suppress(FileNotFoundError):
+            if self.broker["personal"]:
+                self("stop")
+        for log in (self.home / "broker.log", self.home / "follower.log", *(each.log for each in self._started)):
+            assert "Traceback" not in "\n".join(lines_of(log)), log.read_text()
+
+
+@pytest.fixture
+def towline(tmp_path):
+    with contextlib.closing(Towline(tmp_path)) as command:
+        yield command
