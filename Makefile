@@ -16,7 +16,7 @@ help:
 	@echo "make test       run the tests that need only Python"
 	@echo "make test-all   also install Slurm, Apptainer and MPI, and test against them"
 	@echo "make lint       check style, types and imports"
-	@echo "make bench      measure how fast tasks are dispatched"
+	@echo "make bench      measure dispatch, matching and fair share"
 
 demo: .venv/.installed
 	@set -e; export $(IN_VENV); unset TOWLINE_URL TOWLINE_TOKEN TOWLINE_PIN; \
@@ -44,6 +44,8 @@ lint: .venv/.installed
 
 bench: .venv/.installed
 	$(IN_VENV) python benchmarks/dispatch.py
+	$(IN_VENV) python benchmarks/matching.py
+	$(IN_VENV) python benchmarks/fair_share.py
 
 .venv/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \

@@ -109,7 +109,7 @@ class Slot:
                     payload = result[name] = writer.finish()  # type: ignore[literal-required]
                     if "digest" in payload:
                         spilled.append((payload["digest"], writer.size, writer.spill_path))
-        except (OSError, ValueError, TypeError) as error:
+        except Exception as error:  # the task fails with its cause, and the slot lives on
             result["error"] = f"could not {doing}: {_explain(error)}"
         result["runtime"] = round(time.monotonic() - began, 5)
         return {"result": result, "spilled": spilled, "stderr_tail": (stdout if job["merge_streams"] else stderr).tail}
@@ -140,7 +140,8 @@ class Slot:
             actions.append((os.POSIX_SPAWN_OPEN, 0, job["stdin"], os.O_RDONLY, 0))
 
         def spawn(path: str, argv: list[str]) -> int:
-            return os.posix_spawn(path, argv, environment, file_actions=actions, setsid=True, setsigdef=_RESET_SIGNALS)
+            # A group rather than a session: Pythons built for older systems, as conda's are, lack `setsid` here.
+            return os.posix_spawn(path, argv, environment, file_actions=actions, setpgroup=0, setsigdef=_RESET_SIGNALS)
 
         program = _locate(job["argv"][0], environment)
         try:

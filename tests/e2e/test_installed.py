@@ -42,7 +42,7 @@ def folder():
 
 
 def test_from_a_git_url(folder, slurm):
-    pip(folder, "install", f"towline[all] @ git+file://{folder}/source")
+    pip(folder, "install", f"git+file://{folder}/source")
     shutil.rmtree(folder / "source")
     with contextlib.closing(Towline(folder / "user", [folder / "venv/bin/towline"], **slurm.env)) as towline:
         towline("run", write_sweep(towline), "--site", write_site(towline))
@@ -53,7 +53,7 @@ def test_from_a_git_url(folder, slurm):
 def test_from_a_wheel_as_an_ordinary_user(folder, busybox_sif, mpi_sif):
     pip(folder, "wheel", "--no-deps", "--wheel-dir", folder, folder / "source")
     shutil.rmtree(folder / "source")
-    pip(folder, "install", *folder.glob("towline-*.whl"))
+    pip(folder, "install", f"{next(folder.glob('towline-*.whl'))}[all]")
     program = as_user([str(folder / "venv/bin/towline")], NOBODY if IS_ROOT else None)
     with (
         slurm_cluster("nobody" if IS_ROOT else None) as slurm,

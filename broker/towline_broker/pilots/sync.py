@@ -16,7 +16,6 @@ from towline_core.errors import InputError
 from towline_wire.sync import LAST_SYNC, PROTOCOL, SyncReply, SyncRequest
 
 _BY_NAME = sa.select(*pilots.c["id", "token_id", "last_sync", "left"]).where(pilots.c.name == sa.bindparam("pilot"))
-_RECORD = pilots.update().where(pilots.c.id == sa.bindparam("pilot"))
 _SEND_INVENTORY: SyncReply = {"send_inventory": True}
 
 
@@ -27,7 +26,7 @@ def sync(tx: Tx, broker: Broker, caller: Caller, request: SyncRequest) -> SyncRe
     session = _admit(tx, broker, caller, request)
     if session is None:
         return _SEND_INVENTORY
-    tx.db.execute(_RECORD, {"pilot": session.id, "last_sync": request["number"], "left": None})
+    tx.update(pilots, session.id, last_sync=request["number"], left=None)
     session.heard_at = broker.pool.clock
     session.deadline = tx.now + (math.inf if request["time_left"] is None else request["time_left"])
     session.working = request["phase"] == "working" and not session.dismissed

@@ -16,7 +16,6 @@ _USERS = sa.select(*users.c["id", "name", "group_name", "recent_cores", "recent_
     user_groups, user_groups.c.name == users.c.group_name
 )
 _RECENT = sa.select(*users.c["recent_cores", "recent_at"]).where(users.c.id == sa.bindparam("user"))
-_SET_RECENT = users.update().where(users.c.id == sa.bindparam("user"))
 
 
 @dataclass(frozen=True)
@@ -66,4 +65,4 @@ def charge(tx: Tx, user_id: int, core_seconds: float) -> None:
     """Scaled so that N cores in use for ever come to N recent cores."""
     cores, at = tx.db.execute(_RECENT, {"user": user_id}).one()
     recent = decayed(cores, tx.now - at) + core_seconds * math.log(2) / HALF_LIFE
-    tx.db.execute(_SET_RECENT, {"user": user_id, "recent_cores": recent, "recent_at": tx.now})
+    tx.update(users, user_id, recent_cores=recent, recent_at=tx.now)

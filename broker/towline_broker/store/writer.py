@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -43,7 +43,13 @@ class Tx:
         return int(key[0])
 
     def update(self, table: sa.Table, row_id: int, /, **values: Any) -> None:
-        self.db.execute(table.update().where(table.c.id == row_id).values(**values))
+        self.db.execute(_update_by_id(table), {"row_id": row_id, **values})
+
+
+@cache
+def _update_by_id(table: sa.Table) -> sa.Update:
+    # Building a statement costs several times as much as running it.
+    return table.update().where(table.c.id == sa.bindparam("row_id"))
 
 
 _Job = tuple[Callable[[Tx], Any], Future[Any]]

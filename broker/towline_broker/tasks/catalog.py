@@ -23,6 +23,7 @@ _CHUNK_AT = (
     .order_by(chunks.c.first.desc())
     .limit(1)
 )
+_ROWS = sa.select(chunks.c.rows).where(chunks.c.id == sa.bindparam("chunk"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +139,7 @@ class Catalog:
             yield index, template, rows[index - span.start] if rows else ()
 
     def _chunk_rows(self, tx: Tx, chunk_id: int) -> list[Row] | None:
-        return self._rows.get(chunk_id, lambda: tx.db.scalar(sa.select(chunks.c.rows).where(chunks.c.id == chunk_id)))
+        return self._rows.get(chunk_id, lambda: tx.db.scalar(_ROWS, {"chunk": chunk_id}))
 
 
 def find_or_add_group(tx: Tx, bundle: int, needs: Needs, example: int) -> int:

@@ -25,6 +25,7 @@ import pytest
         ("require_gpus = ECCEnabled\nrequest_gpus = 1", "pilots do not describe a GPU's ECCEnabled"),
         ("request_fpga = 1", "its use is not counted"),
         ("requirements = regex(1, 2)", "there is no function regex"),
+        ('requirements = regexp("^(?!gpu)", Machine)', "RE2 cannot run"),
         ("RequestCpus = 1\nrequest_cpus = 2", "RequestCpus is ignored, since request_cpus is set"),
         ('sites = A\n+DESIRED_Sites = "$(sites)"', "so it is a plain macro"),
         ("transfer_executable = no", "'no' means true"),
