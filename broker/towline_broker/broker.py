@@ -49,6 +49,7 @@ class Broker:
         self.identity = store.submit(_lasting_id, "identity").result()
         self.epoch = store.submit(_lasting_id, "epoch").result()
         self.closing = False
+        self.rolled_back = False  # so the pool may lack a pilot whose removal was undone
         self.work_appeared = Signal()
         self.tasks_changed = Signal()
         self.sites_changed = Signal()
@@ -80,6 +81,7 @@ class Broker:
             session.wakeup.set()
 
     def _drop_caches(self) -> None:
+        self.rolled_back = True
         self.catalog.clear()
         self.sites.forget()
 

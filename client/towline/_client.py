@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,7 +12,7 @@ from towline._deliver.courier import remember_on_finish
 from towline._deliver.event_log import log_submission
 from towline._embedded.personal import ensure_broker
 from towline._home import home_folder
-from towline._login import chosen_login
+from towline._login import Login, checked_login, chosen_login
 from towline._submit.commands import Items, Word, describe_command
 from towline._submit.submission import Describe, Submission
 from towline._warnings import warn
@@ -27,6 +27,7 @@ class Client:
 
     def __init__(self, url: str | None = None, token: str | None = None, *, pin: str | None = None) -> None:
         self._home = home_folder()
+        self._token = token or os.environ.get("TOWLINE_TOKEN")
         self._login = chosen_login(self._home, url, token, pin)
 
     def __enter__(self) -> Self:
@@ -103,8 +104,11 @@ class Client:
     def _api(self) -> Api:
         if self._login:
             return Api(self._login)
-        revive = partial(ensure_broker, self._home)
-        return Api(revive(), revive)
+        return Api(self._personal_login(), self._personal_login)
+
+    def _personal_login(self) -> Login:
+        login = ensure_broker(self._home)
+        return checked_login(login.url, self._token, login.pin, login.source) if self._token else login
 
     def _bundle(self, number: int, count: int) -> Bundle:
         return Bundle(self._api, self._home, number, count)
@@ -140,6 +144,7 @@ def file_describer(path: Word, macros: Mapping[str, object] | None, allow_comman
 
     texts = {name: str(value) for name, value in (macros or {}).items()}
 
+    @cache
     def describe(number: int) -> BundleDescription:
         description = read_submit_file(Path(path), number=number, macros=texts, allow_commands=allow_commands)
         description.name = description.name or os.path.basename(path)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from towline_core import site_values
 from towline_core.errors import did_you_mean
 from towline_core.site_values import Value
+from towline_core.wording import counted
 from towline_wire.units import format_duration, format_size
 
 Attribute = bool | int | float | str | list[bool | int | float | str]
@@ -31,11 +32,11 @@ class Shape:
 
     def describe(self) -> str:
         """Such as `2 nodes of 8 CPUs, 32 GB, 1 GPU for 2h in queue gpu`."""
-        resources = [_counted(self.cpus, "CPU")]
+        resources = [counted(self.cpus, "CPU")]
         if self.memory:
             resources.append(format_size(self.memory))
         if self.gpus:
-            resources.append(_counted(self.gpus, "GPU"))
+            resources.append(counted(self.gpus, "GPU"))
         nodes = f"{self.nodes} nodes of " if self.nodes > 1 else ""
         queue = f" in queue {self.queue}" if self.queue else ""
         return f"{nodes}{', '.join(resources)} for {format_duration(self.walltime)}{queue}"
@@ -74,10 +75,6 @@ class SiteSpec:
         fields = _checked(Value(data), _SITE, {"name": 'name = "cluster"', "kind": 'kind = "slurm"', "shapes": _ASK})
         fields.pop("mpi", None)  # its one accepted value is what pilots do anyway
         return SiteSpec(**fields)
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def _checked(table: Value, checks: _Checks, required: dict[str, str]) -> dict[str, Any]:

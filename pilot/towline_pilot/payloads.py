@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import os
 from typing import BinaryIO
 
 from towline_wire.sync import INLINE_BYTES, Payload
@@ -31,6 +32,15 @@ class PayloadWriter:
             data = self._head + data
         self._hasher.update(data)
         self._spill.write(data)
+
+    def shorten(self) -> None:
+        """Keep only what needs no upload, and mark the cut."""
+        if self._spill is not None:
+            self._spill.close()
+            os.unlink(self.spill_path)
+            self._spill = None
+            self._head = b"[towline: the task was stopped, and only the end of its output is kept]\n" + self.tail
+            self.size = len(self._head)
 
     def finish(self) -> Payload:
         if self._spill is None:

@@ -137,13 +137,6 @@ class Runner:
         image = self._staged.get(task.grant, NOTHING_STAGED).image
         if result["outcome"] == "stopped":
             result["outcome"] = task.stopping or "evicted"
-            # It will run again or is unwanted, and there may be only seconds left.
-            for _, _, path in report["spilled"]:
-                remove_tree(path)
-            report["spilled"] = []
-            for stream in ("stdout", "stderr"):
-                if "digest" in result.get(stream, ()):  # type: ignore[operator]
-                    del result[stream]  # type: ignore[misc]
         elif image and result.get("exit_code"):
             explanation = image.explain_failure(result["exit_code"], report["stderr_tail"])
             if explanation:

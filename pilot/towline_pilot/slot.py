@@ -105,6 +105,8 @@ class Slot:
             if result["outcome"] == "exited" and not job["folder"]:
                 self._collect(job, before, files, result)
             for name, writer in (("stdout", stdout), ("stderr", stderr), ("files", files)):
+                if result["outcome"] == "stopped":
+                    writer.shorten()  # it will run again or is unwanted, and there may be only seconds left
                 if writer.size:
                     payload = result[name] = writer.finish()  # type: ignore[literal-required]
                     if "digest" in payload:

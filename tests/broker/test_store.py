@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import re
 import sqlite3
 import threading
 
@@ -11,8 +12,9 @@ import sqlalchemy as sa
 from towline_broker.store import tables
 from towline_broker.store.engine import REVISION, is_on_local_disk, open_database, upgrade
 from towline_broker.store.writer import Store, StoreError
-from towline_broker.tasks import submission
+from towline_broker.tasks import deliveries, listing, submission
 from towline_core.errors import InputError, NotFoundError, TowlineError
+from towline_core.lifecycle import Cause
 
 TEMPLATE = {"command": {}, "needs": {}, "delivery": {}}
 
@@ -129,3 +131,26 @@ def test_a_blob_is_verified_and_belongs_to_one_user(pool, tmp_path):
     assert pool.do(blobs.find, 1, digest).read_bytes() == b"data"
     with pytest.raises(NotFoundError):
         pool.do(blobs.find, 2, digest)
+
+
+def test_no_routine_query_scans_a_table_that_grows_with_tasks(pool):
+    statements = set()
+    pool.do(lambda tx: tx.db.connection.driver_connection.set_trace_callback(statements.add))
+    bundle, pilot = pool.submit(50, policy={"periodic_hold": "false"}), pool.pilot(cpus=2)
+    pilot.end_all(exit_code=1, files={"data": ""}).sync()
+    pool.act(Cause.HELD, bundle, 2)
+    pilot.sync()
+    pool.why(bundle)
+    pool.task(bundle)
+    pool.do(lambda tx: listing.status(tx, listing.find_bundle(tx, pool.user("alice"), bundle)))
+    pool.do(deliveries.next_page, pool.broker, bundle, 0, again=False)
+    pool.do(deliveries.acknowledge, bundle, [1], ["0" * 64])
+    pool.pass_time(1000)
+    queries = [text for text in statements if text.startswith(("SELECT", "UPDATE", "DELETE"))]
+    plans = pool.do(lambda tx: {text: tx.db.exec_driver_sql(f"EXPLAIN QUERY PLAN {text}").all() for text in queries})
+    whole_table = r"SCAN (task|attempt|placement|event|blob_use|chunk)\b(?!.*task_lent)"
+    whole_bundle = r"SEARCH (task|attempt) USING (PRIMARY KEY|.*autoindex\w+) \(bundle_id=\?\)"
+    assert len(plans) > 30
+    assert [
+        text for text, plan in plans.items() if any(re.match(f"{whole_table}|{whole_bundle}", step[3]) for step in plan)
+    ] == []

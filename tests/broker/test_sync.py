@@ -7,6 +7,7 @@ import pytest
 from support.pool import LEASE
 from towline_broker.accounts import ForbiddenError
 from towline_broker.pilots.granting import wake_for_work
+from towline_broker.pilots.membership import age_leases
 from towline_core.errors import InputError
 from towline_core.lifecycle import Cause
 from towline_pilot.holdings import last_word
@@ -191,3 +192,18 @@ def test_every_task_is_done_once_whatever_happens_to_messages(pool, seed):
         for pilot in pilots:
             work(pilot.sync())
     assert pool.states(bundle) == {"done": 40}
+
+
+def test_a_lease_whose_expiry_could_not_be_written_expires_later(pool):
+    bundle = pool.submit()
+    pool.pilot()
+
+    def expire_and_fail(tx):
+        age_leases(tx, pool.broker, LEASE + 1)
+        raise OSError("disk full")
+
+    with pytest.raises(OSError, match="disk full"):
+        pool.do(expire_and_fail)
+    assert pool.states(bundle) == {"running": 1}
+    pool.pass_time(LEASE + 1)
+    assert pool.states(bundle) == {"queued": 1}

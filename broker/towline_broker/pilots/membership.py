@@ -88,8 +88,10 @@ def open_session(tx: Tx, broker: Broker, pilot_id: int) -> Session:
 
 
 def restore_sessions(tx: Tx, broker: Broker) -> None:
-    """At a start, every pilot that had not left gets a whole lease to report back."""
-    for pilot_id in tx.db.scalars(sa.select(pilots.c.id).where(pilots.c.left.is_(None))).all():
+    """Every pilot that has not left, and that we do not know of, gets a whole lease to report back."""
+    broker.rolled_back = False
+    present = set(tx.db.scalars(sa.select(pilots.c.id).where(pilots.c.left.is_(None))))
+    for pilot_id in sorted(present - broker.pool.sessions.keys()):
         session = open_session(tx, broker, pilot_id)
         read_holdings(tx, broker, session)
         broker.pool.book(session, dict(session.held), None)
@@ -138,6 +140,8 @@ def remove_pilot(tx: Tx, broker: Broker, session: Session, why: str) -> None:
 
 
 def age_leases(tx: Tx, broker: Broker, seconds: float) -> None:
+    if broker.rolled_back:
+        restore_sessions(tx, broker)
     pool = broker.pool
     pool.clock += seconds
     for session in [session for session in pool.sessions.values() if pool.clock - session.heard_at > broker.lease]:

@@ -3,7 +3,7 @@
 import json
 import sys
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from towline._api import Api
@@ -14,7 +14,7 @@ from towline._embedded.tenancy import ended_cleanly
 from towline._home import locked, private_folder
 from towline._login import Login
 from towline._status import status_from
-from towline_core.errors import AccessError, TowlineError, UnreachableError
+from towline_core.errors import TowlineError, UnreachableError
 
 _ROUND_SECONDS = 0.5
 _PATIENCE_SECONDS = 86400.0
@@ -71,7 +71,7 @@ class _Follower:
             if not status.ended:
                 return
             courier.finish(status)
-        except (UnreachableError, AccessError):
+        except UnreachableError:
             raise
         except TowlineError as error:
             print(time.strftime("%F %T"), f"bundle {bundle}: {error}", flush=True)
@@ -82,7 +82,7 @@ class _Follower:
         """A broker that crashed is started again. After a clean end we leave, and the next command brings us back."""
         if running_login(self._home) is None and ended_cleanly(self._home):
             sys.exit(0)
-        return ensure_broker(self._home)
+        return replace(ensure_broker(self._home), token=self._api.login.token)
 
 
 def _followed(folder: Path) -> list[int]:

@@ -24,7 +24,7 @@ class _LocalPool(Client):
 
     def __init__(self, cpus: int | None) -> None:
         self._home = Path(tempfile.mkdtemp(prefix="towline-"))
-        self._login = None
+        self._login = self._token = None
         self._pilot: LocalPilot | None = None
         atexit.register(self.close)
         try:
