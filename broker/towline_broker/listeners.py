@@ -38,13 +38,12 @@ class Listeners:
         self._servers: list[tuple[_Server, asyncio.Task[None]]] = []
         self._gates: dict[tuple[str, int], int] = {}  # TLS listeners for sites: the address asked for, and its port
         self._remembered: dict[str, Any] = {"port": 0, "gates": []}
-        if settings.personal and self._ports_file.exists():
-            self._remembered = json.loads(self._ports_file.read_text())
-        self._socket = (
-            _bind_preferring(settings.host, self._remembered["port"])
-            if settings.personal
-            else _bind(settings.host, settings.port)
-        )
+        if settings.personal:
+            with contextlib.suppress(FileNotFoundError, ValueError):
+                self._remembered = json.loads(self._ports_file.read_text())
+            self._socket = _bind_preferring(settings.host, self._remembered["port"])
+        else:
+            self._socket = _bind(settings.host, settings.port)
         address, self._port = self._socket.getsockname()[:2]
         self._on_loopback = _is_loopback(address)
         self._secure = not self._on_loopback or settings.certificate is not None

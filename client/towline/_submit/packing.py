@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from towline._submit.staging import Stager, Task, check_destination, check_distinct, check_output
+from towline._submit.staging import Placed, Stager, Task, check_destination, check_distinct, check_output
 from towline_core.description import Part
 from towline_core.errors import InputError
 from towline_wire.template import Row, is_hole, list_hole, value_hole, varies
@@ -75,29 +75,27 @@ class _Packer:
 
     def _program_and_inputs(self) -> dict[str, Any]:
         stager = self._stager
-        programs = self._values(
-            "executable", self._pick("executable", "transfer_executable", "container", "in_place"), stager.program
-        )
-        stdins = (
-            self._values("stdin", self._pick("stdin", *_PLACING), stager.stdin) if self._source.get("stdin") else [{}]
-        )
-        listed = self._source.get("inputs") or []
-        alike = [] if is_hole(listed) else [entry for entry in listed if not varies(entry)]
-        differing = listed if is_hole(listed) else [entry for entry in listed if varies(entry)]
-        lists = [[(each or {}).get("inputs", []) for each in values] for values in (programs, stdins)]
-        for entries in filter(None, (alike, differing)):
-            lists.append(
-                [
-                    each or []
-                    for each in self._values("inputs", {**self._pick(*_PLACING), "inputs": entries}, stager.inputs)
-                ]
-            )
+        of_program = self._pick("executable", "transfer_executable", "container", "in_place")
+        programs = self._values("executable", of_program, stager.program, Placed(None, []))
+        stdins = [Placed(None, [])]
+        if self._source.get("stdin"):
+            stdins = self._values("stdin", self._pick("stdin", *_PLACING), stager.stdin, Placed(None, []))
+        lists = [[placed.inputs for placed in values] for values in (programs, stdins)]
+        for entries in self._alike_and_differing(self._source.get("inputs") or []):
+            lists.append(self._values("inputs", {**self._pick(*_PLACING), "inputs": entries}, stager.inputs, []))
         return {
-            "executable": self._hole([(each or {}).get("executable") for each in programs]),
-            "staged": self._hole([bool(each) for each in lists[0]]),
-            "stdin": self._hole([(each or {}).get("stdin") for each in stdins]),
+            "executable": self._hole([placed.name for placed in programs]),
+            "staged": self._hole([bool(placed.inputs) for placed in programs]),
+            "stdin": self._hole([placed.name for placed in stdins]),
             "inputs": self._joined(lists),
         }
+
+    @staticmethod
+    def _alike_and_differing(entries: Any) -> list[Any]:
+        if is_hole(entries):
+            return [entries]
+        halves = [entry for entry in entries if not varies(entry)], [entry for entry in entries if varies(entry)]
+        return [half for half in halves if half]
 
     def _joined(self, lists: list[list[list[dict[str, str]]]]) -> list[Any]:
         """Each of the lists has inputs for all tasks alike, or for each task. The first kind is stored once."""
@@ -121,9 +119,11 @@ class _Packer:
     def _tasks(self, template: dict[str, Any]) -> Iterator[Task]:
         return self._part.fill(template) if varies(template) else iter([template])
 
-    def _values(self, blamed: str, template: dict[str, Any], derive: Callable[[Task], Any]) -> list[Any]:
+    def _values(
+        self, blamed: str, template: dict[str, Any], derive: Callable[[Task], Any], if_wrong: Any = None
+    ) -> list[Any]:
         """One value for each task, or a single one if they cannot differ."""
-        return [self._guarded(blamed, derive, task) for task in self._tasks(template)]
+        return [self._guarded(blamed, derive, task, if_wrong) for task in self._tasks(template)]
 
     def _derived(self, blamed: str, template: dict[str, Any], derive: Callable[[Task], Any]) -> Any:
         return self._hole(self._values(blamed, template, derive))
@@ -131,12 +131,13 @@ class _Packer:
     def _hole(self, values: list[Any]) -> Any:
         return values[0] if values.count(values[0]) == len(values) else value_hole(self._add_column(values))
 
-    def _guarded(self, blamed: str, step: Callable[[Any], Any], value: Any) -> Any:
+    def _guarded(self, blamed: str, step: Callable[[Any], Any], value: Any, if_wrong: Any = None) -> Any:
         try:
             return step(value)
         except InputError as error:
             error.place = self._part.origins.get(blamed)
-            return self._on_problem(error)
+            self._on_problem(error)
+            return if_wrong  # a dry run goes on, to find the other problems
 
     def _add_column(self, values: list[Any]) -> int:
         self._columns.append(values)

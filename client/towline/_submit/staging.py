@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from towline._submit.files import Files, missing
 from towline_core.errors import InputError
@@ -15,6 +15,13 @@ _NODE_PROGRAMS = ("/bin", "/usr/bin")
 _NODE_IMAGES = "/cvmfs/"
 
 Task = dict[str, Any]  # some keys of a `TaskDescription`
+
+
+class Placed(NamedTuple):
+    """A file as the pilot names it, and the input that brings it there unless it is the node's own."""
+
+    name: str | None
+    inputs: list[dict[str, str]]
 
 
 class Stager:
@@ -32,32 +39,31 @@ class Stager:
             raise missing(folder, "initialdir")
         return folder
 
-    def program(self, task: Task) -> dict[str, Any]:
-        """The `executable` as the pilot names it, and the `inputs` that bring it there."""
+    def program(self, task: Task) -> Placed:
         written = task["executable"]
         path = os.path.abspath(os.path.join(self._folder, written))
         if task.get("in_place") and written and ("/" in written or os.path.exists(path)):
-            return {"executable": path, "inputs": []}
+            return Placed(path, [])
         if task.get("in_place") or not self._is_uploaded(task, path):
-            return {"executable": written, "inputs": []}
+            return Placed(written, [])
         if path not in self._checked:
             _check_program(written, path)
             self._checked.add(path)
         self._files.scripts.add(path)
         name = os.path.basename(path)
-        return {"executable": name, "inputs": [{"name": name, "digest": self._digest(path), "kind": "program"}]}
+        return Placed(name, [{"name": name, "digest": self._digest(path), "kind": "program"}])
 
     def inputs(self, task: Task) -> list[dict[str, str]]:
         if task.get("in_place"):
             return []
         return [self._input(task, written) for written in task["inputs"] if written]
 
-    def stdin(self, task: Task) -> dict[str, Any]:
+    def stdin(self, task: Task) -> Placed:
         written = task.get("stdin")
         if not written or task.get("in_place"):
-            return {"stdin": written, "inputs": []}
+            return Placed(written, [])
         staged = self._input(task, written)
-        return {"stdin": staged["name"], "inputs": [staged]}
+        return Placed(staged["name"], [staged])
 
     def image(self, task: Task) -> Any:
         written = task.get("container")
