@@ -18,7 +18,10 @@ from towline_wire.resources import Resources
 from towline_wire.sync import PilotDescription
 
 # A task that saw these would take itself for the batch job, or for one of its ranks.
-_HIDDEN = re.compile(r"(SLURMD?|SBATCH|SRUN|PBS|PMIX?|TOWLINE(?!_MPIEXEC))_")
+_HIDDEN = re.compile(
+    r"(SLURMD?|SBATCH|SRUN|PBS|SGE|LSB|PMIX?|TOWLINE(?!_MPIEXEC))_"
+    r"|(JOB_ID|NCPUS|NHOSTS|NQUEUES|NSLOTS|PE_HOSTFILE|LS_JOBPID|LS_SUBCWD)$"
+)
 _CGROUP_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 # HTCondor's spellings, which requirements compare against.
 _SYSTEMS = {"Darwin": "macOS"}
