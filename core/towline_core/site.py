@@ -126,14 +126,15 @@ def _attributes(table: Value) -> dict[str, Attribute]:
     return site_values.attributes(table)
 
 
-def _one_of(supported: str, unsupported: tuple[str, ...]) -> Callable[[Value], str]:
+def _one_of(supported: tuple[str, ...], unsupported: tuple[str, ...]) -> Callable[[Value], str]:
     def check(value: Value) -> str:
-        if value.text(f'"{supported}"') == supported:
-            return supported
-        fix = f'Only {value.key} = "{supported}" is available.'
+        if value.text(f'"{supported[0]}"') in supported:
+            return value.text()
+        choices = " or ".join(f'"{choice}"' for choice in supported)
+        fix = f"Only {value.key} = {choices} is available."
         if value.raw in unsupported:
             raise value.error(f'this version does not support {value.key} = "{value.raw}"', fix)
-        raise value.error(f"unknown {value.key} {value.raw!r}", did_you_mean(value.raw, [supported]) or fix)
+        raise value.error(f"unknown {value.key} {value.raw!r}", did_you_mean(value.raw, supported) or fix)
 
     return check
 
@@ -179,7 +180,7 @@ _SHAPE: _Checks = {
 
 _SITE: _Checks = {
     "name": site_values.site_name,
-    "kind": _one_of("slurm", ("pbs", "torque", "lsf", "gridengine", "kubernetes", "ec2", "ssh")),
+    "kind": _one_of(("slurm", "pbs", "torque", "gridengine", "lsf"), ("kubernetes", "ec2", "ssh")),
     "shapes": _shapes,
     "setup": lambda value: value.text('"module load gcc; module load python"'),
     "scratch": site_values.node_folder,
@@ -192,6 +193,6 @@ _SITE: _Checks = {
     "users": lambda value: value.each(Value.filled_text, '["alice", "bob"]'),
     "share": site_values.sharing,
     "attributes": _attributes,
-    "mpi": _one_of("mpiexec", ("srun-pmi2", "srun-pmix")),
+    "mpi": _one_of(("mpiexec",), ("srun-pmi2", "srun-pmix")),
     **dict.fromkeys(_UNSUPPORTED, _refuse),
 }

@@ -13,10 +13,18 @@ from towline_wire.units import format_duration
 # These describe the job that the broker itself runs in, change what the commands do, or hold our own login.
 _INHERITED = (
     *("SLURM_", "SLURMD_", "SBATCH_", "SALLOC_", "SRUN_", "SQUEUE_", "SCANCEL_", "SINFO_"),
-    *("PBS_", "PMI", "TOWLINE_"),
+    *("PBS_", "SGE_", "LSB_", "LS_JOBPID", "LS_SUBCWD", "PMI", "TOWLINE_"),
 )
-# Without these, Slurm's commands may not find the controller or be let in.
-_KEPT = frozenset({"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_SACK_SOCKET"})
+_INHERITED_NAMES = frozenset({"JOB_ID", "NCPUS", "NHOSTS", "NQUEUES", "NSLOTS", "PE_HOSTFILE"})
+# Without these, the commands may not find their server, be let in, or bill the right project.
+_KEPT = frozenset(
+    {
+        *("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_SACK_SOCKET"),
+        *("PBS_CONF_FILE", "PBS_DEFAULT", "PBS_EXEC", "PBS_HOME", "PBS_SERVER"),
+        *("SGE_ROOT", "SGE_CELL", "SGE_ARCH", "SGE_CLUSTER_NAME", "SGE_QMASTER_PORT", "SGE_EXECD_PORT"),
+        *("LSB_DEFAULTPROJECT", "LSB_DEFAULT_USERGROUP"),
+    }
+)
 
 
 @dataclass(frozen=True)
@@ -35,7 +43,8 @@ class Result:
 
 
 def clean_environment(environment: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in environment.items() if name in _KEPT or not name.startswith(_INHERITED)}
+    dropped = {name for name in environment if name.startswith(_INHERITED) or name in _INHERITED_NAMES} - _KEPT
+    return {name: value for name, value in environment.items() if name not in dropped}
 
 
 def run_command(argv: Sequence[str], *, timeout: float, stdin: str = "") -> Result:

@@ -66,13 +66,15 @@ pathlib.Path(sys.argv[1]).write_bytes(binascii.a2b_base64(sys.stdin.read()))' "$
 }
 
 towline_start_pilot() {
-    local left memory
+    local left memory warning
     left=$(($(towline_walltime) - SECONDS))
     ((left > 0)) || towline_fail "the site's setup used up the wall time. Give the shape a longer walltime."
     memory=$(towline_memory)
     # Bash makes background commands ignore INT and QUIT, which every task would inherit.
     towline_token | (
         trap - INT QUIT
+        # A warning goes to the whole process group and would kill the pilot, which gets our TERM instead.
+        for warning in $(towline_warnings); do trap '' "$warning"; done
         towline_exec_pilot "$towline_folder" "$memory" "$left" "$(towline_host)"
     ) &
 }

@@ -41,7 +41,7 @@ def test_a_shape_describes_itself():
         {"name": "a/b"},
         {"name": "a\n"},
         {"name": None},
-        {"kind": "pbs"},
+        {"kind": "ec2"},
         {"ssh": "host"},
         {"start": "1 +"},
         {"setup": "\ud800"},

@@ -143,7 +143,7 @@ def shape(line):
         ("", None, "this site has no name", 'name = "cluster"'),
         ('name = "../x"', 1, "cannot be a site's name", "letters"),
         ('kind = "Slurm"', 1, "unknown kind 'Slurm'", "Did you mean slurm?"),
-        ('kind = "pbs"', 1, 'this version does not support kind = "pbs"', "slurm"),
+        ('kind = "ec2"', 1, 'this version does not support kind = "ec2"', '"slurm" or "pbs"'),
         (top('mpi = "srun-pmix"'), 3, "this version does not support mpi", "mpiexec"),
         (top('ssh = "alice@mlp"'), 3, "this version does not support ssh", "login node"),
         (top('users = "alice"'), 3, "must be a list", '["alice", "bob"]'),

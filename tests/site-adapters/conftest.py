@@ -1,22 +1,25 @@
-"""A stand-in for the pilot, which reports how it was started."""
+"""A stand-in for the pilot, which reports how it was started, and batch commands with fixed answers."""
 
 import io
 import json
+import os
 import secrets
 import time
 import zipfile
 from pathlib import Path
+from shlex import quote
 
 import pytest
 
-from towline_core.site import Shape
-from towline_sites import Launch
+from support.batch import cluster, gridengine, write_command  # noqa: F401 (fixtures)
+from towline_core.site import Shape, SiteSpec
+from towline_sites import Launch, open_adapter
 
 STAND_IN = """
 import json, os, signal, sys
 reports, mode = sys.argv[1:3]
 options = dict(zip(sys.argv[1::2], sys.argv[2::2]))
-signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGINT])
 
 def report(kind, **facts):
     path = os.path.join(reports, options["--host"])
@@ -72,3 +75,25 @@ class StandIn:
 def stand_in(tmp_path) -> StandIn:
     (tmp_path / "reports").mkdir()
     return StandIn(tmp_path / "reports")
+
+
+@pytest.fixture
+def fake(tmp_path, monkeypatch):
+    """Installs a command with a fixed answer. No others are on the PATH."""
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+
+    def install(name, stdout="", stderr="", then="exit 0"):
+        printing = f"printf %s {quote(stdout)}; printf %s {quote(stderr)} >&2"
+        write_command(tmp_path / "bin", name, f"PATH={os.defpath}\n{printing}\n{then}")
+
+    return install
+
+
+@pytest.fixture
+def site(kind, tmp_path):
+    """Opens an adapter of the test's `kind`."""
+
+    def adapter(*shapes, **keys):
+        return open_adapter(SiteSpec("lab", kind, shapes or (Shape(2, 600),), **keys), tmp_path / "logs 'a' $(b)\nc")
+
+    return adapter

@@ -1,8 +1,5 @@
 """The adapter against commands that hang, fail and garble, and clusters unlike the sandbox."""
 
-import os
-from shlex import quote
-
 import pytest
 
 from towline_core.errors import InputError
@@ -18,20 +15,6 @@ NO_NODES = ("PARTITION", *"LSNCMGT")
 
 def table(*rows):
     return "".join("\x1f".join(row) + "\x1e\n" for row in rows)
-
-
-@pytest.fixture
-def fake(tmp_path, monkeypatch):
-    folder = tmp_path / "bin"
-    folder.mkdir()
-    monkeypatch.setenv("PATH", str(folder))
-
-    def install(name, stdout="", stderr="", then="exit 0"):
-        printing = f"printf %s {quote(stdout)}; printf %s {quote(stderr)} >&2"
-        (folder / name).write_text(f"#!/bin/sh\nPATH={os.defpath}\n{printing}\n{then}\n")
-        (folder / name).chmod(0o755)
-
-    return install
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ import re
 from towline_core.errors import InputError, did_you_mean
 from towline_core.site import Shape
 from towline_sites.commands import Result
+from towline_sites.shapes import megabytes, minutes, too_much
 from towline_sites.slurm.listings import NodeGroup
-from towline_sites.slurm.options import megabytes, minutes
 from towline_wire.units import format_duration
 
 _NOT_NOW = re.compile(
@@ -56,9 +56,9 @@ def _objection(shape: Shape, nodes: list[NodeGroup], *, accepted: bool) -> Input
     if not shape.qos:
         if minutes(shape) > limits.max_minutes:
             longest = format_duration(limits.max_minutes * 60)
-            return _too_much(f"jobs in {limits.queue} may run for at most {longest}", "walltime")
+            return too_much(f"jobs in {limits.queue} may run for at most {longest}", "walltime")
         if shape.nodes > limits.max_nodes:
-            return _too_much(f"jobs in {limits.queue} may have at most {limits.max_nodes:.0f} nodes", "nodes")
+            return too_much(f"jobs in {limits.queue} may have at most {limits.max_nodes:.0f} nodes", "nodes")
         if shape.nodes < limits.min_nodes:
             cause = f"jobs in {limits.queue} must have at least {limits.min_nodes} nodes"
             return InputError(cause, fix="Raise nodes, or choose another queue.")
@@ -73,20 +73,16 @@ def _too_large(shape: Shape, nodes: list[NodeGroup]) -> InputError | None:
         ("gpus", shape.gpus, max(group.gpus for group in nodes), "GPUs"),
     ):
         if wanted > most:
-            return _too_much(f"nodes in {queue} have at most {most} {unit}", key)
+            return too_much(f"nodes in {queue} have at most {most} {unit}", key)
     fitting = sum(group.count for group in nodes if _holds(group, shape))
     if fitting < shape.nodes:
         key = "nodes" if fitting else "cpus, memory or gpus"
-        return _too_much(f"{fitting} of the nodes in {queue} are that large", key)
+        return too_much(f"{fitting} of the nodes in {queue} are that large", key)
     return None
 
 
 def _holds(group: NodeGroup, shape: Shape) -> bool:
     return group.cpus >= shape.cpus and group.megabytes >= megabytes(shape) and group.gpus >= shape.gpus
-
-
-def _too_much(cause: str, key: str) -> InputError:
-    return InputError(cause, fix=f"Lower {key}, or choose another queue.")
 
 
 def _fix_for(complaint: str) -> str:

@@ -1,12 +1,11 @@
 """Turn a shape into sbatch's options, and tell the batch script how Slurm does things."""
 
-import math
 import os
 import re
 
-from towline_core.errors import InputError
 from towline_core.site import Shape
 from towline_sites.script import Dialect
+from towline_sites.shapes import megabytes, minutes, reserved_directive
 from towline_wire.units import MB
 
 # Options that a directive may not set, by their long and short names, with the shape's key to use instead.
@@ -58,22 +57,13 @@ def sbatch_options(shape: Shape, tag: str) -> list[str]:
     return ["--parsable", "--no-requeue", *options, *_with_gpus(directives, shape.gpus)]
 
 
-def minutes(shape: Shape) -> int:
-    return math.ceil(shape.walltime / 60)
-
-
-def megabytes(shape: Shape) -> int:
-    return math.ceil((shape.memory or 0) / MB)
-
-
 def check_directives(shape: Shape) -> None:
     for directive in map(_as_argument, shape.directives):
         name = directive.partition("=")[0]
         for (long, short), key in _RESERVED.items():
             # sbatch accepts any abbreviation of a long option.
             if f"--{long}".startswith(name) or (short and directive.startswith(f"-{short}")):
-                fix = f"Remove it, and set the shape's {key} instead." if key else "Remove it."
-                raise InputError(f"the directive {directive} would change how Towline runs the job", fix=fix)
+                raise reserved_directive(directive, key)
 
 
 def dialect(shape: Shape) -> Dialect:

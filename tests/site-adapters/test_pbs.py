@@ -1,0 +1,225 @@
+"""The PBS adapter against recordings of a real OpenPBS, and what Torque does differently."""
+
+import json
+import re
+from pathlib import Path
+from shlex import quote
+
+import pytest
+
+from support.batch import write_command
+from towline_core.errors import InputError
+from towline_core.site import Shape
+from towline_sites import Job, SiteError
+from towline_sites.pbs.options import pbs_options, torque_options
+from towline_wire.units import GB, MB
+
+RECORDINGS = Path(__file__).parents[1] / "support" / "openpbs"
+NEVER = "Can Never Run: Insufficient amount of resource: ncpus (R: 64 A: 8 T: 8)"
+
+
+@pytest.fixture
+def kind():
+    return "pbs"
+
+
+def recording(name):
+    [path] = RECORDINGS.glob(f"???-{name}.json")
+    return json.loads(path.read_text())
+
+
+def answer(name):
+    """As shell lines. Every recorded job becomes one of ours."""
+    recorded = recording(name)
+    stdout = recorded["stdout"].replace("Job_Name = ", "Job_Name = towline-")
+    return f"printf %s {quote(stdout)}; printf %s {quote(recorded['stderr'])} >&2; exit {recorded['exit']}"
+
+
+@pytest.fixture
+def replay(fake):
+    return lambda command, name: fake(command, then=answer(name))
+
+
+@pytest.fixture
+def poll(fake, replay, site):
+    def listed(name):
+        fake("qselect", "".join(f"{word}\n" for word in recording(name)["argv"] if word.endswith(".head")))
+        replay("qstat", name)
+        return site().poll()
+
+    return listed
+
+
+@pytest.mark.parametrize(
+    ("name", "jobs"),
+    [
+        ("qstat-f-running", {"pilot-a1": Job("135.head", "running")}),
+        ("qstat-fw-running", {"pilot-a1": Job("135.head", "running")}),
+        ("qstat-f-never-runnable", {"pilot-big": Job("137.head", "pending", NEVER)}),
+        ("qstat-f-held", {"pilot-held": Job("140.head", "pending", "held")}),
+        ("qstat-f-exiting", {"nodir": Job("189.head", "ending")}),
+        ("qstat-f-after-qdel-still-alive", {"sigdel": Job("170.head", "running")}),
+        ("qstat-f-env-newline", {"env-newline": Job("152.head", "pending", "held")}),
+        ("qstat-f-env-comma", {"env-comma": Job("151.head", "pending", "held")}),
+        ("qstat-f-finished-history-off", {}),
+        ("qstat-f-finished-history-on", {}),
+        (
+            "qstat-f-unknown-among-known",
+            {"pilot-a1": Job("135.head", "running"), "pilot-held": Job("140.head", "pending", "held")},
+        ),
+    ],
+)
+def test_poll_reads_each_recorded_listing(poll, name, jobs):
+    assert poll(name) == {f"towline-{name}": job for name, job in jobs.items()}
+
+
+def test_a_waiting_job_keeps_the_schedulers_reason(poll):
+    [job] = poll("qstat-f-queued").values()
+    assert (job.state, job.reason.partition(":")[0]) == ("pending", "Not Running")
+
+
+def test_no_jobs_need_no_second_query(replay, site):
+    replay("qselect", "qselect-no-match")
+    assert site().poll() == {}
+
+
+@pytest.mark.parametrize(
+    ("qselect", "qstat", "words"),
+    [
+        ("qselect-server-down", "qstat-f-held", "cannot connect"),
+        ("qselect-x-history-off", "qstat-f-held", "not configured"),
+        ("qselect-states", "qstat-server-down", "cannot connect"),
+        ("qselect-states", "qstat-f-held", "cannot understand"),
+        ("qselect-states", "qstat-f-unknown-among-known", "Unknown Job Id"),
+    ],
+)
+def test_jobs_that_are_not_accounted_for_fail_the_poll(replay, site, qselect, qstat, words):
+    replay("qselect", qselect)
+    replay("qstat", qstat)
+    with pytest.raises(SiteError, match=words):
+        site().poll()
+
+
+@pytest.mark.parametrize("kind", ["pbs", "torque"])
+def test_poll_survives_long_ids_odd_states_and_other_jobs(fake, site):
+    server = "pbs-primary.management.cluster.example.org"
+    rows = [(f"999999999999.{server}", "towline-a", "S"), ("2[].s", "mine", "B"), ("3", "towline-c", "C")]
+    fake("qselect", "".join(f"{row[0]}\n" for row in rows))
+    record = "Job Id: {}\n    Job_Name = {}\n    job_state = {}\n    Variable_List = X=a\n    job_state = F\n\n"
+    fake("qstat", "".join(record.format(*row) for row in rows))
+    assert site().poll() == {"towline-a": Job(f"999999999999.{server}", "unknown", "state S")}
+
+
+@pytest.mark.parametrize("name", ["qsub-ok-directives", "qsub-ok-options", "qsub-ok-route-no-destination"])
+def test_submit_gives_the_whole_id(replay, site, stand_in, name):
+    replay("qsub", name)
+    assert site().submit(stand_in.launch(Shape(1, 60))) == recording(name)["stdout"].strip()
+
+
+@pytest.mark.parametrize("name", sorted(path.stem[4:] for path in RECORDINGS.glob("*qsub*-refused-*")))
+def test_a_refusal_keeps_its_words_and_only_a_lost_server_is_uncertain(replay, site, stand_in, name):
+    replay("qsub", name)
+    with pytest.raises(SiteError, match=re.escape(recording(name)["stderr"].strip())) as raised:
+        site().submit(stand_in.launch(Shape(1, 60)))
+    assert raised.value.uncertain == name.endswith("server-down")
+
+
+@pytest.mark.parametrize(
+    "name", sorted(path.stem[4:] for path in RECORDINGS.glob("*-qdel-*") if "qstat" not in path.name)
+)
+def test_cancel_fails_only_for_jobs_that_may_go_on(replay, site, name):
+    replay("qdel", name)
+    job_ids = recording(name)["argv"][1:]
+    if name in ("qdel-other-users-job", "qdel-server-down"):
+        with pytest.raises(SiteError, match="qdel failed"):
+            site().cancel(job_ids)
+    else:
+        site().cancel(job_ids)
+
+
+@pytest.fixture
+def check(replay, site, tmp_path):
+    def check_shape(shape, queues="qstat-Q-json", nodes="pbsnodes-json-idle"):
+        replay("qselect", "qselect-no-match")
+        replay("pbsnodes", nodes)
+        write_command(
+            tmp_path / "bin", "qstat", f'if [ "$1" = -B ]; then {answer("qstat-B-json")}; fi; {answer(queues)}'
+        )
+        site(shape).check()
+
+    return check_shape
+
+
+@pytest.mark.parametrize(
+    ("shape", "recordings"),
+    [
+        (Shape(8, 86400, 16 * GB, gpus=2), {}),
+        (Shape(8, 60, 16 * GB, gpus=2), {"nodes": "pbsnodes-json-vnodes"}),
+        (Shape(8, 60, gpus=2), {"nodes": "pbsnodes-json-offline"}),
+        (Shape(1, 1800, queue="route"), {}),
+        (Shape(1, 60, queue="closed"), {}),
+        (Shape(1, 60, queue="stopped"), {}),
+        (Shape(1, 60, queue="big@elsewhere"), {}),
+        (Shape(4, 60, reservation="R190.head"), {"queues": "qstat-Q-json-reservation"}),
+    ],
+)
+def test_check_accepts_the_limits_themselves_and_what_is_only_out_of_service(check, shape, recordings):
+    check(shape, **recordings)
+
+
+@pytest.mark.parametrize(
+    ("shape", "recordings", "words"),
+    [
+        (Shape(64, 60), {}, "at most 8 CPUs"),
+        (Shape(1, 60, 17 * GB), {"nodes": "pbsnodes-json-vnodes"}, "at most 16 GB"),
+        (Shape(1, 60, gpus=3), {}, "at most 2 GPUs"),
+        (Shape(1, 60, queue="shrot"), {}, "Did you mean short?"),
+        (Shape(1, 1801, queue="short"), {"queues": "qstat-Q-json-two-limits"}, "short may have at most 30m"),
+        (Shape(1, 1801, queue="short"), {"queues": "qstat-Q-json-two-limits.newer-qstat"}, "at most 30m"),
+        (Shape(1, 3600, queue="route"), {}, "short may have at most 30m"),
+        (Shape(6, 60, reservation="R190"), {"queues": "qstat-Q-json-reservation"}, "R190 may have at most 4 CPUs"),
+        (Shape(1, 60, queue="workq", reservation="R190"), {}, "Remove queue or reservation"),
+        (Shape(1, 60, qos="high"), {}, "PBS has no qos"),
+        (Shape(1, 60, constraint="a=b+2:ncpus=8"), {}, "cannot be asked for"),
+        (Shape(1, 60, directives=("-l place=excl,walltime=5",)), {}, "set the shape's walltime"),
+        (Shape(1, 60, directives=("-lselect=2",)), {}, "set the shape's cpus"),
+        (Shape(1, 60, directives=("-W block=true",)), {}, "Remove it."),
+    ],
+)
+def test_check_refuses_what_pbs_would_queue_for_ever_or_drop(check, shape, recordings, words):
+    with pytest.raises(InputError, match=re.escape(words)):
+        check(shape, **recordings)
+
+
+@pytest.mark.parametrize("recordings", [{"queues": "qstat-json-server-down"}, {"nodes": "pbsnodes-json-server-down"}])
+def test_check_does_not_blame_the_shape_for_a_lost_server(check, recordings):
+    with pytest.raises(SiteError, match="PBS is up"):
+        check(Shape(1, 60), **recordings)
+
+
+def test_each_family_member_gets_its_own_spelling():
+    keys = {"gpus": 1, "account": "a 'b'", "directives": ("-W group_list=x y", "-h")}
+    quiet = ["-N", "towline-a", "-r", "n", "-m", "n", "-k", "n", "-j", "oe", "-o", "/dev/null", "-e", "/dev/null"]
+    rest = ["-l", "walltime=25:00:01", "-W", "group_list=x y", "-h"]
+    shape = Shape(4, 90000.5, int(1.5 * GB), reservation="R190.head", constraint="cpu=rome", **keys)
+    asked = ["-q", "R190", "-A", "a 'b'", "-l", "select=1:ncpus=4:mem=1536mb:ngpus=1:cpu=rome"]
+    assert pbs_options(shape, "towline-a") == ["-f", *quiet, *asked, *rest]
+    shape = Shape(4, 90000.5, int(1.5 * GB), reservation="r.1", constraint="rome", qos="high", **keys)
+    asked = ["-A", "a 'b'", "-l", "nodes=1:ppn=4:gpus=1:rome,mem=1536mb,qos=high,advres=r.1"]
+    assert torque_options(shape, "towline-a") == [*quiet, *asked, *rest]
+
+
+@pytest.mark.parametrize(("queue", "memory"), [("short", str(512 * MB)), ("workq", None)])
+def test_the_pilot_is_told_a_queues_default_memory(cluster, site, stand_in, queue, memory):
+    site().submit(stand_in.launch(Shape(1, 60, queue=queue)))
+    assert stand_in.read("started")[0]["options"].get("--memory") == memory
+
+
+@pytest.mark.parametrize("kind", ["torque"])
+@pytest.mark.parametrize(
+    ("shape", "words"),
+    [(Shape(9, 60), "8 CPUs"), (Shape(1, 60, gpus=3), "2 GPUs"), (Shape(1, 3600, queue="short"), "30m")],
+)
+def test_check_reads_torques_limits(cluster, site, shape, words):
+    with pytest.raises(InputError, match=f"at most {words}"):
+        site(shape).check()
