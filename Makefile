@@ -14,7 +14,7 @@ LIST_DEPENDENCIES := import tomllib; p = tomllib.load(open("pyproject.toml", "rb
 help:
 	@echo "make demo       run a small sweep on this machine"
 	@echo "make test       run the tests that need only Python"
-	@echo "make test-all   also install Slurm, Apptainer and MPI, and test against them"
+	@echo "make test-all   also install Slurm, Grid Engine, Apptainer and MPI, and test against them"
 	@echo "make lint       check style, types and imports"
 	@echo "make bench      measure dispatch, matching and fair share"
 

@@ -16,7 +16,7 @@ from towline_wire.tls import PinError, client_context
 T = TypeVar("T")
 
 _ERRORS = {400: InputError, 401: AccessError, 403: AccessError, 404: NotFoundError}
-_TIMEOUT = httpx.Timeout(600.0, connect=10.0)
+_CONNECT_SECONDS = 10.0
 _FIXES = {
     "broker": "Start it again with `towline broker`, or use `towline logout` to go back to your personal broker.",
     "login": "Check that it is running, or use `towline logout` to go back to your personal broker.",
@@ -26,7 +26,9 @@ _FIXES = {
 
 
 class Api:
-    def __init__(self, login: Login, revive: Callable[[], Login] | None = None, *, passive: bool = False) -> None:
+    def __init__(
+        self, login: Login, revive: Callable[[], Login] | None = None, *, passive: bool = False, timeout: float = 600.0
+    ) -> None:
         """`revive` starts a personal broker that has gone. Passive calls do not keep one alive."""
         self.login = login
         self.patience = 0.0  # how long a call rides out the broker's absence
@@ -36,7 +38,9 @@ class Api:
         # Loading the system's authorities takes a while, and plain HTTP has no use for them.
         verify = client_context(login.pin) if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         through_proxy = url.hostname not in ("127.0.0.1", "localhost", "::1")
-        self._http = httpx.Client(verify=verify, timeout=_TIMEOUT, trust_env=through_proxy)
+        self._http = httpx.Client(
+            verify=verify, timeout=httpx.Timeout(timeout, connect=_CONNECT_SECONDS), trust_env=through_proxy
+        )
 
     def close(self) -> None:
         self._http.close()
@@ -56,6 +60,8 @@ class Api:
         return self._persist(lambda: self._send("GET", route, None, {}, lambda reply: consume(reply.iter_bytes())))
 
     def _persist(self, attempt: Callable[[], T]) -> T:
+        if self._http.is_closed:
+            raise TowlineError("this client is closed", fix="Use its bundles inside its `with` block.")
         deadline, pause = None, 0.0
         while True:
             try:

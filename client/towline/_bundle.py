@@ -1,21 +1,21 @@
 """A submitted bundle."""
 
 import math
-import os
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
 from towline._api import Api
-from towline._deliver.courier import Courier
-from towline._deliver.outputs import read_payload
+from towline._deliver.courier import BACKLOG, Courier
+from towline._deliver.layout import stream_landing
+from towline._deliver.payloads import has_content, read_payload
 from towline._status import Status, status_from
 from towline._warnings import warn
 from towline_core.errors import AccessError, NotFoundError
 
 _POLL_SECONDS = 0.25
-_BACKLOG = 100
 
 
 class Bundle:
@@ -38,7 +38,7 @@ class Bundle:
         return status_from(self._api.get(self._route))
 
     def wait(self, timeout: float | None = None, *, on_progress: Callable[[Status], object] | None = None) -> Status:
-        """Bring outputs home until no task is waiting, queued or running. Rides out restarts of the broker.
+        """Bring outputs home until the bundle is no longer active. Rides out restarts of the broker.
 
         Raises `TimeoutError` after `timeout` seconds; the tasks go on.
         """
@@ -51,12 +51,11 @@ class Bundle:
                 status = status_from(self._api.get(self._route, wait=min(pause, self._api.patience)))
                 if on_progress:
                     on_progress(status)
-                if not status.active:
+                brought = courier.bring_new() if courier and status.unfetched else 0
+                if not status.active and brought < BACKLOG:
                     return self._settle(courier, status)
                 self._while_waiting()
-                brought = courier.bring_new() if courier and status.unfetched else 0
-                # While outputs pile up, each page follows the last at once.
-                pause = 0.0 if brought >= _BACKLOG else _POLL_SECONDS
+                pause = 0.0 if brought >= BACKLOG else _POLL_SECONDS
                 if time.monotonic() >= deadline:
                     raise TimeoutError(f"bundle {self.number} has not ended after {timeout:g} seconds")
         finally:
@@ -87,9 +86,14 @@ class Bundle:
         try:
             read_payload(self._api, self.number, found[stream], to.writelines)
         except NotFoundError:
-            path = os.path.join(found["destination"]["folder"], found["destination"].get(stream) or "")
-            cause = f"the {stream} of task {self.number}.{task} was large, so the broker dropped it once it was home"
-            raise NotFoundError(cause, fix=f"It was written to {path}.") from None
+            path = stream_landing(found["destination"].get(stream) or "", found["destination"])
+            if not has_content(path, found[stream]["digest"]):
+                cause = (
+                    f"the {stream} of task {self.number}.{task} was large, so the broker dropped it once it was home"
+                )
+                raise NotFoundError(cause, fix=f"It was written to {path}, which has changed since.") from None
+            with open(path, "rb") as file:
+                shutil.copyfileobj(file, to)
 
     def cancel(self, task: int | None = None) -> int:
         """Gives how many tasks changed, as `hold`, `release` and `retry` do."""

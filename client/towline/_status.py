@@ -1,8 +1,8 @@
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from towline_core.lifecycle import ACTIVE_LABELS
+from towline._api import Api
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -12,6 +12,7 @@ class Status:
     bundle: int
     count: int
     states: Mapping[str, int]
+    active: bool  # some task is queued or running, or is held until its `periodic_release` comes true
     name: str | None
     owner: str
     submitted: float
@@ -23,11 +24,6 @@ class Status:
         return self.states.keys() == {"done"}
 
     @property
-    def active(self) -> bool:
-        """Some task is waiting, queued or running."""
-        return bool(self.states.keys() & ACTIVE_LABELS)
-
-    @property
     def ended(self) -> bool:
         """No task is active or held."""
         return not self.active and "held" not in self.states
@@ -35,3 +31,11 @@ class Status:
 
 def status_from(document: dict[str, Any]) -> Status:
     return Status(**{field.name: document[field.name] for field in fields(Status)})
+
+
+def all_bundles(api: Api) -> Iterator[Status]:
+    """Newest first."""
+    before = None
+    while page := api.get("bundles", before=before):
+        yield from map(status_from, page)
+        before = page[-1]["bundle"]

@@ -9,6 +9,7 @@ from towline_core.errors import InputError, Position
 from towline_wire.template import Row, compile_template
 
 MAX_TASKS = 20_000_000
+MAX_GROUPS = 20_000  # different sets of needs in one bundle
 
 
 class TaskDescription(TypedDict, total=False):

@@ -57,7 +57,7 @@ class Agent:
         self._inbox = Inbox()
         errands = partial(Errands, self._inbox, partial(Connection, options, pilot_id))
         self._syncs, self._parking = errands(1), errands(1)
-        environment = node.task_environment(os.environ)
+        environment = {"PATH": os.defpath, **node.task_environment(os.environ)}
         if gpus:
             environment["CUDA_VISIBLE_DEVICES"] = ""  # for tasks that asked for none
         cache = Cache(folder, runtime, self._capacity.disk // 4)

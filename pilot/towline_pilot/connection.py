@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from towline_pilot.options import Options
 from towline_wire import sync
+from towline_wire.sync import GrantId
 from towline_wire.tls import client_context
 
 _BLOCK = 1 << 20
@@ -45,19 +46,19 @@ class Connection:
         """Wait for the broker, and say whether it wants a sync."""
         return bool(self._post(sync.WAKE_ROUTE, {"pilot": self._pilot_id}, 2 * sync.PARK_SECONDS))
 
-    def download(self, bundle: int, digest: str, file: BinaryIO) -> None:
+    def download(self, grant: GrantId, digest: str, file: BinaryIO) -> None:
         hasher = hashlib.sha256()
-        for block in self._exchange("GET", self._blob_route(bundle, digest), b"", 0, _TRANSFER_TIMEOUT):
+        for block in self._exchange("GET", self._blob_route(grant, digest), b"", 0, _TRANSFER_TIMEOUT):
             hasher.update(block)
             file.write(block)
         if hasher.hexdigest() != digest:
             raise BrokerError("an input arrived damaged")
 
-    def upload(self, bundle: int, digest: str, file: BinaryIO, size: int) -> None:
-        b"".join(self._exchange("PUT", self._blob_route(bundle, digest), file, size, _TRANSFER_TIMEOUT))
+    def upload(self, grant: GrantId, digest: str, file: BinaryIO, size: int) -> None:
+        b"".join(self._exchange("PUT", self._blob_route(grant, digest), file, size, _TRANSFER_TIMEOUT))
 
-    def _blob_route(self, bundle: int, digest: str) -> str:
-        return sync.BLOB_ROUTE.format(pilot=self._pilot_id, bundle=bundle, digest=digest)
+    def _blob_route(self, grant: GrantId, digest: str) -> str:
+        return sync.BLOB_ROUTE.format(pilot=self._pilot_id, bundle=grant[0], index=grant[1], digest=digest)
 
     def _post(self, route: str, message: object, timeout: float) -> object:
         body = json.dumps(message, separators=(",", ":")).encode()

@@ -32,8 +32,7 @@ _MICROARCHITECTURES = (("avx512dq", "x86_64-v4"), ("avx2", "x86_64-v3"), ("sse4_
 
 
 def task_environment(environ: Mapping[str, str]) -> dict[str, str]:
-    kept = {name: value for name, value in environ.items() if name and not _HIDDEN.match(name)}
-    return {"PATH": os.defpath, **kept}
+    return {name: value for name, value in environ.items() if name and not _HIDDEN.match(name)}
 
 
 def describe(options: Options, folder: str, gpus: list[Gpu], *, containers: bool) -> PilotDescription:

@@ -98,7 +98,7 @@ class Runner:
         slot = self._idle.pop() if self._idle else self._fork_slot()
         staged = self._staged.get(task.grant, NOTHING_STAGED)
         try:
-            job = make_job(task, staged, slot, site=self._holdings.site, inherited=self._environment)
+            job = make_job(task, staged, slot, site=self._holdings.site)
         except Exception as error:  # whatever one user's description holds, the others' tasks go on
             self._idle.append(slot)
             self._holdings.vacate(task)
@@ -170,7 +170,7 @@ class Runner:
 def _upload(task: Task, report: Report, connection: Connection) -> None:
     for digest, size, path in report["spilled"]:
         with open(path, "rb") as file:
-            connection.upload(task.grant[0], digest, file, size)
+            connection.upload(task.grant, digest, file, size)
 
 
 def _persist(task: Task, transfer: Callable[[Connection], T], connection: Connection) -> T:

@@ -30,7 +30,7 @@ GRACE_SECONDS = 3.0
 # A batch system signals our processes one by one, so a task may die just before its slot hears of the eviction.
 _EVICTION_SKEW_SECONDS = 0.5
 _EVICTION_STATUSES = (-signal.SIGTERM, -signal.SIGKILL, 128 + signal.SIGTERM, 128 + signal.SIGKILL)
-_RESET_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGQUIT)
+_RESET_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGQUIT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
@@ -67,7 +67,6 @@ class Slot:
         for descriptor in (channel.fileno(), self._wakeup, *(reader for reader, _ in self._pipes)):
             self._poll.register(descriptor, select.POLLIN)
         self._streams: dict[int, PayloadWriter] = {}
-        self._stream_error: OSError | None = None
 
     def serve(self) -> int:
         adopt_orphans()
@@ -91,35 +90,49 @@ class Slot:
         began = time.monotonic()
         stdout, stderr, files = (PayloadWriter(job["spill"] + suffix) for suffix in (".out", ".err", ".files"))
         self._streams = {self._pipes[0][0]: stdout, self._pipes[1][0]: stderr}
-        self._stream_error = None
         result: Result = {"outcome": "error"}
-        spilled = []
         doing = "put its inputs in place"
         try:
             before = stage_in(self._work, job["inputs"]) if job["inputs"] else {}
             doing = "start"
             result = self._supervise(self._spawn(job))
             doing = "keep its output"
-            if self._stream_error:
-                raise self._stream_error
             if result["outcome"] == "exited" and not job["folder"]:
                 self._collect(job, before, files, result)
-            for name, writer in (("stdout", stdout), ("stderr", stderr), ("files", files)):
-                if result["outcome"] == "stopped":
-                    writer.shorten()  # it will run again or is unwanted, and there may be only seconds left
-                if writer.size:
-                    payload = result[name] = writer.finish()  # type: ignore[literal-required]
-                    if "digest" in payload:
-                        spilled.append((payload["digest"], writer.size, writer.spill_path))
         except Exception as error:  # the task fails with its cause, and the slot lives on
-            result["error"] = f"could not {doing}: {_explain(error)}"
+            result["error"] = f"could not {doing}: {self._explain(error)}"
+            files.discard()
+        spilled = self._add_payloads(result, stdout=stdout, stderr=stderr, files=files)
         result["runtime"] = round(time.monotonic() - began, 5)
         return {"result": result, "spilled": spilled, "stderr_tail": (stdout if job["merge_streams"] else stderr).tail}
+
+    def _add_payloads(self, result: Result, **writers: PayloadWriter) -> list[tuple[str, int, str]]:
+        spilled = []
+        for name, writer in writers.items():
+            # A stopped task will run again or is unwanted, and there may be only seconds left for uploads.
+            payload = writer.finish(only_tail=result["outcome"] == "stopped")
+            if writer.error:
+                result["error"] = f"could not keep its output: {self._explain(writer.error)}"
+            if payload:
+                result[name] = payload  # type: ignore[literal-required]
+                if "digest" in payload:
+                    spilled.append((payload["digest"], writer.size, writer.spill_path))
+        return spilled
+
+    def _explain(self, error: Exception) -> str:
+        if not (isinstance(error, OSError) and error.strerror):
+            return str(error)
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            scratch = os.path.dirname(os.path.dirname(self._work))
+            return f"{scratch} is full; set `scratch` in the site file, or TMPDIR, to where twice the outputs fit"
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
 
     def _collect(self, job: Job, before: Snapshot, files: PayloadWriter, result: Result) -> None:
         if not job["outputs"] and not os.listdir(self._work):
             return
         missing, left_behind = collect(self._work, job["outputs"], before, files.write)
+        if files.error:
+            raise files.error
         if left_behind:
             result["left_behind"] = left_behind
         if missing and result.get("exit_code") == 0:
@@ -193,11 +206,7 @@ class Slot:
             if descriptor == self._wakeup:
                 os.read(descriptor, 4096)
             elif descriptor in self._streams:
-                data = os.read(descriptor, 65536)
-                try:
-                    self._streams[descriptor].write(data)
-                except OSError as error:
-                    self._stream_error = error
+                self._streams[descriptor].write(os.read(descriptor, 65536))
             else:
                 self._channel.receive()
                 self._stopping = True
@@ -224,9 +233,3 @@ def _interpreter(program: str) -> str:
         return "the dynamic loader"
     line = os.fsdecode(head[2:].partition(b"\n")[0])
     return f"the interpreter {line.strip(' ')!r}"
-
-
-def _explain(error: Exception) -> str:
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    return str(error)

@@ -9,9 +9,19 @@ from typing import NamedTuple
 from towline_pilot.channel import Channel
 from towline_pilot.holdings import Task
 from towline_pilot.mpi import mpi_command
+from towline_pilot.node import task_environment
 from towline_pilot.processes import fork
 from towline_pilot.slot import Job, Slot
 from towline_pilot.staging import Staged
+
+# Without these, each of many packed tasks would start a thread for every core of the node.
+_THREAD_COUNTS = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "JULIA_NUM_THREADS",
+)
 
 
 class SlotProcess(NamedTuple):
@@ -35,20 +45,17 @@ def fork_slot(folder: str, number: int, environment: dict[str, str]) -> SlotProc
         return SlotProcess(fork(serve), Channel(ours), work, temp)
 
 
-def make_job(task: Task, staged: Staged, slot: SlotProcess, *, site: str, inherited: dict[str, str]) -> Job:
-    """`inherited` is the pilot's environment, which beats a bare task's `getenv`."""
+def make_job(task: Task, staged: Staged, slot: SlotProcess, *, site: str) -> Job:
     command = task.command
     folder = command.get("folder") or slot.work
     program = os.path.join(folder, command["executable"]) if command.get("staged") else command["executable"]
     argv = [program, *command.get("args", ())]
     if ranks := command.get("mpi_ranks"):
         argv = mpi_command(argv, ranks)
-    env = {
-        **{
-            name: value
-            for name, value in command.get("inherited_env", {}).items()
-            if staged.image or name not in inherited
-        },
+    env = task_environment(command.get("inherited_env", {}))
+    env.pop("CUDA_VISIBLE_DEVICES", None)  # the submitter's GPUs are not this node's
+    env |= {
+        **dict.fromkeys(_THREAD_COUNTS, str(task.resources.cpus // (ranks or 1))),
         "TMPDIR": slot.temp,
         "PWD": folder,
         "_CONDOR_SCRATCH_DIR": slot.work,

@@ -86,7 +86,7 @@ class Cache:
                 partial, tree = f"{path}.partial", f"{path}.tree"
                 try:
                     with open(partial, "w+b") as file:
-                        connection.download(task.grant[0], blob["digest"], file)
+                        connection.download(task.grant, blob["digest"], file)
                         if is_tree:
                             file.seek(0)
                             unpack(file, tree, keep_links=True)

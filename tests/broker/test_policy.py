@@ -6,6 +6,7 @@ import pytest
 
 from towline_broker.tasks.periodic import PeriodicJudge
 from towline_core.lifecycle import Cause
+from towline_core.submit import policy_names
 
 
 def run_out(pool, bundle, *results):
@@ -100,3 +101,15 @@ def test_periodic_remove_reaches_every_queued_task_in_time(pool):
     for _ in range(3):
         asyncio.run(periodic.round())
     assert pool.states(bundle) == {"cancelled": 1200}
+
+
+@pytest.mark.parametrize("name", sorted({*policy_names.ALWAYS, *policy_names.AFTER_AN_ATTEMPT}))
+def test_every_attribute_that_submit_files_are_told_of_has_a_value_at_some_point(pool, name):
+    policy = {"on_exit_hold": "true", "on_exit_hold_reason": f'isUndefined({name}) ? "no" : "yes"'}
+    bundle = pool.submit(2, max_retries=1, policy={**policy, "periodic_release": f"!isUndefined({name})"})
+    pilot = pool.pilot()
+    for result in ({"signal": 9}, {"exit_code": 1}):
+        pilot.end_all(cpu_time=1.0, peak_memory=1 << 30, **result).sync()
+    at_exit = {pool.task(bundle, index)["reason"] for index in range(2)}
+    judge(pool)
+    assert "yes" in at_exit or "queued" in pool.states(bundle)

@@ -1,9 +1,9 @@
 """What is asked of sites, and what is given back."""
 
 from support.pool import LEASE
-from towline_broker.sites import allocations
+from towline_broker.sites import allocations, management
 from towline_core.lifecycle import Cause
-from towline_core.site import Shape
+from towline_core.site import Shape, SiteSpec
 from towline_sites import Job
 from towline_wire.units import GB
 
@@ -172,3 +172,17 @@ def test_a_task_that_started_late_in_a_pilots_life_gets_a_whole_one(pool):
     old.leave("walltime")
     assert pool.states(bundle) == {"queued": 1}
     assert pool.pilot(walltime=50).running == [(bundle, 0)]
+
+
+def test_a_runs_site_changes_no_other_of_the_same_name(pool):
+    def save(shape, standing):
+        spec = SiteSpec("cluster", "slurm", (shape,))
+        return pool.do(management.save_site, pool.broker, pool.user("alice"), spec, standing=standing)
+
+    assert [save(SHORT, True), save(LONG, False), save(SHORT, False), save(LONG, False), save(LONG, True)] == [
+        1,
+        2,
+        1,
+        2,
+        1,
+    ]

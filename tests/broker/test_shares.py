@@ -6,6 +6,7 @@ import pytest
 
 from support.pool import simulate
 from towline_broker.accounts import set_group_weight
+from towline_broker.scheduling.demand import set_limit
 from towline_broker.scheduling.shares import HALF_LIFE, charge, load_shares
 
 
@@ -97,3 +98,13 @@ def test_wide_tasks_do_not_starve_small_ones_either(pool):
     wide, small = pool.submit(100, cpus=8), pool.submit(100)
     list(simulate(pool, [pool.pilot(cpus=8)], 20, lambda bundle: 2, step=1))
     assert (pool.states(wide)["done"], pool.states(small)["done"]) == (5, 40)
+
+
+def test_a_task_that_needs_several_units_of_a_limit_is_not_starved(pool):
+    pool.do(set_limit, "licence", 2)
+    pool.submit(100, concurrency_limits={"licence": 1})
+    pilot = pool.pilot(cpus=4, trusted=True)
+    next(iter(pilot.holdings.running.values())).since -= 1
+    greedy = pool.submit(user="bob", concurrency_limits={"licence": 2})
+    list(simulate(pool, [pilot], 6, lambda bundle: 2, step=0.5))
+    assert (pool.states(greedy), len(pilot.running)) == ({"done": 1}, 2)

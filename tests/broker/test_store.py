@@ -142,9 +142,9 @@ def test_no_routine_query_scans_a_table_that_grows_with_tasks(pool):
     pilot.sync()
     pool.why(bundle)
     pool.task(bundle)
-    pool.do(lambda tx: listing.status(tx, listing.find_bundle(tx, pool.user("alice"), bundle)))
+    pool.do(lambda tx: listing.status(tx, pool.broker, listing.find_bundle(tx, pool.user("alice"), bundle)))
     pool.do(deliveries.next_page, pool.broker, bundle, 0, again=False)
-    pool.do(deliveries.acknowledge, bundle, [1], ["0" * 64])
+    pool.do(deliveries.acknowledge, bundle, [1])
     pool.pass_time(1000)
     queries = [text for text in statements if text.startswith(("SELECT", "UPDATE", "DELETE"))]
     plans = pool.do(lambda tx: {text: tx.db.exec_driver_sql(f"EXPLAIN QUERY PLAN {text}").all() for text in queries})

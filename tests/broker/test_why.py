@@ -1,10 +1,14 @@
 """What `why` says, for every way of waiting."""
 
+import asyncio
+import hashlib
+
 import pytest
 
 from towline_broker.accounts import set_group_weight
 from towline_broker.scheduling.demand import set_limit
-from towline_broker.sites import allocations
+from towline_broker.sites import allocations, management
+from towline_broker.store.writer import StoreError
 from towline_core.lifecycle import Cause
 from towline_core.site import Shape
 from towline_wire.units import GB
@@ -45,7 +49,7 @@ def test_the_nearest_fit(pool, needs, message):
         ({"container": True}, {"containers": False}, "needs Apptainer or Singularity, which rules out 1 pilot"),
         ({"mpi_ranks": 1}, {"mpi": False}, "needs an MPI launcher (mpiexec), which rules out 1 pilot"),
         ({"sites": ["mlp"]}, {}, "sites = mlp rules out 1 pilot"),
-        ({"user": "bob"}, {}, "serving only other users or other runs rules out 1 pilot"),
+        ({"user": "bob"}, {}, "serving only other users rules out 1 pilot"),
         (
             {},
             {"expressions": {"Start": 'true && Project == "x"'}},
@@ -64,8 +68,8 @@ def test_each_clause_with_how_many_it_rules_out(pool):
         pool.pilot(attributes={"OpSys": system})
     (reason,) = pool.why(pool.submit(requirements='OpSys == "LINUX" && HasStaging'))
     assert [reason.message, *reason.details] == [
+        "the requirement HasStaging rules out 4 pilots and 1 site (cluster): none advertises HasStaging",
         'the requirement OpSys == "LINUX" rules out 3 pilots: OpSys is "macOS"',
-        "the requirement HasStaging rules out 1 pilot and 1 site (cluster): none advertises HasStaging",
     ]
 
 
@@ -137,7 +141,7 @@ def test_caps(pool):
     pool.do(set_limit, "matlab", 2)
     limited, throttled = pool.submit(5, concurrency_limits={"matlab": 1}), pool.submit(5, max_materialize=1)
     pool.pilot(cpus=8)
-    assert said(pool, limited) == [("cap", 3, "the concurrency limit matlab is 2, and 2 are in use")]
+    assert said(pool, limited) == [("cap", 3, "needs 1 of the concurrency limit matlab, which is 2, with 2 in use")]
     assert said(pool, throttled) == [("cap", 4, "max_materialize lets 1 run at a time")]
 
 
@@ -149,7 +153,8 @@ def test_the_batch_queues_own_reason_and_then_the_sites_cap(pool):
     message = "1 allocation waiting in the queue of site cluster, which says: QOSMaxJobsPerUserLimit"
     assert said(pool, bundle) == [("batch_queue", 6, message)]
     site.start()
-    assert ("cap", 2, "site cluster is at its cap, max_allocations = 1") in said(pool, bundle)
+    assert said(pool, bundle) == [("cap", 2, "site cluster is at its cap, max_allocations = 1")]
+    assert pool.why(bundle)[0].details == ["Also: every pilot that fits (1) is busy with this bundle"]
 
 
 def test_a_failing_site_is_quoted(pool):
@@ -195,3 +200,71 @@ def test_a_task_that_was_interrupted_says_so(pool):
     bundle = pool.submit()
     pool.pilot().leave()
     assert pool.why(bundle, 0)[0].details == ["It is queued again: its pilot on node was evicted."]
+
+
+def test_a_size_is_not_called_the_largest_when_a_larger_pilot_fails_otherwise(pool):
+    pool.pilot(cpus=4, attributes={"Speed": 1})
+    pool.pilot(cpus=2, attributes={"Speed": 9})
+    (reason,) = pool.why(pool.submit(cpus=4, requirements="Speed > 5"))
+    assert reason.details == ["asks 4 CPUs, which rules out 1 pilot; the largest pilot of those has 2 CPUs"]
+
+
+@pytest.mark.parametrize("requirements, hint", [("Memroy > 1", "Did you mean Memory?"), ("OpSys == LINUX", '"LINUX"')])
+def test_a_slip_in_a_requirement_gets_a_hint(pool, requirements, hint):
+    pool.pilot(attributes={"OpSys": "LINUX"})
+    assert f"{hint})" in pool.why(pool.submit(requirements=requirements))[0].message
+
+
+def test_a_requirement_that_waits_for_the_clock_is_not_hopeless(pool):
+    pool.pilot()
+    (reason,) = pool.why(pool.submit(requirements="time() > QDate + 60"))
+    assert (reason.kind, reason.stuck) == ("not_yet", False)
+
+
+def test_a_limit_that_is_too_small_for_one_task(pool):
+    pool.do(set_limit, "db", 2)
+    pool.pilot()
+    (reason,) = pool.why(pool.submit(concurrency_limits={"db": 3}))
+    assert (reason.message, reason.stuck) == ("needs 3 of the concurrency limit db, which is 2", True)
+
+
+def test_a_newcomer_is_told_that_they_are_next_and_a_low_priority_is_not_blamed_on_others(pool):
+    pool.submit(10, user="bob")
+    pool.submit(10, user="carol")
+    pool.pilot(cpus=4, trusted=True)
+    assert "you are next" in pool.why(pool.submit(user="dave"))[0].message
+    assert pool.why(pool.submit(user="bob", priority=-1))[0].kind == "priority"
+
+
+def test_a_hold_that_a_rule_will_release(pool):
+    release = "NumJobStarts < 2 && time() - EnteredCurrentStatus > 300"
+    bundle, pilot = pool.submit(policy={"on_exit_hold": "true", "periodic_release": release}), pool.pilot()
+    pilot.end_all().sync()
+    assert [reason.kind for reason in pool.why(bundle)] == ["releasing", "held"]
+    pool.act(Cause.RELEASED, bundle)
+    pilot.sync().end_all().sync()
+    assert [reason.kind for reason in pool.why(bundle)] == ["held"]
+
+
+def test_an_interrupted_run_is_paused_and_causes_no_allocation(pool):
+    site, bundle = pool.site(), pool.submit(8)
+    site.provision()
+    pilot = site.start()
+    pool.do(management.end_run, pool.broker, pool.user("alice"), bundle)
+    assert site.step().to_cancel == ["1", "2"]
+    pilot.leave()
+    assert (site.provision(), pool.pilot().running) == ([], [])
+    assert said(pool, bundle) == [("paused", 8, "its run ended early, so the bundle is paused")]
+
+
+def test_a_broker_that_cannot_store_outputs(pool, tmp_path):
+    async def body():
+        yield b""
+
+    bundle, _ = pool.submit(), pool.pilot()
+    (tmp_path / "blobs" / "1").write_text("in the way")
+    with pytest.raises(StoreError):
+        asyncio.run(pool.broker.blobs.receive(1, hashlib.sha256().hexdigest(), body()))
+    assert said(pool, bundle) == [
+        ("storage", 1, f"the broker cannot store a file in {tmp_path}/blobs: Not a directory")
+    ]

@@ -296,7 +296,78 @@ def test_closing_a_pool_ends_its_tasks_and_removes_its_files(tmp_path, monkeypat
     (tmp_path / "temp").mkdir()
     monkeypatch.setenv("TMPDIR", str(tmp_path / "temp"))
     monkeypatch.setattr("tempfile.tempdir", None)
-    with towline.local(cpus=1) as pool:
+    with pytest.warns(towline.TowlineWarning), towline.local(cpus=1) as pool:
         pool.submit(sh(f"echo $$ >{tmp_path}/pid; sleep 500"))
         (pid,) = eventually(lambda: lines_of(tmp_path / "pid"))
     assert (is_alive(pid), list((tmp_path / "temp").iterdir())) == (False, [])
+
+
+def test_getenv_carries_the_submitters_path_and_threads_follow_the_request(here, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", f"/my/tools:{os.environ['PATH']}")
+    monkeypatch.setenv("OMP_NUM_THREADS", "64")
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    bundle = submit_text(
+        here, tmp_path, 'echo "${PATH%%:*} $OMP_NUM_THREADS $SLURM_JOB_ID"', "getenv = true\nrequest_cpus = 2\nqueue"
+    )
+    assert (bundle.wait().ok, printed(bundle)) == (True, "/my/tools 2 \n")
+
+
+def test_a_read_only_file_is_not_replaced_by_an_undeclared_output(here, tmp_path):
+    (tmp_path / "raw").write_text("raw")
+    (tmp_path / "raw").chmod(0o444)
+    bundle = here.submit(sh("printf cooked >raw"), inputs=["raw"])
+    with pytest.warns(towline.TowlineWarning, match="read-only"):
+        bundle.wait()
+    assert tree(tmp_path) == {"raw": "raw", f"raw.{bundle.number}.0": "cooked"}
+
+
+def test_too_many_different_needs_are_refused_with_their_line(here, tmp_path):
+    with pytest.raises(towline.InputError, match=r"job.sub:2:12: priority has more than 20,000 different values"):
+        submit_text(here, tmp_path, "true", "priority = $(Process)\nqueue 20001")
+
+
+@pytest.mark.components
+def test_htcondor_can_read_the_event_log(here, tmp_path):
+    script = "case $TOWLINE_TASK$TOWLINE_ATTEMPT in 01) exit 1;; 1*) kill -SEGV $$;; 2*) exit 7;; esac"
+    rules = "max_retries = 1\non_exit_hold = ExitCode =?= 7\non_exit_hold_subcode = 42\nmax_materialize = 1"
+    bundle = submit_text(here, tmp_path, script, f"log = job.log\n{rules}\nqueue 3")
+    bundle.wait()
+    bundle.release()
+    bundle.cancel()
+    bundle.wait()
+    keys = ("ReturnValue", "TerminatedBySignal", "HoldReasonCode", "HoldReasonSubCode")
+    read = "import htcondor2\nfor e in htcondor2.JobEventLog('job.log').events(0):"
+    read += f" print(e.proc, int(e.type), *(e[k] for k in {keys} if k in e and e.type != 4))"
+    done = subprocess.run(
+        [sys.executable, "-c", read], env={"CONDOR_CONFIG": "/dev/null"}, capture_output=True, text=True
+    )
+    events = done.stdout.splitlines()
+    assert events[3:14] == ["0 1", "0 4", "0 1", "0 5 0", "1 1", "1 4", "1 1", "1 5 11", "2 1", "2 12 3 42", "2 13"], (
+        done.stderr
+    )
+    assert done.returncode == 0, done.stderr
+
+
+def test_leaving_a_pool_brings_finished_outputs_home(tmp_path):
+    with pytest.warns(towline.TowlineWarning, match="before bundle 2 had ended"), towline.local(cpus=1) as pool:
+        first = pool.submit(sh("echo kept >result"), folder=tmp_path)
+        eventually(lambda: first.status().ok)
+        pool.submit(["sleep", "500"])
+    assert tree(tmp_path) == {"result": "kept\n"}
+    with pytest.raises(towline.TowlineError, match="closed"):
+        first.status()
+
+
+def test_a_device_is_written_to_and_never_replaced(here, tmp_path):
+    readers = []
+    for name in ("remapped", "stream", "unasked"):
+        os.mkfifo(tmp_path / name)
+        readers.append(os.open(tmp_path / name, os.O_RDONLY | os.O_NONBLOCK))
+    settings = 'transfer_output_remaps = "junk = remapped"\noutput = stream\nqueue'
+    bundle = submit_text(here, tmp_path, "echo 1 >junk; echo 2; echo 3 >unasked", settings)
+    with pytest.warns(towline.TowlineWarning, match="unasked as"):
+        assert bundle.wait().ok
+    assert [os.read(reader, 10) for reader in readers] == [b"1\n", b"2\n", b""]
+    assert all((tmp_path / name).is_fifo() for name in ("remapped", "stream", "unasked"))
+    for reader in readers:
+        os.close(reader)

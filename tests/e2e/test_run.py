@@ -78,6 +78,8 @@ def test_no_large_blob_is_kept_once_it_is_home(towline):
     towline("run", towline.job("cat in; tr a b <in >big", "transfer_input_files = in\noutput = out"))
     assert (towline.work / "big").stat().st_size == (towline.work / "out").stat().st_size == 3 << 20
     assert [path for path in (towline.home / "broker" / "blobs").rglob("*") if path.is_file()] == []
+    assert len(towline.json("logs", "1.0")["stdout"]) > 1 << 20
+    (towline.work / "out").unlink()
     assert f"written to {towline.work}/out" in towline("logs", "1.0", status=2).stderr
 
 
@@ -97,6 +99,8 @@ def test_no_large_blob_is_kept_once_it_is_home(towline):
             "job.sub:2:16: nothing can run 2 tasks: the requirement HasStaging rules out 1 pilot",
         ),
         ("initialdir = nowhere", "job.sub:2:14: the initialdir {work}/nowhere does not exist"),
+        ("output = .", "job.sub:2:10: {work} is a folder"),
+        ("output = data.txt/out", "job.sub:2:10: cannot write {work}/data.txt/out"),
         ("this is no statement", "job.sub:2"),
     ],
 )
@@ -140,3 +144,38 @@ def test_a_terminal_gets_a_progress_bar(towline):
     assert run.returncode == 0
     assert b"2/2" in screen
     assert screen.endswith(b"Bundle 1 (job.sub), 2 tasks: 2 done\r\n")
+
+
+def test_a_rerun_replaces_what_failed_attempts_left_under_a_shared_name(towline):
+    script = f"[ -e {towline.work}/mended ] && echo good >summary || {{ echo bad $TOWLINE_TASK >summary; exit 1; }}"
+    job = towline.job(f"{script}; seq 100000 >&2", "error = err$(Process)", "queue 3")
+    towline("run", job, status=1)
+    assert len(list(towline.work.glob("summary*"))) == 3
+    (towline.work / "mended").touch()
+    assert "warning" not in towline("run", job).stderr
+    assert {path.name: path.read_text() for path in towline.work.glob("summary*")} == {"summary": "good\n"}
+
+
+def test_the_end_of_a_large_error_output_is_shown(towline):
+    job = towline.job("seq 200000 >&2; echo THE ERROR >&2; exit 3", "error = err")
+    assert towline("run", job, status=1).stderr.endswith("  200000\n  THE ERROR\n")
+
+
+def test_a_fresh_run_leaves_no_older_outputs_to_fetch(towline):
+    job = towline.job(f"while [ ! -e {towline.work}/gate ]; do sleep 0.05; done; echo old >result")
+    pilot = towline.start_pilot()
+    run = towline.start("run", job, "--cpus", 1)
+    eventually(lambda: "Running bundle" in run.log.read_text())
+    run.kill()
+    (towline.work / "gate").touch()
+    eventually(lambda: towline.json("status", 1)["states"] == {"done": 1})
+    pilot.terminate()
+    towline("run", towline.job("echo new >result"), "--fresh")
+    towline("fetch", 1)
+    assert lines_of(towline.work / "result") == ["new"]
+
+
+def test_a_run_waits_for_periodic_release(towline):
+    rules = "on_exit_hold = ExitCode != 0\nperiodic_release = NumJobStarts < 5 && time() - EnteredCurrentStatus > 1"
+    towline("run", towline.job("test $TOWLINE_ATTEMPT = 2", rules))
+    assert towline.json("tasks", 1)[0]["attempts"] == 2

@@ -37,7 +37,7 @@ def test_every_route_but_healthz_needs_the_right_kind_of_token(towline, bob):
             ]
             assert statuses == [401, 401, 403], path
         assert [http.post("/v1/pilot/sync", headers=h).status_code for h in ({}, user, pilot)] == [401, 403, 400]
-        assert http.get(f"/v1/pilot/p/bundles/1/blobs/{'0' * 64}", headers=pilot).status_code == 403
+        assert http.get(f"/v1/pilot/p/tasks/1/0/blobs/{'0' * 64}", headers=pilot).status_code == 403
         assert http.get("/healthz").status_code == 200
     assert bob.token.encode() not in b"".join(
         path.read_bytes() for path in (towline.home / "broker").glob("towline.db*")
@@ -72,6 +72,9 @@ def test_steering_a_bundle(towline):
     assert "Did you mean request_memory?" in towline("edit", 1, "reqest_memory=1", status=2).stderr
     towline("edit", 1, "arguments=x", status=2)
     towline("edit", 1, "request_memory=500MB", 'requirements=Colour == "red"')
+    towline("edit", 1, "request_memory=1$(Process)", status=2)
+    towline("edit", 1, "sites=nowhere", "+Tag=1", "periodic_remove=false")
+    towline("edit", 1, "sites=", "+Tag=", "periodic_remove=")
     towline("release", 1)
     assert towline.json("wait", 1, status=1)["states"] == {"done": 1, "failed": 1}
     (reason,) = towline.json("why", 1)["reasons"]

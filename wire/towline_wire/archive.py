@@ -59,7 +59,9 @@ class Packer:
             self.skipped.append(name)
             return
         identity = (status.st_dev, status.st_ino)
-        if stat.S_ISREG(status.st_mode):
+        if not os.access(path, os.R_OK):
+            self.skipped.append(name)
+        elif stat.S_ISREG(status.st_mode):
             self._add_file(path, name, status)
         elif stat.S_ISDIR(status.st_mode) and identity not in ancestors:
             if name:

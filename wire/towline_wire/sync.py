@@ -12,7 +12,7 @@ PROTOCOL = 1
 
 SYNC_ROUTE = "/v1/pilot/sync"
 WAKE_ROUTE = "/v1/pilot/wake"
-BLOB_ROUTE = "/v1/pilot/{pilot}/bundles/{bundle}/blobs/{digest}"
+BLOB_ROUTE = "/v1/pilot/{pilot}/tasks/{bundle}/{index}/blobs/{digest}"
 
 # Content up to this size rides inside messages and is kept in the database.
 INLINE_BYTES = 32 * 1024

@@ -67,7 +67,7 @@ def _start(ledger: Ledger, task: Task, at: float) -> None:
 def _end(ledger: Ledger, broker: Broker, session: Session, task: Task, result: Result) -> None:
     if result["outcome"] != "returned" or task.started:
         _start(ledger, task, ledger.tx.now - result.get("age", 0.0) - result.get("runtime", 0.0))
-        if not _has_uploaded(ledger, broker, session, task, result):
+        if not _has_uploaded(ledger, broker, task, result):
             result = {"outcome": "stopped", "runtime": result.get("runtime", 0.0)}
         ledger.close_attempt(task, result)
         if task.loan == Loan.LENT:
@@ -89,12 +89,12 @@ def _conclude(ledger: Ledger, broker: Broker, session: Session, task: Task, resu
         ledger.move(task, Cause.INTERRUPTED, f"its pilot on {session.host} {what}", in_attempt=True)
 
 
-def _has_uploaded(ledger: Ledger, broker: Broker, session: Session, task: Task, result: Result) -> bool:
-    """Outputs are durable before the result is, and a result cites only its own pilot's uploads."""
+def _has_uploaded(ledger: Ledger, broker: Broker, task: Task, result: Result) -> bool:
+    """Outputs are durable before the result is, and a result cites only its own task's uploads."""
     cited = {payload["digest"] for payload in payloads(result) if "digest" in payload}
     if not cited:
         return True
-    own = used(ledger.tx, task.bundle_id, session.id, cited)
+    own = used(ledger.tx, task.bundle_id, task.idx, cited)
     return cited == broker.blobs.present(ledger.tx, ledger.group(task).owner_id, own)
 
 

@@ -5,7 +5,8 @@ from dataclasses import asdict
 from typing import Annotated, Any, Literal
 
 import sqlalchemy as sa
-from fastapi import APIRouter, Body, Query
+from fastapi import APIRouter, Query
+from pydantic import BaseModel
 from starlette.responses import Response
 
 from towline_broker.broker import wait_for
@@ -16,7 +17,7 @@ from towline_broker.tasks import control, deliveries, listing
 from towline_broker.tasks.listing import find_bundle, find_own_bundle, task_range
 from towline_broker.why.explain import explain_bundle, explain_task
 from towline_core.errors import NotFoundError
-from towline_core.lifecycle import ACTIVE_LABELS, Cause
+from towline_core.lifecycle import Cause
 
 router = APIRouter(prefix="/v1/bundles", tags=["bundles"])
 
@@ -27,23 +28,32 @@ _TASKS_PER_PAGE = 5000
 _BUNDLES_PER_PAGE = 200
 
 
+class Receipt(BaseModel):
+    events: list[int]
+    blobs: list[tuple[int, int, str]]  # safe on the client's disk: each one's task, attempt and digest
+
+
 @router.get("")
 async def bundles(broker: TheBroker, caller: User, before: MaybeCount = None, run_key: str | None = None) -> Response:
     """A page of bundles, newest first."""
-    return Json(await broker.store.run(listing.list_bundles, caller, before, _BUNDLES_PER_PAGE, run_key))
+    return Json(await broker.store.run(listing.list_bundles, broker, caller, before, _BUNDLES_PER_PAGE, run_key))
 
 
 @router.get("/{number}")
 async def status(
     broker: TheBroker, caller: User, number: Number, wait: Annotated[float, Query(ge=0, le=30)] = 0
 ) -> Response:
-    """With `wait`, the answer comes when no task is waiting, queued or running, or after that many seconds."""
+    """With `wait`, the answer comes when the bundle is no longer active, or after that many seconds."""
+
+    def job(tx: Tx) -> dict[str, Any]:
+        return listing.status(tx, broker, find_bundle(tx, caller, number))
+
     deadline = time.monotonic() + wait
     while True:
         changed = broker.tasks_changed.next
-        found = await broker.store.run(lambda tx: listing.status(tx, find_bundle(tx, caller, number)))
+        found = await broker.store.run(job)
         remaining = deadline - time.monotonic()
-        if not found["states"].keys() & ACTIVE_LABELS or remaining <= 0 or not await wait_for(changed, remaining):
+        if not found["active"] or remaining <= 0 or not await wait_for(changed, remaining):
             return Json(found)
 
 
@@ -91,6 +101,8 @@ async def act(
 ) -> int:
     """Gives how many tasks changed."""
     indexes = task_range(await broker.store.run(find_bundle, caller, number), index)
+    if action in ("release", "retry"):
+        await broker.store.run(control.set_paused, broker, number, False)
     return await control.move_tasks(broker, number, indexes, _CAUSES[action], caller.name)
 
 
@@ -114,14 +126,13 @@ async def feed(broker: TheBroker, caller: User, number: Number, after: Count = 0
 
 
 @router.post("/{number}/deliveries")
-async def acknowledge(
-    broker: TheBroker,
-    caller: User,
-    number: Number,
-    events: Annotated[list[int], Body()],
-    blobs: Annotated[list[str], Body()],
-) -> None:
-    await broker.store.run(lambda tx: deliveries.acknowledge(tx, find_own_bundle(tx, caller, number).id, events, blobs))
+async def acknowledge(broker: TheBroker, caller: User, number: Number, receipt: Receipt) -> None:
+    def job(tx: Tx) -> None:
+        bundle = find_own_bundle(tx, caller, number)
+        deliveries.acknowledge(tx, number, receipt.events)
+        deliveries.release_outputs(tx, broker, bundle, receipt.blobs)
+
+    await broker.store.run(job)
 
 
 @router.get("/{number}/blobs/{digest}")

@@ -15,10 +15,18 @@ from towline_broker.broker import Broker, wait_for
 from towline_broker.pilots.sync import sync
 from towline_broker.routes.base import Json, blob_response
 from towline_broker.store import blobs
-from towline_broker.store.tables import IS_LENT, bundles, pilots, tasks
+from towline_broker.store.tables import bundles, pilots, tasks
 from towline_broker.store.writer import Tx
 from towline_core.errors import InputError, NotFoundError
 from towline_wire.sync import BLOB_ROUTE, PARK_SECONDS, SYNC_ROUTE, WAKE_ROUTE, SyncRequest
+
+_OWNER_IF_HELD = (
+    sa.select(bundles.c.owner_id)
+    .join(tasks, tasks.c.bundle_id == bundles.c.id)
+    .join(pilots, pilots.c.id == tasks.c.pilot_id)
+    .where(tasks.c.bundle_id == sa.bindparam("bundle"), tasks.c.idx == sa.bindparam("index"))
+    .where(pilots.c.name == sa.bindparam("pilot"), pilots.c.token_id == sa.bindparam("token"))
+)
 
 
 class _Parking(msgspec.Struct):
@@ -46,7 +54,7 @@ async def _download(request: Request) -> Response:
     broker: Broker = request.app.state.drivers.broker
 
     def find(tx: Tx) -> Any:
-        _, bundle, owner_id, digest = _holder(tx, request)
+        bundle, _, owner_id, digest = _holder(tx, request)
         if not blobs.used(tx, bundle, blobs.INPUT, [digest]):
             raise NotFoundError("this file is no input of that bundle")
         return broker.blobs.find(tx, owner_id, digest)
@@ -58,8 +66,8 @@ async def _upload(request: Request) -> Response:
     broker: Broker = request.app.state.drivers.broker
 
     def claim(tx: Tx) -> tuple[int, str]:
-        pilot_id, bundle, owner_id, digest = _holder(tx, request)
-        blobs.use(tx, bundle, pilot_id, [digest])
+        bundle, index, owner_id, digest = _holder(tx, request)
+        blobs.use(tx, bundle, index, [digest])
         return owner_id, digest
 
     owner_id, digest = await broker.store.run(claim)
@@ -69,19 +77,15 @@ async def _upload(request: Request) -> Response:
 
 
 def _holder(tx: Tx, request: Request) -> tuple[int, int, int, str]:
-    """The pilot, bundle, owner and digest of a blob request, if that pilot has a task of that bundle."""
-    name, bundle, digest = (request.path_params[key] for key in ("pilot", "bundle", "digest"))
-    if not (re.fullmatch(r"[0-9]{1,18}", bundle) and re.fullmatch("[0-9a-f]{64}", digest)):
+    """The bundle, index, owner and digest of a blob request, if that pilot holds that task."""
+    name, bundle, index, digest = (request.path_params[key] for key in ("pilot", "bundle", "index", "digest"))
+    if not re.fullmatch("[0-9]{1,18} [0-9]{1,18} [0-9a-f]{64}", f"{bundle} {index} {digest}"):
         raise InputError("this is not a blob's address")
-    is_caller = (pilots.c.name == name, pilots.c.token_id == request.scope["caller"].token_id)
-    pilot_id = tx.db.scalar(sa.select(pilots.c.id).where(*is_caller)) or 0
-    # Adding 0 steers SQLite to the pilot's few tasks. Only one whose lease has lapsed needs the bundle searched.
-    lent = sa.select(1).where(tasks.c.pilot_id == pilot_id, tasks.c.bundle_id + 0 == int(bundle), IS_LENT)
-    lapsed = sa.select(1).where(tasks.c.pilot_id == pilot_id, tasks.c.bundle_id == int(bundle))
-    if not (tx.db.scalar(lent.limit(1)) or tx.db.scalar(lapsed.limit(1))):
-        raise ForbiddenError("this pilot holds no task of that bundle")
-    owner_id = tx.db.execute(sa.select(bundles.c.owner_id).where(bundles.c.id == int(bundle))).scalar_one()
-    return pilot_id, int(bundle), owner_id, digest
+    asked = {"pilot": name, "token": request.scope["caller"].token_id, "bundle": int(bundle), "index": int(index)}
+    owner_id = tx.db.scalar(_OWNER_IF_HELD, asked)
+    if owner_id is None:
+        raise ForbiddenError("this pilot does not hold that task")
+    return int(bundle), int(index), owner_id, digest
 
 
 async def _message(request: Request, kind: Any) -> Any:

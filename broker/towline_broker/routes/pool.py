@@ -77,11 +77,11 @@ async def set_limit(
 
 
 @router.post("/sites")
-async def add_site(drivers: TheDrivers, caller: Admin, site: dict[str, Any], standing: bool = True) -> None:
-    """A site that is not standing serves only the runs that name it."""
+async def add_site(drivers: TheDrivers, caller: Admin, site: dict[str, Any], standing: bool = True) -> int:
+    """Gives its id. A site that is not standing serves only the runs that name it."""
     spec = SiteSpec.from_dict(site)
     await drivers.check(spec)
-    await drivers.broker.store.run(management.save_site, drivers.broker, caller, spec, standing=standing)
+    return await drivers.broker.store.run(management.save_site, drivers.broker, caller, spec, standing=standing)
 
 
 @router.get("/sites")

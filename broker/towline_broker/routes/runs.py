@@ -10,7 +10,7 @@ from towline_broker.routes.base import Number, TheBroker, User
 from towline_broker.sites import management
 from towline_broker.store.tables import bundles
 from towline_broker.store.writer import Tx
-from towline_broker.tasks.deliveries import release_blobs
+from towline_broker.tasks.deliveries import release_inputs
 from towline_broker.tasks.listing import find_own_bundle
 from towline_core.errors import NotFoundError
 
@@ -18,8 +18,8 @@ router = APIRouter(prefix="/v1/runs", tags=["runs"])
 
 
 @router.put("/{number}")
-async def begin(broker: TheBroker, caller: User, number: Number, sites: Annotated[list[str], Body()]) -> str:
-    """Gives the token for the run's local pilot. The bundle may still be a draft."""
+async def begin(broker: TheBroker, caller: User, number: Number, sites: Annotated[list[int], Body()]) -> str:
+    """Takes sites' ids, and gives the token for the run's local pilot. The bundle may still be a draft."""
 
     def job(tx: Tx) -> str:
         _set_concluded(tx, caller, number, False)
@@ -39,7 +39,7 @@ async def conclude(broker: TheBroker, caller: User, number: Number) -> None:
 
     def job(tx: Tx) -> None:
         _set_concluded(tx, caller, number, True)
-        release_blobs(tx, broker, find_own_bundle(tx, caller, number))
+        release_inputs(tx, broker, find_own_bundle(tx, caller, number))
 
     await broker.store.run(job)
 

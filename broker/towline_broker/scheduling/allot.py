@@ -93,7 +93,11 @@ class _Dealer:
         group = demand.group
         backlog = self._backlog.get(group.id, 0)
         available = self._available(demand)
-        if backlog + available == 0 or not self._may_join(group):
+        if not self._may_join(group):
+            return False
+        if backlog + available == 0:
+            if demand.ready and self._queue.could_ever_lend(demand):
+                self._queue.reserve(demand)
             return False
         if not group.resources.fit_in(self._room):
             self._consider_draining(group, available)

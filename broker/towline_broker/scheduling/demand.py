@@ -15,9 +15,11 @@ PREFETCH_SECONDS = 1.0
 _DEEPEST_LANE = 500
 
 _c = task_groups.c
+_READY = sa.case((bundles.c.paused, 0), else_=_c.ready)
 _COUNTS = sa.select(
-    _c.id, _c.ready, _c.queued - _c.ready + _c.running, _c.samples, _c.typical_runtime, _c.longest_runtime
+    _c.id, _READY, _c.queued - _c.ready + _c.running, _c.samples, _c.typical_runtime, _c.longest_runtime
 ).join(bundles, bundles.c.id == _c.bundle_id)
+_DRAFTED = _COUNTS.with_only_columns(_c.id, _c.ready + _c.held).order_by(_c.id)
 _PUBLISHED = _COUNTS.where(HAS_WORK, bundles.c.published).order_by(_c.id)
 
 
@@ -80,6 +82,15 @@ class Queue:
         """How many of its tasks could be lent now."""
         return max(0, int(min([demand.ready, *(self.allowed(demand, cap) for cap in demand.caps)])))
 
+    def could_ever_lend(self, demand: Demand) -> bool:
+        return all(amount <= self.limit(demand, cap) for cap, amount in demand.caps.items())
+
+    def reserve(self, demand: Demand) -> None:
+        """Keep what one of its tasks needs from those that come later, or several units would never be free at once."""
+        for cap, amount in demand.group.needs.concurrency_limits.items():
+            if self.allowed(demand, cap) < 1:
+                self.in_use[cap] += amount
+
     def take(self, demand: Demand, count: int) -> None:
         demand.ready -= count
         demand.lent += count
@@ -91,8 +102,8 @@ class Queue:
 
 
 def load_queue(tx: Tx, catalog: Catalog, *, draft: int | None = None) -> Queue:
-    """All published work, or else that of one draft."""
-    query = _PUBLISHED if draft is None else _COUNTS.where(_c.bundle_id == draft).order_by(_c.id)
+    """All published work, or else all the tasks of one draft."""
+    query = _PUBLISHED if draft is None else _DRAFTED.where(_c.bundle_id == draft)
     demands = [Demand(catalog.group(tx, group_id), *counts) for group_id, *counts in tx.db.execute(query).all()]
     capped = any(demand.group.needs.concurrency_limits for demand in demands)
     return Queue(demands, load_limits(tx) if capped else {})

@@ -1,6 +1,7 @@
 """Whether a group's tasks could ever run on an offer, and if not, why. Grants, allocations and `why` all ask here."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from towline_broker.scheduling.demand import Demand
@@ -68,6 +69,12 @@ def serves(offer: Offer, group: Group) -> bool:
     return (users is None or group.owner in users) and (bundles is None or group.bundle in bundles)
 
 
+def unmet_requirements(group: Group, offer: Offer, now: float) -> Iterator[Mismatch]:
+    for clause in group.clauses:
+        if not is_true(clause.evaluate(group.ad, offer.ad, now)) and not _may_yet_hold(clause, group, offer):
+            yield Mismatch("requirements", str(clause))
+
+
 def _verdict(group: Group, offer: Offer, now: float) -> tuple[Mismatch | None, float, float]:
     verdict: tuple[Mismatch | None, float, float] | None = offer.verdicts.get(group.id)
     if verdict is None or now >= verdict[2]:
@@ -94,9 +101,8 @@ def _find_mismatch(group: Group, offer: Offer, now: float) -> Mismatch | None:
         return Mismatch("container")
     if needs.mpi_ranks and not needs.container and not offer.mpi:
         return Mismatch("mpi_ranks")
-    for clause in group.clauses:
-        if not is_true(clause.evaluate(group.ad, offer.ad, now)) and not _may_yet_hold(clause, group, offer):
-            return Mismatch("requirements", str(clause))
+    if unmet := next(unmet_requirements(group, offer, now), None):
+        return unmet
     start = offer.ad.lookup("Start")
     for clause in start.clauses() if isinstance(start, Expression) else ():
         if not is_true(clause.evaluate(offer.ad, group.ad, now)) and not _may_yet_hold(clause, group, offer):

@@ -43,6 +43,7 @@ class Steps:
     spec: SiteSpec
     request: Request | None
     to_cancel: list[str]  # job ids
+    dormant: bool  # nothing can happen until the site is changed
     needs_poll: bool
     closing: bool  # some allocation is about to leave the queue
 
@@ -68,13 +69,13 @@ def next_steps(tx: Tx, broker: Broker, site_id: int) -> Steps:
             request = _record_request(tx, site, shape)
     to_cancel = [each.job_id for each in current if each.unwanted and each.job_id and each.state != "ending"]
     closing = any(each.unwanted or _is_deserted(broker, each) for each in current)
-    return Steps(site.spec, request, to_cancel, bool(current), closing)
+    return Steps(site.spec, request, to_cancel, not (site.in_use or current), bool(current), closing)
 
 
-def dismiss_idle(tx: Tx, broker: Broker, site_ids: set[int]) -> None:
-    """Give up the allocations that have nothing to do, without waiting for their idle timeout."""
+def dismiss_after_run(tx: Tx, broker: Broker, site_ids: set[int], bundle: int) -> None:
+    """Give up the allocations that have nothing else to do, without waiting for their idle timeout."""
     keep = needed_allocations(load_queue(tx, broker.catalog), _rooms(tx, broker), tx.now)
-    keep |= {session.allocation_id for session in broker.pool.sessions.values() if session.held}
+    keep |= {s.allocation_id for s in broker.pool.sessions.values() if any(group.bundle != bundle for group in s.held)}
     known = broker.sites.all(tx)
     for allocation in open_allocations(tx):
         if allocation.site_id in site_ids and (allocation.id not in keep or not known[allocation.site_id].in_use):

@@ -17,6 +17,7 @@ from towline_sites import Adapter, Launch, SiteError, open_adapter
 T = TypeVar("T")
 
 _STEP_SECONDS = 1.0
+_DORMANT_SECONDS = 3600.0
 _CLOSING_POLL_SECONDS = 0.3
 _SLOWEST_POLL_SECONDS = 30.0
 
@@ -79,6 +80,8 @@ class _Driver:
     async def _step(self) -> float:
         """Gives the pause before the next step."""
         steps = await self._store.run(allocations.next_steps, self._broker, self._site_id)
+        if steps.dormant:
+            return _DORMANT_SECONDS
         adapter = self._drivers.adapter(steps.spec)
         if steps.request:
             await self._submit(adapter, steps.spec, steps.request)
@@ -114,6 +117,9 @@ class _Driver:
         try:
             if to_cancel:
                 await self._call(adapter.cancel, to_cancel)
+        except SiteError as error:
+            log.warning("could not cancel jobs %s: %s", ", ".join(to_cancel), error)
+        try:
             jobs = await self._call(adapter.poll)
         except SiteError as error:
             await self._store.run(allocations.record_outage, self._site_id, str(error))

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import logging
 import os
 import shutil
 import tempfile
@@ -17,13 +18,16 @@ from towline_broker.store.writer import StoreError, Tx, slices
 from towline_core.errors import InputError, NotFoundError
 from towline_wire.sync import INLINE_BYTES
 
-INPUT = 0  # `blob_use.pilot_id` of what the submitter uploaded
+INPUT = -1  # `blob_use.idx` of what the submitter uploaded
 
 _WRITE_BYTES = 1 << 20
+
+log = logging.getLogger(__name__)
 
 
 class BlobStore:
     def __init__(self, folder: Path) -> None:
+        self.trouble: str | None = None  # why the latest upload could not be stored
         self._folder = folder
         self._incoming = folder / "incoming"
         shutil.rmtree(self._incoming, ignore_errors=True)
@@ -49,9 +53,12 @@ class BlobStore:
                 write(file)
                 _verify(hasher.hexdigest(), digest)
                 await asyncio.to_thread(self._keep, file, temporary, self._path(owner_id, digest))
+                self.trouble = None
                 return file.tell()
         except OSError as error:
-            raise StoreError(f"the broker cannot store a file: {error.strerror}", fix="Check its disk.") from None
+            self.trouble = f"the broker cannot store a file in {self._folder}: {error.strerror}"
+            log.warning(self.trouble)
+            raise StoreError(self.trouble, fix="Make room there.") from None
         finally:
             Path(temporary).unlink(missing_ok=True)
 
@@ -98,16 +105,16 @@ class BlobStore:
                 os.close(descriptor)
 
 
-def used(tx: Tx, bundle_id: int, pilot_id: int, digests: Collection[str]) -> set[str]:
-    """Those of the digests that are the bundle's inputs (`INPUT`), or that this pilot uploaded for it."""
-    query = sa.select(blob_uses.c.digest).where(blob_uses.c.bundle_id == bundle_id, blob_uses.c.pilot_id == pilot_id)
+def used(tx: Tx, bundle_id: int, index: int, digests: Collection[str]) -> set[str]:
+    """Those of the digests that are the bundle's inputs (`INPUT`), or that were uploaded for this task."""
+    query = sa.select(blob_uses.c.digest).where(blob_uses.c.bundle_id == bundle_id, blob_uses.c.idx == index)
     return {digest for some in slices(digests) for digest in tx.db.scalars(query.where(blob_uses.c.digest.in_(some)))}
 
 
-def use(tx: Tx, bundle_id: int, pilot_id: int, digests: Collection[str]) -> None:
+def use(tx: Tx, bundle_id: int, index: int, digests: Collection[str]) -> None:
     """Claim blobs before they are uploaded, so that no clean-up takes them in between."""
-    if new := set(digests) - used(tx, bundle_id, pilot_id, digests):
-        tx.db.execute(blob_uses.insert(), [{"bundle_id": bundle_id, "pilot_id": pilot_id, "digest": d} for d in new])
+    if new := set(digests) - used(tx, bundle_id, index, digests):
+        tx.db.execute(blob_uses.insert(), [{"bundle_id": bundle_id, "idx": index, "digest": d} for d in new])
 
 
 def _is_blob(owner_id: int, digest: str) -> sa.ColumnElement[bool]:

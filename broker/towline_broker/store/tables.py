@@ -87,6 +87,7 @@ class Bundle(SQLModel, table=True):
     has_streams: bool = False  # some task's standard output or error has a file to go to
     has_log: bool = False
     run_key: str | None = Field(default=None, index=True)
+    paused: bool = False  # its `run` was interrupted
     concluded: bool = False  # a `run` has seen it to its end
     notes: dict[str, Any] = Field(sa_type=JSON)  # the client's own
 
@@ -164,6 +165,7 @@ class Task(SQLModel, table=True):
     holds: int = 0
     hold_code: int | None = None
     hold_subcode: int | None = None
+    first_started: float | None = None
     since: float | None = None  # when it entered its state; None for the time of submission
     reason: str | None = None
 
@@ -208,6 +210,8 @@ class Event(SQLModel, table=True):
     cause: int
     attempt: int | None = None  # the attempt that it starts or ends
     reason: str | None = None
+    hold_code: int | None = None
+    hold_subcode: int | None = None
     delivered: int | None = None  # 0 or 1; None if it brings the submitter no outputs and no line of a log
 
 
@@ -224,17 +228,16 @@ class BlobUse(SQLModel, table=True):
     __tablename__ = "blob_use"
     __table_args__ = _CLUSTERED
     bundle_id: int = Field(primary_key=True)
-    pilot_id: int = Field(primary_key=True)  # the pilot that uploaded this output; 0 for an input
+    idx: int = Field(primary_key=True)  # the task whose output it is; -1 for an input of the bundle
     digest: str = Field(primary_key=True, index=True)
-    brought_home: bool = False
 
 
 class Site(SQLModel, table=True):
     __table_args__ = _IDS_NEVER_REUSED
     id: int = Field(primary_key=True)
-    name: str = Field(unique=True)
+    name: str
     owner_id: int
-    standing: bool  # added for good, rather than for the runs in `site_bundle`
+    standing: bool  # added for good, under a name of its own, rather than for the runs in `site_bundle`
     spec: dict[str, Any] = Field(sa_type=JSON)
     seen: dict[str, Any] = Field(sa_type=JSON)  # the latest pilot's description, for each shape
     failures: int = 0  # allocations in a row that were refused or brought no pilot

@@ -39,16 +39,21 @@ class Tx:
 
     def insert(self, table: sa.Table, **values: Any) -> int:
         """Add a row, and give its id."""
-        key: Any = self.db.execute(table.insert(), values).inserted_primary_key
+        key: Any = self.db.execute(_insert_into(table), values).inserted_primary_key
         return int(key[0])
 
     def update(self, table: sa.Table, row_id: int, /, **values: Any) -> None:
         self.db.execute(_update_by_id(table), {"row_id": row_id, **values})
 
 
+# Building a statement costs several times as much as running it.
+@cache
+def _insert_into(table: sa.Table) -> sa.Insert:
+    return table.insert()
+
+
 @cache
 def _update_by_id(table: sa.Table) -> sa.Update:
-    # Building a statement costs several times as much as running it.
     return table.update().where(table.c.id == sa.bindparam("row_id"))
 
 

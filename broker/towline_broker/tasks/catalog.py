@@ -23,6 +23,16 @@ _CHUNK_AT = (
     .order_by(chunks.c.first.desc())
     .limit(1)
 )
+_GROUP_BY_KEY = sa.select(sa.func.max(task_groups.c.id)).where(
+    task_groups.c.bundle_id == sa.bindparam("bundle"), task_groups.c.key == sa.bindparam("key")
+)
+_GROUP = (
+    sa.select(*task_groups.c["bundle_id", "needs", "example"], users.c.name)
+    .add_columns(*bundles.c["owner_id", "touched", "has_streams", "has_log"])
+    .join(bundles, bundles.c.id == task_groups.c.bundle_id)
+    .join(users, users.c.id == bundles.c.owner_id)
+    .where(task_groups.c.id == sa.bindparam("group"))
+)
 _ROWS = sa.select(chunks.c.rows).where(chunks.c.id == sa.bindparam("chunk"))
 
 
@@ -144,22 +154,15 @@ class Catalog:
 
 def find_or_add_group(tx: Tx, bundle: int, needs: Needs, example: int) -> int:
     key = needs.key()
-    same = sa.select(task_groups.c.id).where(task_groups.c.bundle_id == bundle, task_groups.c.key == key)
     periodic = any(name.startswith("periodic_") for name in needs.policy)
-    found: int | None = tx.db.scalar(same.order_by(task_groups.c.id.desc()))
+    found: int | None = tx.db.scalar(_GROUP_BY_KEY, {"bundle": bundle, "key": key})
     return found or tx.insert(
         task_groups, bundle_id=bundle, key=key, needs=needs.stored(), example=example, periodic=periodic
     )
 
 
 def _load_group(tx: Tx, group_id: int) -> Group:
-    row = tx.db.execute(
-        sa.select(*task_groups.c["bundle_id", "needs", "example"], users.c.name)
-        .add_columns(*bundles.c["owner_id", "touched", "has_streams", "has_log"])
-        .join(bundles, bundles.c.id == task_groups.c.bundle_id)
-        .join(users, users.c.id == bundles.c.owner_id)
-        .where(task_groups.c.id == group_id)
-    ).one()
+    row = tx.db.execute(_GROUP, {"group": group_id}).one()
     needs = Needs.model_validate(row.needs)
     return Group(
         group_id, row.bundle_id, row.owner_id, row.name, needs, row.touched, row.example, row.has_streams, row.has_log

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from towline_broker.broker import Broker
-from towline_broker.store.tables import tasks
+from towline_broker.store.tables import bundles, tasks
 from towline_broker.store.writer import Tx
 from towline_broker.tasks.catalog import find_or_add_group
 from towline_broker.tasks.ledger import Ledger, Task
@@ -15,6 +15,12 @@ from towline_core.lifecycle import TRANSITIONS, Cause, State
 _PAGE = 2000
 
 Change = Callable[[Ledger, Task], None]
+
+
+def set_paused(tx: Tx, broker: Broker, bundle: int, paused: bool) -> None:
+    """A paused bundle gets no grants and causes no allocations. What is running goes on."""
+    tx.update(bundles, bundle, paused=paused)
+    broker.signal(tx, broker.work_appeared, broker.sites_changed)
 
 
 async def move_tasks(broker: Broker, bundle: int, indexes: range, cause: Cause, user: str) -> int:
@@ -53,7 +59,7 @@ def _edited(needs: Needs, changes: dict[str, Any]) -> Needs:
     for key in ("attributes", "policy"):
         replaced = {name.lower() for name in changes.get(key, ())}
         kept = {name: text for name, text in getattr(needs, key).items() if name.lower() not in replaced}
-        values[key] = kept | changes.get(key, {})
+        values[key] = kept | {name: text for name, text in changes.get(key, {}).items() if text is not None}
     return Needs.checked(values)
 
 

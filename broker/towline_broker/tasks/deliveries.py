@@ -19,10 +19,14 @@ LARGE_BYTES = 256 * 1024
 
 _PAGE = 500
 _PAGE_BYTES = 8 << 20
+_PASSED_ON = (
+    *("id", "time", "reason", "hold_code", "hold_subcode", "attempt", "host", "site"),
+    *("exit_code", "signal", "runtime", "cpu_time", "peak_memory"),
+)
 _ENDINGS = (Cause.SUCCEEDED, Cause.FAILED, Cause.HELD)
 _SOURCE = events.join(tasks, (tasks.c.bundle_id == events.c.bundle_id) & (tasks.c.idx == events.c.idx))
 _FEED = (
-    sa.select(*events.c["id", "idx", "time", "cause", "reason", "attempt", "delivered"])
+    sa.select(*events.c["id", "idx", "time", "cause", "reason", "attempt", "delivered", "hold_code", "hold_subcode"])
     .add_columns(tasks.c.group_id, tasks.c.attempts, pilots.c.id.label("pilot_id"), pilots.c.host, pilots.c.site)
     .add_columns(*attempts.c["outcome", "exit_code", "signal", "runtime", "cpu_time", "peak_memory", "outputs"])
     .select_from(with_attempt(_SOURCE, events, events.c.attempt))
@@ -46,27 +50,35 @@ def next_page(tx: Tx, broker: Broker, bundle: int, after: int, *, again: bool) -
     return [_entry(tx, broker, row, *items[row.idx]) for row in rows]
 
 
-def acknowledge(tx: Tx, bundle: int, event_ids: list[int], digests: list[str]) -> None:
-    """The client has these events' outputs, and these blobs are safe on its disk."""
-    # Adding 0 keeps SQLite from searching the whole bundle.
-    for some_ids in slices(event_ids):
+def acknowledge(tx: Tx, bundle: int, event_ids: list[int]) -> None:
+    for some in slices(event_ids):
+        # Adding 0 keeps SQLite from searching the whole bundle.
         tx.db.execute(
-            events.update().where(events.c.id.in_(some_ids), events.c.bundle_id + 0 == bundle).values(delivered=1)
+            events.update().where(events.c.id.in_(some), events.c.bundle_id + 0 == bundle).values(delivered=1)
         )
-    for some in slices(digests):
-        uses = (blob_uses.c.digest.in_(some), blob_uses.c.bundle_id + 0 == bundle, blob_uses.c.pilot_id != INPUT)
-        tx.db.execute(blob_uses.update().where(*uses).values(brought_home=True))
 
 
-def release_blobs(tx: Tx, broker: Broker, bundle: sa.Row[Any]) -> None:
-    """Drop the large outputs that are home, and the large inputs too if no task can run again."""
+def release_outputs(tx: Tx, broker: Broker, bundle: sa.Row[Any], home: list[tuple[int, int, str]]) -> None:
+    """Drop the large blobs that a run has on its own disk, each named by its task, attempt and digest."""
+    for index, attempt, digest in home if bundle.run_key else ():
+        # A later attempt may have returned the same content, and still need it.
+        is_latest = (tasks.c.bundle_id == bundle.id, tasks.c.idx == index, tasks.c.attempts == attempt)
+        is_settled = sa.exists().where(*is_latest, tasks.c.pilot_id.is_(None))
+        _release(tx, broker, bundle, blob_uses.c.idx == index, blob_uses.c.digest == digest, is_settled)
+
+
+def release_inputs(tx: Tx, broker: Broker, bundle: sa.Row[Any]) -> None:
+    """Drop the large inputs, if no task can run again."""
+    if state_counts(tx, bundle.id).keys() == {"done"}:
+        _release(tx, broker, bundle, blob_uses.c.idx == INPUT)
+
+
+def _release(tx: Tx, broker: Broker, bundle: sa.Row[Any], *conditions: sa.ColumnElement[bool]) -> None:
     is_large = (blobs.c.owner_id == bundle.owner_id, blobs.c.digest == blob_uses.c.digest, blobs.c.size > LARGE_BYTES)
-    all_done = state_counts(tx, bundle.id).keys() == {"done"}
-    is_spent = blob_uses.c.brought_home | (blob_uses.c.pilot_id == INPUT) if all_done else blob_uses.c.brought_home
-    spent = (blob_uses.c.bundle_id == bundle.id, is_spent, sa.exists().where(*is_large))
-    digests = set(tx.db.scalars(sa.select(blob_uses.c.digest).where(*spent)))
-    tx.db.execute(blob_uses.delete().where(*spent))
-    broker.blobs.drop_unused(tx, bundle.owner_id, digests)
+    spent = (blob_uses.c.bundle_id == bundle.id, *conditions, sa.exists().where(*is_large))
+    if digests := set(tx.db.scalars(sa.select(blob_uses.c.digest).where(*spent))):
+        tx.db.execute(blob_uses.delete().where(*spent))
+        broker.blobs.drop_unused(tx, bundle.owner_id, digests)
 
 
 def destination_of(tx: Tx, broker: Broker, bundle: int, index: int) -> Any:
@@ -86,21 +98,8 @@ def _entry(tx: Tx, broker: Broker, row: sa.Row[Any], template: Any, item: Any) -
         site = next((site.spec for site in broker.sites.all(tx).values() if site.spec.name == row.site), None)
         pilot = pilot_offer(description, Terms(None), site, None).ad
         destination = resolve(destination, broker.catalog.group(tx, row.group_id), template, row.idx, item, pilot)
-    measures = (
-        "id",
-        "time",
-        "reason",
-        "attempt",
-        "host",
-        "site",
-        "exit_code",
-        "signal",
-        "runtime",
-        "cpu_time",
-        "peak_memory",
-    )
     return {
-        **{name: getattr(row, name) for name in measures},
+        **{name: getattr(row, name) for name in _PASSED_ON},
         "index": row.idx,
         "cause": Cause(row.cause).name.lower(),
         "delivered": bool(row.delivered),

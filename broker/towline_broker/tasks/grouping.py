@@ -19,11 +19,10 @@ from towline_broker.tasks.ledger import add_tallies
 from towline_broker.tasks.needs import Needs, expression_texts, names_read
 from towline_broker.tasks.policy import HELD_AT_SUBMISSION
 from towline_core.classad import Expression
+from towline_core.description import MAX_GROUPS
 from towline_core.errors import InputError
 from towline_core.lifecycle import State
 from towline_wire.template import INDEX, compile_template, is_hole, text_hole, varies
-
-MAX_GROUPS = 20_000
 
 _HELD = {"state": State.HELD.value, "hold_code": HELD_AT_SUBMISSION, "reason": "submitted with hold = true"}
 _QUEUED = {"state": State.QUEUED.value, "hold_code": None, "reason": None}
@@ -93,8 +92,8 @@ def _insert_one_by_one(tx: Tx, bundle: int, needs_by_index: dict[int, dict[str, 
             known[key] = _group_and_state(tx, bundle, index, needs)
         new_tasks.append({"bundle_id": bundle, "idx": index, **known[key]})
     if tx.db.execute(sa.select(sa.func.count()).where(task_groups.c.bundle_id == bundle)).scalar_one() > MAX_GROUPS:
-        cause = f"the tasks of one bundle may have at most {MAX_GROUPS:,} different sets of requests and requirements"
-        raise InputError(cause, fix="Round the requests, so that more tasks share them.")
+        cause = f"the tasks of one bundle may have at most {MAX_GROUPS:,} different sets of needs"
+        raise InputError(cause, fix="Let more tasks share their requests, and the attributes that expressions read.")
     tx.db.execute(tasks.insert(), new_tasks)
     for (group_id, state), count in Counter((task["group_id"], task["state"]) for task in new_tasks).items():
         _count(tx, group_id, state, count)

@@ -9,6 +9,8 @@ from towline_core.errors import InputError
 from towline_wire.template import Row
 
 _REFERENCE = re.compile(r"\$\$\((?:\[(?P<expression>.*?)\]|(?P<name>[A-Za-z_][\w.]*)(?::(?P<default>[^)]*))?)\)")
+# The log is written to before any match, and the submitter's environment was never part of the submit file.
+_VERBATIM = ("log", "inherited_env")
 
 
 def resolve(filled: Any, group: Group, template: Template, index: int, row: Row, pilot: Ad) -> Any:
@@ -35,7 +37,7 @@ def resolve(filled: Any, group: Group, template: Template, index: int, row: Row,
         if isinstance(value, str):
             return _REFERENCE.sub(value_of, value)
         if isinstance(value, dict):
-            return {key: each if key == "inherited_env" else walk(each) for key, each in value.items()}
+            return {key: each if key in _VERBATIM else walk(each) for key, each in value.items()}
         return list(map(walk, value)) if isinstance(value, list) else value
 
     return walk(filled)

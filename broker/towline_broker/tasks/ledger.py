@@ -42,6 +42,7 @@ class Task:
     holds: int
     hold_code: int | None
     hold_subcode: int | None
+    first_started: float | None
     since: float | None
     reason: str | None
 
@@ -125,6 +126,8 @@ class Ledger:
                 "cause": cause.value,
                 "attempt": task.attempts if in_attempt else None,
                 "reason": reason,
+                "hold_code": task.hold_code,
+                "hold_subcode": task.hold_subcode,
                 "delivered": 0 if has_outputs or group.has_log else None,
             }
         )
@@ -140,6 +143,7 @@ class Ledger:
     def open_attempt(self, task: Task, at: float) -> None:
         task.started = True
         task.attempts += 1
+        task.first_started = task.first_started or at
         key = {"bundle_id": task.bundle_id, "idx": task.idx}
         blank = dict.fromkeys((*_MEASURES, "outputs"))
         self._new_attempts[task.bundle_id, task.idx] = {**key, "number": task.attempts, "started": at, **blank}

@@ -6,6 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from towline_broker.accounts import Caller, ForbiddenError
+from towline_broker.broker import Broker
 from towline_broker.scheduling.shares import load_shares
 from towline_broker.store.tables import (
     IS_UNDELIVERED,
@@ -19,8 +20,9 @@ from towline_broker.store.tables import (
     users,
 )
 from towline_broker.store.writer import Tx
+from towline_broker.tasks.periodic import releases_pending
 from towline_core.errors import NotFoundError
-from towline_core.lifecycle import State
+from towline_core.lifecycle import ACTIVE_LABELS, State
 
 _STATE_SUMS = [sa.func.sum(task_groups.c[state.label]) for state in State]
 _STATES = sa.select(*_STATE_SUMS).where(task_groups.c.bundle_id == sa.bindparam("bundle"))
@@ -70,11 +72,13 @@ def state_counts(tx: Tx, bundle_id: int) -> dict[str, int]:
     return {state.label: count for state, count in zip(State, counts, strict=True) if count}
 
 
-def status(tx: Tx, bundle: sa.Row[Any]) -> dict[str, Any]:
+def status(tx: Tx, broker: Broker, bundle: sa.Row[Any]) -> dict[str, Any]:
+    states = state_counts(tx, bundle.id)
     return {
         "bundle": bundle.id,
         "count": bundle.size,
-        "states": state_counts(tx, bundle.id),
+        "states": states,
+        "active": bool(states.keys() & ACTIVE_LABELS) or ("held" in states and releases_pending(tx, broker, bundle.id)),
         "name": bundle.name,
         "owner": bundle.owner,
         "submitted": bundle.touched,
@@ -82,7 +86,9 @@ def status(tx: Tx, bundle: sa.Row[Any]) -> dict[str, Any]:
     }
 
 
-def list_bundles(tx: Tx, caller: Caller, before: int | None, limit: int, run_key: str | None) -> list[dict[str, Any]]:
+def list_bundles(
+    tx: Tx, broker: Broker, caller: Caller, before: int | None, limit: int, run_key: str | None
+) -> list[dict[str, Any]]:
     """Newest first. An admin sees everyone's, but a run is only ever its owner's."""
     query = _PUBLISHED.order_by(bundles.c.id.desc()).limit(limit)
     if run_key or not caller.admin:
@@ -91,7 +97,7 @@ def list_bundles(tx: Tx, caller: Caller, before: int | None, limit: int, run_key
         query = query.where(bundles.c.run_key == run_key)
     if before is not None:
         query = query.where(bundles.c.id < before)
-    return [status(tx, bundle) for bundle in tx.db.execute(query).all()]
+    return [status(tx, broker, bundle) for bundle in tx.db.execute(query).all()]
 
 
 def list_tasks(tx: Tx, bundle_id: int, indexes: range) -> list[dict[str, Any]]:

@@ -5,10 +5,10 @@ from typing import Any, cast
 import sqlalchemy as sa
 
 from towline_broker.broker import Broker
-from towline_broker.store.tables import IS_LENT, attempts, bundles, task_groups, tasks
+from towline_broker.store.tables import IS_LENT, IS_TROUBLED, attempts, bundles, task_groups, tasks
 from towline_broker.store.writer import Tx
 from towline_broker.tasks.ledger import Ledger, Task
-from towline_broker.tasks.policy import judge_periodic
+from towline_broker.tasks.policy import HELD_BY_USER, judge_periodic, will_be_released
 from towline_core.lifecycle import State
 from towline_wire.sync import Result
 
@@ -47,6 +47,18 @@ class PeriodicJudge:
                 if verdict := judge_periodic(ledger.group(task), task, _last_result(ledger, task), tx.now):
                     verdict.apply(ledger, task)
                     ledger.recall(task)
+
+
+def releases_pending(tx: Tx, broker: Broker, bundle: int | None = None) -> bool:
+    """Whether some held task will run again by its own rule, so that its bundle is still worth waiting for."""
+    periodic = sa.select(_c.bundle_id).where(_c.periodic == sa.true(), _c.held > 0).distinct()
+    ledger = Ledger(tx, broker.catalog)
+    for number in tx.db.scalars(periodic if bundle is None else periodic.where(_c.bundle_id == bundle)).all():
+        held = (tasks.c.bundle_id == number, IS_TROUBLED, tasks.c.state == State.HELD.value)
+        for task in ledger.select(*held, tasks.c.hold_code != HELD_BY_USER, limit=_PAGE):
+            if will_be_released(ledger.group(task), task, _last_result(ledger, task), tx.now):
+                return True
+    return False
 
 
 def _last_result(ledger: Ledger, task: Task) -> Result:

@@ -14,6 +14,7 @@ from towline_wire.units import KB, MB
 # HTCondor's HoldReasonCode values, which release expressions test.
 HELD_BY_USER, HELD_BY_POLICY, HELD_UNEXPANDABLE, HELD_AT_SUBMISSION, HELD_FOR_RUNTIME = 1, 3, 14, 15, 46
 _SIGNAL_NAMES = {number.value: f" ({number.name})" for number in signal.Signals}
+_LOOK_AHEAD_SECONDS = (0, 10, 60, 600, 3600, 86400)
 _JOB_STATUS = {State.WAITING: 1, State.QUEUED: 1, State.RUNNING: 2, State.HELD: 5}
 
 
@@ -25,8 +26,8 @@ class Verdict:
     hold_subcode: int | None = None
 
     def apply(self, ledger: Ledger, task: Task, *, in_attempt: bool = False, has_outputs: bool = False) -> None:
-        ledger.move(task, self.cause, self.reason, in_attempt=in_attempt, has_outputs=has_outputs)
         task.hold_code, task.hold_subcode = self.hold_code, self.hold_subcode
+        ledger.move(task, self.cause, self.reason, in_attempt=in_attempt, has_outputs=has_outputs)
         task.holds += self.cause == Cause.HELD
         if self.cause == Cause.RETRIED:
             task.completions = 0
@@ -68,6 +69,12 @@ def judge_periodic(group: Group, task: Task, last: Result, now: float) -> Verdic
     return None
 
 
+def will_be_released(group: Group, task: Task, last: Result, now: float) -> bool:
+    """Whether `periodic_release` is true now, or will be within a day as the clock moves on."""
+    verdicts = (judge_periodic(group, task, last, now + ahead) for ahead in _LOOK_AHEAD_SECONDS)
+    return next((verdict.cause for verdict in verdicts if verdict), None) == Cause.RELEASED
+
+
 class _Rules:
     def __init__(self, group: Group, task: Task, result: Result, now: float) -> None:
         self._policy = group.needs.policy
@@ -102,6 +109,9 @@ def _task_ad(group: Group, task: Task, result: Result, now: float) -> Ad:
         "ProcId": task.idx,
         "JobStatus": _JOB_STATUS[State(task.state)],
         "EnteredCurrentStatus": int(since),
+        "JobMaxRetries": group.needs.max_retries,
+        "JobSuccessExitCode": group.needs.success_exit_code,
+        "JobStartDate": task.first_started and int(task.first_started),
         "JobCurrentStartDate": int(since) if running else None,
         "JobCurrentStartExecutingDate": int(since) if running else None,
         "NumJobStarts": task.attempts,
@@ -130,4 +140,7 @@ def _problem(result: Result, success_exit_code: int) -> str | None:
         return error[:1000].encode(errors="backslashreplace").decode()
     if number := result.get("signal"):
         return f"killed by signal {number}{_SIGNAL_NAMES.get(number, '')}"
-    return None if result.get("exit_code") == success_exit_code else f"exit code {result.get('exit_code')}"
+    if result.get("exit_code") == success_exit_code:
+        return None
+    expected = f", but success_exit_code is {success_exit_code}" if success_exit_code else ""
+    return f"exit code {result.get('exit_code')}{expected}"

@@ -1,16 +1,19 @@
 """Put together the reasons for a bundle or a task."""
 
+from dataclasses import replace
+
 import sqlalchemy as sa
 
 from towline_broker.broker import Broker
 from towline_broker.scheduling.demand import Demand, Queue, load_queue
-from towline_broker.store.tables import IS_TROUBLED, Loan, tasks
+from towline_broker.store.tables import IS_TROUBLED, Loan, bundles, tasks
 from towline_broker.store.writer import Tx
 from towline_broker.tasks.listing import state_counts
+from towline_broker.tasks.periodic import releases_pending
 from towline_broker.tasks.policy import HELD_FOR_RUNTIME
 from towline_broker.why.misfits import Candidate, misfit
 from towline_broker.why.reason import Reason
-from towline_broker.why.waiting import waiting
+from towline_broker.why.waiting import capped, waiting
 from towline_core.lifecycle import State
 
 _MOST_REASONS = 10
@@ -22,8 +25,16 @@ def explain_bundle(tx: Tx, broker: Broker, bundle: int) -> list[Reason]:
     queue = load_queue(tx, broker.catalog)
     own = [demand for demand in queue.demands if demand.group.bundle == bundle]
     ready = sorted((demand for demand in own if demand.ready), key=lambda demand: -demand.ready)
-    reasons = _merged([reason for demand in ready[:_MOST_GROUPS] for reason in _of_ready(tx, broker, queue, demand)])
-    if starting := sum(demand.lent for demand in own) - state_counts(tx, bundle).get("running", 0):
+    reasons = _merged([_of_ready(tx, broker, queue, demand) for demand in ready[:_MOST_GROUPS]])
+    states = state_counts(tx, bundle)
+    starting = sum(demand.lent for demand in own) - states.get("running", 0)
+    reasons += _paused(tx, bundle, states.get("queued", 0) - starting)
+    if broker.blobs.trouble and "running" in states:
+        fix = "Make room there. Pilots keep the outputs, and go on trying."
+        reasons.insert(0, Reason("storage", states["running"], broker.blobs.trouble, fix))
+    if "held" in states and releases_pending(tx, broker, bundle):
+        reasons.append(Reason("releasing", states["held"], "periodic_release will let held tasks run again"))
+    if starting:
         reasons.append(Reason("starting", starting, _STARTING))
     return reasons + _troubles(tx, bundle, tasks.c.bundle_id == bundle)
 
@@ -38,24 +49,31 @@ def explain_task(tx: Tx, broker: Broker, bundle: int, index: int) -> list[Reason
         doing = _STARTING if task.loan == Loan.LENT else "its last attempt is being stopped"
         return [Reason("starting", 1, doing, details=earlier, task=index)]
     queue = load_queue(tx, broker.catalog)
-    reasons = _of_ready(tx, broker, queue, queue.by_group[task.group_id])
-    for reason in reasons:
-        reason.count, reason.task = 1, index
-    reasons[0].details += earlier
-    return reasons
+    (reason,) = _paused(tx, bundle, 1) or [_of_ready(tx, broker, queue, queue.by_group[task.group_id])]
+    return [replace(reason, count=1, task=index, details=reason.details + earlier)]
 
 
 def draft_misfits(tx: Tx, broker: Broker, draft: int) -> list[Reason]:
     """For the tasks of a draft that nothing could run."""
-    candidates = _candidates(tx, broker)
-    demands = [demand for demand in load_queue(tx, broker.catalog, draft=draft).demands if demand.ready]
-    return _merged([reason for demand in demands if (reason := misfit(demand, candidates, tx.now))])
+    candidates, queue = _candidates(tx, broker), load_queue(tx, broker.catalog, draft=draft)
+    reasons = (
+        misfit(demand, candidates, tx.now) if queue.could_ever_lend(demand) else capped(queue, demand)
+        for demand in queue.demands
+    )
+    return _merged([reason for reason in reasons if reason and reason.stuck])
 
 
 def can_progress(tx: Tx, broker: Broker) -> bool:
     queue = load_queue(tx, broker.catalog)
     ready = (demand for demand in queue.demands if queue.available(demand))
-    return any(not reason.stuck for demand in ready for reason in _of_ready(tx, broker, queue, demand))
+    return any(not _of_ready(tx, broker, queue, demand).stuck for demand in ready) or releases_pending(tx, broker)
+
+
+def _paused(tx: Tx, bundle: int, count: int) -> list[Reason]:
+    if not (count and tx.db.scalar(sa.select(bundles.c.paused).where(bundles.c.id == bundle))):
+        return []
+    fix = f"The same `towline run` command resumes it, and `towline release {bundle}` gives it to the pool."
+    return [Reason("paused", count, "its run ended early, so the bundle is paused", fix)]
 
 
 def _candidates(tx: Tx, broker: Broker) -> list[Candidate]:
@@ -64,9 +82,8 @@ def _candidates(tx: Tx, broker: Broker) -> list[Candidate]:
     return pilots + [Candidate(offer, is_pilot=False) for offer in shapes]
 
 
-def _of_ready(tx: Tx, broker: Broker, queue: Queue, demand: Demand) -> list[Reason]:
-    found = misfit(demand, _candidates(tx, broker), tx.now)
-    return [found] if found else waiting(tx, broker, queue, demand)
+def _of_ready(tx: Tx, broker: Broker, queue: Queue, demand: Demand) -> Reason:
+    return misfit(demand, _candidates(tx, broker), tx.now) or waiting(tx, broker, queue, demand)
 
 
 def _merged(reasons: list[Reason]) -> list[Reason]:

@@ -4,10 +4,11 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from towline_broker.scheduling.demand import Demand
-from towline_broker.scheduling.matching import Mismatch, obstacle
+from towline_broker.scheduling.matching import Mismatch, obstacle, unmet_requirements
 from towline_broker.scheduling.offers import Offer
 from towline_broker.why.reason import Reason
 from towline_core.classad import UNDEFINED, format_value, parse
+from towline_core.errors import did_you_mean
 from towline_core.wording import counted, listed
 from towline_wire.resources import Resources
 from towline_wire.units import format_duration, format_size
@@ -28,7 +29,7 @@ _FIXES = {
     "users": "Start a pilot with `towline pilot`, or ask an admin to add you to a site's `users`.",
     "sites": "Correct `sites`; `towline site list` shows the names.",
     "cpus": f"Lower request_cpus, {_MORE_ROOM} (--cpus).",
-    "memory": f"Lower request_memory, {_MORE_ROOM}.",
+    "memory": f"Lower request_memory, {_MORE_ROOM}. A shape without `memory` gets the cluster's default.",
     "disk": "Lower request_disk, or give pilots more scratch space (`scratch` in a site file, or TMPDIR).",
     "gpus": "Lower request_gpus, or add a shape or pilot with GPUs.",
     "container": "Put apptainer on the pilots' PATH; in a site file, `setup` can load its module.",
@@ -48,11 +49,19 @@ class Candidate:
 def misfit(demand: Demand, candidates: list[Candidate], now: float) -> Reason | None:
     """None if something could run the tasks."""
     ruled_out: defaultdict[Mismatch, list[Candidate]] = defaultdict(list)
+    may_pass = False  # only the clock or chance is in the way
     for candidate in candidates:
+        if demand.group.bundle not in (candidate.offer.terms.bundles or [demand.group.bundle]):
+            continue  # it is another run's, and no part of the pool
         found = obstacle(demand, candidate.offer, now)
         if found is None:
             return None
-        ruled_out[found].append(candidate)
+        faults = (
+            list(unmet_requirements(demand.group, candidate.offer, now)) if found.key == "requirements" else [found]
+        )
+        may_pass |= all(fault.clause and parse(fault.clause).volatile for fault in faults)
+        for fault in faults:
+            ruled_out[fault].append(candidate)
     count, example = demand.ready, demand.group.example
     if not ruled_out:
         fix = "Start a pilot with `towline pilot`, or add a cluster with `towline site add SITE.toml`."
@@ -60,31 +69,39 @@ def misfit(demand: Demand, candidates: list[Candidate], now: float) -> Reason | 
             "no_pilots", count, "no pilot is connected and no site is registered", fix, task=example, stuck=True
         )
     nearest, *others = sorted(ruled_out, key=lambda found: (-_NEARNESS.index(found.key), -len(ruled_out[found])))
-    message = _words(demand, nearest, ruled_out[nearest])
-    details = [_words(demand, found, ruled_out[found]) for found in others[:5]]
+    message = _words(demand, nearest, ruled_out[nearest], is_everyone=not others)
+    details = [_words(demand, found, ruled_out[found], is_everyone=False) for found in others[:5]]
+    if may_pass:
+        return Reason("not_yet", count, f"for now, {message}", None, details, example, nearest.key)
     return Reason("no_match", count, message, _FIXES[nearest.key], details, example, nearest.key, stuck=True)
 
 
-def _words(demand: Demand, found: Mismatch, candidates: list[Candidate]) -> str:
+def _words(demand: Demand, found: Mismatch, candidates: list[Candidate], *, is_everyone: bool) -> str:
     needs, who = demand.group.needs, _who(candidates)
     if found.key in Resources._fields:
         largest = max(candidates, key=lambda candidate: getattr(candidate.offer.resources, found.key))
         asked, offered = (_amount(found.key, sizes) for sizes in (demand.group.resources, largest.offer.resources))
         ranks = f" for its {needs.mpi_ranks} ranks" if needs.mpi_ranks and found.key in ("cpus", "memory") else ""
         noun = {"memory": " of memory", "disk": " of disk"}.get(found.key, "")
-        return f"asks {asked}{noun}{ranks}; the largest {_kind(largest)} has {offered}, which rules out {who}"
+        return _too_much(f"asks {asked}{noun}{ranks}", f"largest {_kind(largest)}", offered, who, is_everyone)
     if found.key == "expected_runtime":
         longest = max(candidates, key=lambda candidate: candidate.offer.walltime)
         needed, offered = format_duration(demand.runtime or 0.0), format_duration(longest.offer.walltime)
-        return f"needs {needed} to run; the longest {_kind(longest)} has {offered}, which rules out {who}"
+        return _too_much(f"needs {needed} to run", f"longest {_kind(longest)}", offered, who, is_everyone)
     return {
-        "users": f"serving only other users or other runs rules out {who}",
+        "users": f"serving only other users rules out {who}",
         "sites": f"sites = {', '.join(needs.sites or ())} rules out {who}",
         "container": f"needs Apptainer or Singularity, which rules out {who}",
         "mpi_ranks": f"needs an MPI launcher (mpiexec), which rules out {who}",
         "requirements": f"the requirement {found.clause} rules out {who}{_values(demand, found, candidates)}",
         "start": f"it is declined by {who}, whose start expression needs {found.clause}",
     }[found.key]
+
+
+def _too_much(asks: str, best: str, offered: str, who: str, is_everyone: bool) -> str:
+    if is_everyone:
+        return f"{asks}; the {best} has {offered}, which rules out {who}"
+    return f"{asks}, which rules out {who}; the {best} of those has {offered}"
 
 
 def _who(candidates: list[Candidate]) -> str:
@@ -109,8 +126,16 @@ def _values(demand: Demand, found: Mismatch, candidates: list[Candidate]) -> str
         return ""
     references = sorted(parse(found.clause).references())
     facts = []
-    for name in (name for scope, name in references if scope == "target" or name not in demand.group.ad):
+    for name in dict.fromkeys(name for scope, name in references if scope == "target" or name not in demand.group.ad):
         values = [candidate.offer.ad.evaluate(name) for candidate in candidates]
         known = sorted({format_value(value) for value in values if value is not UNDEFINED})
-        facts.append(f"{name} is {listed(known, 3)}" if known else f"none advertises {name}")
+        facts.append(f"{name} is {listed(known, 3)}" if known else _unadvertised(name, candidates))
     return f": {'; '.join(facts)}" if facts else ""
+
+
+def _unadvertised(name: str, candidates: list[Candidate]) -> str:
+    ad = candidates[0].offer.ad
+    if name.lower() in (value.lower() for value in map(ad.lookup, ad.names) if isinstance(value, str)):
+        return f'none advertises {name} (text needs quotes: "{name}")'
+    typo = did_you_mean(name, ad.names)
+    return f"none advertises {name}" + (f" ({typo})" if typo else "")

@@ -1,6 +1,7 @@
 """Words for ready tasks that something could run: what stands between them and it."""
 
 import math
+from collections import Counter
 from typing import Any
 
 import sqlalchemy as sa
@@ -18,10 +19,13 @@ from towline_broker.why.reason import Reason
 from towline_core.wording import counted, listed
 from towline_wire.units import format_duration
 
+# Where pilots and sites each have a reason, the first of these kinds leads, and the others are its details.
+_TELLING = ("site_error", "batch_queue", "draining", "priority", "share", "cap")
 
-def waiting(tx: Tx, broker: Broker, queue: Queue, demand: Demand) -> list[Reason]:
+
+def waiting(tx: Tx, broker: Broker, queue: Queue, demand: Demand) -> Reason:
     if not queue.available(demand):
-        return [_capped(queue, demand)]
+        return capped(queue, demand)
     sessions = [session for session in broker.pool.sessions.values() if not obstacle(demand, session.offer, tx.now)]
     fitting_sites = [
         site
@@ -29,15 +33,23 @@ def waiting(tx: Tx, broker: Broker, queue: Queue, demand: Demand) -> list[Reason
         if any(not obstacle(demand, offer, tx.now) for offer in site.offers.values())
     ]
     reasons = [_at_pilots(tx, queue, demand, sessions)] if sessions else []
-    return reasons + [_at_site(tx, demand, site) for site in fitting_sites]
+    reasons += [_at_site(tx, demand, site) for site in fitting_sites]
+    first, *others = sorted(reasons, key=lambda r: _TELLING.index(r.kind) if r.kind in _TELLING else len(_TELLING))
+    first.details += [f"Also: {other.message}" for other in others]
+    first.stuck = all(reason.stuck for reason in reasons)
+    return first
 
 
-def _capped(queue: Queue, demand: Demand) -> Reason:
-    cap = min(demand.caps, key=lambda cap: queue.allowed(demand, cap))
+def capped(queue: Queue, demand: Demand) -> Reason:
+    cap = min(demand.caps, key=lambda cap: (demand.caps[cap] <= queue.limit(demand, cap), queue.allowed(demand, cap)))
     if cap.startswith("#"):
         return Reason("cap", demand.ready, f"max_materialize lets {demand.group.needs.max_materialize} run at a time")
-    message = f"the concurrency limit {cap} is {queue.limit(demand, cap):g}, and {queue.in_use[cap]:g} are in use"
-    return Reason("cap", demand.ready, message, f"An admin can raise it with `towline limit {cap} N`.")
+    limit = f"needs {demand.caps[cap]:g} of the concurrency limit {cap}, which is {queue.limit(demand, cap):g}"
+    fix, is_stuck = f"An admin can raise it with `towline limit {cap} N`.", not queue.could_ever_lend(demand)
+    message = limit if is_stuck else f"{limit}, with {queue.in_use[cap]:g} in use"
+    return Reason(
+        "cap", demand.ready, message, fix, task=demand.group.example, key="concurrency_limits", stuck=is_stuck
+    )
 
 
 def _at_pilots(tx: Tx, queue: Queue, demand: Demand, sessions: list[Session]) -> Reason:
@@ -60,8 +72,6 @@ def _at_pilots(tx: Tx, queue: Queue, demand: Demand, sessions: list[Session]) ->
         return Reason("starting", count, "a pilot has room, and is being called")
     running = {other for session in suited for other in session.lanes}
     busy = f"every pilot that fits ({len(suited)}) is busy"
-    if any(other.owner_id != group.owner_id for other in running):
-        return Reason("share", count, f"{busy}; {_share(tx, demand, suited)}")
     ahead = [other.group for other in queue.demands if other.ready and other.group.owner_id == group.owner_id]
     if higher := {
         str(other.bundle) for other in ahead if other in running and other.needs.priority > group.needs.priority
@@ -70,23 +80,26 @@ def _at_pilots(tx: Tx, queue: Queue, demand: Demand, sessions: list[Session]) ->
         return Reason(
             "priority", count, f"{busy}; tasks of bundle {listed(sorted(higher))} have a higher priority", fix
         )
+    if any(other.owner_id != group.owner_id for other in running):
+        return Reason("share", count, f"{busy}; {_share(tx, demand, suited)}")
     if others := sorted({other.bundle for other in running} - {group.bundle}):
         return Reason("busy", count, f"{busy}, with your bundle {listed([str(number) for number in others])}")
     return Reason("busy", count, f"{busy} with this bundle" if running else f"{busy} or leaving")
 
 
 def _share(tx: Tx, demand: Demand, sessions: list[Session]) -> str:
-    owner = demand.group.owner_id
-    cores = [(group.owner_id, lanes * group.resources.cpus) for s in sessions for group, lanes in s.lanes.items()]
-    mine = sum(count for user, count in cores if user == owner)
-    others = len({user for user, _ in cores} - {owner})
-    share = load_shares(tx).by_user[owner]
+    owner, shares = demand.group.owner_id, load_shares(tx)
+    cores: Counter[int] = Counter()
+    for group, lanes in (booked for session in sessions for booked in session.lanes.items()):
+        cores[group.owner_id] += lanes * group.resources.cpus
+    others = cores.keys() - {owner}
+    share = shares.by_user[owner]
     standing = f"your recent use is {share.recent_cores:.2f} cores"
     standing += f", and your group {share.group} has weight {share.weight:g}" if share.group else ""
-    in_use = sum(count for _, count in cores)
-    return (
-        f"by fair share with {counted(others, 'other user')} you have {mine} of the {in_use} cores in use ({standing})"
-    )
+    has = f"you have {cores[owner]} of the {cores.total()} cores in use ({standing})"
+    if all(shares.claim(owner, cores) < shares.claim(other, cores) for other in others):
+        return f"by fair share you are next, as running tasks end; {has}"
+    return f"by fair share with {counted(len(others), 'other user')} {has}"
 
 
 def _at_site(tx: Tx, demand: Demand, site: KnownSite) -> Reason:
@@ -116,7 +129,7 @@ def _failing(tx: Tx, demand: Demand, site: KnownSite, health: sa.Row[Any]) -> Re
         "site_error",
         demand.ready,
         f"site {site.spec.name} is failing: {health.last_error}",
-        "If the site file is at fault, correct it and add it again.",
+        "If the site file is at fault, correct it, and repeat `site add` or `run`.",
         details,
         stuck=not site.proven and health.failures >= TRIAL_ALLOCATIONS,
     )

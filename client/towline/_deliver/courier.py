@@ -5,24 +5,31 @@ import os
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from towline._api import Api
 from towline._deliver.event_log import log_events
 from towline._deliver.journal import Journal
+from towline._deliver.names import Namer
 from towline._deliver.notices import Notices
 from towline._deliver.outputs import OutputWriter
+from towline._deliver.payloads import read_payload
 from towline._home import locked, read_json, write_json
 from towline._status import Status
 from towline_core.description import BundleDescription
 from towline_core.errors import NotFoundError, TowlineError
 
+# After a page this long, more is likely to be waiting, and the next should follow at once.
+BACKLOG = 100
+
 
 def remember_on_finish(home: Path, key: str, description: BundleDescription) -> None:
     """The command stays on this machine: nothing that a broker says is ever run here."""
     if description.on_finish:
-        write_json(_folder(home, key) / "on_finish.json", [description.on_finish, str(description.folder)])
+        record = {"command": description.on_finish, "folder": str(description.folder), "env": dict(os.environ)}
+        write_json(_folder(home, key) / "on_finish.json", record)
 
 
 class Courier:
@@ -63,7 +70,7 @@ class Courier:
             raise trouble
         if status.ended and self._folder.exists():
             with self._turn():
-                self._run_on_finish(ok=status.ok)
+                self._run_on_finish(status)
                 if status.ok:
                     (self._folder / "journal").unlink(missing_ok=True)
 
@@ -79,16 +86,17 @@ class Courier:
             yield
 
     def _deliver(self, entries: list[dict[str, Any]], journal: Journal) -> None:
-        writer = OutputWriter(self._api, self._bundle, self._protected, journal, self._notices)
         written, blobs = [], []
         journal.open()
         try:
             for entry in entries:
                 try:
-                    blobs += writer.write(entry) if entry["outputs"] is not None else []
-                    written.append(entry)
+                    digests = self._write(entry, journal) if entry["outputs"] is not None else []
                 except (OSError, ValueError, NotFoundError) as error:
                     self._note_trouble(f"the outputs of task {self._bundle}.{entry['index']}", error)
+                else:
+                    written.append(entry)
+                    blobs += [(entry["index"], entry["attempt"], digest) for digest in digests]
         finally:
             journal.close()
         new = [entry for entry in written if not entry["delivered"]]
@@ -99,26 +107,33 @@ class Courier:
         if new:
             self._api.call("POST", self._route, {"events": [entry["id"] for entry in new], "blobs": blobs})
 
+    def _write(self, entry: dict[str, Any], journal: Journal) -> list[str]:
+        namer = Namer(self._api, self._bundle, entry, journal, self._notices)
+        writer = OutputWriter(entry, namer, self._notices, self._protected, f".towline-{self._folder.name[:12]}")
+        return writer.write(partial(read_payload, self._api, self._bundle))
+
     def _note_trouble(self, what: str, error: Exception) -> None:
-        said = str(error)
-        if isinstance(error, OSError):
-            path = error.filename2 or str(error.filename or "").removesuffix(f".towline-{self._bundle}.partial")
-            said = f"{path}: {error.strerror}" if path else str(error.strerror)
+        said = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
         fix = f"The broker keeps the outputs. Once that is mended, use `towline fetch {self._bundle}`."
         self._trouble = self._trouble or TowlineError(f"cannot write {what}: {said}", fix=fix)
 
-    def _run_on_finish(self, *, ok: bool) -> None:
-        record = self._folder / "on_finish.json"
-        if found := read_json(record):
-            record.unlink()
-            command, folder = found
-            facts = {"TOWLINE_BUNDLE": str(self._bundle), "TOWLINE_RESULT": "done" if ok else "failed"}
-            # Its output goes to our standard error, since standard output may be one JSON document.
-            ran = subprocess.run(
-                command, shell=True, cwd=folder, env=os.environ | facts, stdin=subprocess.DEVNULL, stdout=2
-            )
-            if ran.returncode:
-                self._notices.add("on_finish", 0, [str(ran.returncode)])
+    def _run_on_finish(self, status: Status) -> None:
+        """Once for each outcome, so again if a retry changes it."""
+        path = self._folder / "on_finish.json"
+        record = read_json(path)
+        if not record or record.get("ran_for") == status.states:
+            return
+        if status.ok:
+            path.unlink()
+        else:
+            write_json(path, {**record, "ran_for": status.states})
+        env = record["env"] | {"TOWLINE_BUNDLE": str(self._bundle), "TOWLINE_RESULT": "done" if status.ok else "failed"}
+        # Its output goes to our standard error, since standard output may be one JSON document.
+        ran = subprocess.run(
+            record["command"], shell=True, cwd=record["folder"], env=env, stdin=subprocess.DEVNULL, stdout=2
+        )
+        if ran.returncode:
+            self._notices.add("on_finish", 0, [str(ran.returncode)])
 
 
 def _folder(home: Path, key: str) -> Path:

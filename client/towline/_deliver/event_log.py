@@ -48,20 +48,35 @@ def log_events(bundle: int, entries: Iterable[dict[str, Any]]) -> None:
 
 def _event(bundle: int, event: dict[str, Any]) -> str:
     code, heading = _HEADINGS[event["cause"]]
-    lines = []
-    if code == 5 and event["signal"]:
-        lines += [f"(0) Abnormal termination (signal {event['signal']})", "(0) No core file"]
+    reason = " ".join((event["reason"] or "").split())
+    if code == 1:
+        lines = [f"SlotName: {event['site']}, attempt {event['attempt']}"]
+    elif code == 4:
+        lines = ["(0) CPU times", *_usage(event, "Run"), f"Reason: {reason}"]
     elif code == 5:
-        lines += [f"(1) Normal termination (return value {1 if event['exit_code'] is None else event['exit_code']})"]
-    if event["reason"] and not (code == 5 and event["reason"].startswith(("exit code", "killed by"))):
-        lines += [event["reason"].replace("\n", " ")]
-    if event["cause"] == "started":
-        lines += [f"Attempt {event['attempt']}, at site {event['site']}"]
-    elif event["runtime"] is not None:
-        cpu = f", {format_duration(event['cpu_time'])} of CPU" if event["cpu_time"] is not None else ""
-        memory = f", {format_size(event['peak_memory'])} of memory at most" if event["peak_memory"] else ""
-        lines += [f"Ran for {format_duration(event['runtime'])}{cpu}{memory}"]
+        lines = [*_ending(event), *_usage(event, "Run", "Total"), *filter(None, [_measures(event), reason])]
+    else:
+        lines = [reason, *([f"Code {event['hold_code']} Subcode {event['hold_subcode'] or 0}"] if code == 12 else [])]
     return _entry(code, bundle, event["index"], event["time"], heading.format(**event), *lines)
+
+
+def _ending(event: dict[str, Any]) -> list[str]:
+    if event["signal"]:
+        return [f"(0) Abnormal termination (signal {event['signal']})", "(0) No core file"]
+    return [f"(1) Normal termination (return value {1 if event['exit_code'] is None else event['exit_code']})"]
+
+
+def _usage(event: dict[str, Any], *spans: str) -> list[str]:
+    """HTCondor's readers insist on these lines. We know the attempt's CPU time, and count no bytes."""
+    days, seconds = divmod(round(event["cpu_time"] or 0), 86400)
+    used = {"Remote": f"{days} {time.strftime('%H:%M:%S', time.gmtime(seconds))}", "Local": "0 00:00:00"}
+    times = [f"\tUsr {cpu}, Sys 0 00:00:00  -  {span} {side} Usage" for span in spans for side, cpu in used.items()]
+    return times + [f"0  -  {span} Bytes {way} By Job" for span in spans for way in ("Sent", "Received")]
+
+
+def _measures(event: dict[str, Any]) -> str:
+    memory = f", with {format_size(event['peak_memory'])} of memory at most" if event["peak_memory"] else ""
+    return f"Ran for {format_duration(event['runtime'] or 0)}{memory}"
 
 
 def _entry(code: int, bundle: int, index: int, when: float, *lines: str) -> str:

@@ -4,9 +4,15 @@ import hashlib
 import json
 import os
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
-SEVERAL = -1  # in place of a task's index: several tasks returned the same content
+
+class Held(NamedTuple):
+    """The content at a path, and who returned it."""
+
+    content: str  # its hash
+    done: int | None  # a task that succeeded, if any did
+    failed: dict[int, int] | None  # the tasks that failed, each with that attempt's number
 
 
 class Journal:
@@ -16,7 +22,7 @@ class Journal:
         self._path = path
         self._file: IO[bytes] | None = None
         self._read_up_to = 0
-        self._entries: dict[bytes, tuple[int, str]] = {}
+        self._entries: dict[bytes, Held] = {}
 
     def open(self) -> None:
         """Catch up with what other processes have written."""
@@ -29,10 +35,9 @@ class Journal:
         lines = self._file.read()
         for line in lines.split(b"\n")[:-1]:
             try:
-                path, index, content = json.loads(line)
+                self._apply(*json.loads(line))
             except ValueError:
                 continue  # cut short by a crash
-            self._entries[_key(path)] = (index, content)
         if lines and not lines.endswith(b"\n"):
             self._file.write(b"\n")
 
@@ -42,14 +47,24 @@ class Journal:
             self._file.close()
             self._file = None
 
-    def holder(self, path: str) -> tuple[int, str] | None:
-        """The index of the task whose content is there, and that content's hash."""
+    def holders(self, path: str) -> Held | None:
         return self._entries.get(_key(path))
 
-    def record(self, path: str, index: int, content: str) -> None:
-        self._entries[_key(path)] = (index, content)
+    def record(self, path: str, content: str, index: int, failed_attempt: int | None) -> None:
+        self._apply(path, content, index, failed_attempt)
         if self._file:
-            self._file.write(json.dumps([path, index, content]).encode() + b"\n")
+            self._file.write(json.dumps([path, content, index, failed_attempt]).encode() + b"\n")
+
+    def _apply(self, path: str, content: str, index: int, failed_attempt: int | None) -> None:
+        key = _key(path)
+        held = self._entries.get(key)
+        _, done, failed = held if held and held.content == content else Held(content, None, None)
+        if failed_attempt is None:
+            done = index
+        else:
+            failed = failed or {}
+            failed[index] = failed_attempt
+        self._entries[key] = Held(content, done, failed)
 
 
 def _key(path: str) -> bytes:

@@ -17,6 +17,12 @@ def landing(name: str, is_folder: bool, destination: dict[str, Any]) -> str | No
     return os.path.normpath(os.path.join(destination["folder"], _remapped(name, relative, is_folder, destination)))
 
 
+def stream_landing(written: str, destination: dict[str, Any]) -> str:
+    """The path for `output` or `error`. A remap applies only to a plain name."""
+    relative = written if os.path.dirname(written) else _remapped(written, written, False, destination)
+    return os.path.normpath(os.path.join(destination["folder"], relative))
+
+
 def _as_declared(name: str, is_folder: bool, declared: list[str], preserve: bool) -> str | None:
     """`a/b` lands as `b`, a folder as itself, and `folder/` as its contents."""
     for written in declared:

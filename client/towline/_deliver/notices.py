@@ -9,10 +9,10 @@ from towline_core.wording import counted, listed
 _WORDS = {
     "collision": "tasks returned different files under one name, so each further copy has its task's id: {names}. "
     "Put $(Process) in the name, or use transfer_output_remaps.",
-    "protected": "an undeclared output would have replaced a script or submit file of the bundle, so it has its "
-    "task's id instead: {names}.",
+    "protected": "an undeclared output would have replaced a script, a submit file or a read-only file, "
+    "so it has its task's id instead: {names}.",
     "left_behind": "left behind by {tasks} and not brought home: {names}. "
-    "Folders and hidden files come back only if transfer_output_files names them.",
+    "Folders and hidden files come back only if transfer_output_files names them, and unreadable ones never.",
     "unasked": "{tasks} returned files that the submission did not ask for, which were not written: {names}.",
     "released": "the broker no longer keeps the large outputs of {tasks}, which were brought home before.",
     "on_finish": "the on_finish command exited with status {names}.",

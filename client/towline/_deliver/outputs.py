@@ -1,8 +1,6 @@
-"""Write one task's streams and files where they belong, without losing any other task's."""
+"""Write one attempt's streams and files where they belong."""
 
-import base64
 import contextlib
-import hashlib
 import io
 import os
 import stat
@@ -10,115 +8,119 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
-from towline._api import Api
-from towline._deliver.journal import SEVERAL, Journal
-from towline._deliver.layout import landing
+from towline._deliver.layout import landing, stream_landing
+from towline._deliver.names import Namer, content_hasher
 from towline._deliver.notices import Notices
+from towline._deliver.payloads import BlockReader
 from towline_core.errors import NotFoundError
-from towline_wire.archive import FILE, FOLDER, ArchiveError, read_entries
+from towline_wire.archive import FILE, FOLDER, read_entries
 from towline_wire.sync import Payload
 
-_EMPTY = hashlib.blake2b(digest_size=12).hexdigest()
-
-
-def read_payload(api: Api, bundle: int, payload: Payload | None, consume: Callable[[Iterator[bytes]], object]) -> None:
-    if not payload or "digest" not in payload:
-        consume(iter([base64.b64decode((payload or {}).get("data", ""))]))
-        return
-
-    def verified(blocks: Iterator[bytes]) -> Iterator[bytes]:
-        hasher = hashlib.sha256()
-        for block in blocks:
-            hasher.update(block)
-            yield block
-        if hasher.hexdigest() != payload["digest"]:
-            raise ArchiveError("its output was damaged in the broker's store, or on the way")
-
-    api.download(f"bundles/{bundle}/blobs/{payload['digest']}", lambda blocks: consume(verified(blocks)))
+ReadPayload = Callable[[Payload | None, Callable[[Iterator[bytes]], object]], None]
 
 
 class OutputWriter:
-    def __init__(self, api: Api, bundle: int, protected: set[str], journal: Journal, notices: Notices) -> None:
-        self._api = api
-        self._bundle = bundle
-        self._protected = protected
-        self._journal = journal
-        self._notices = notices
-        self._index = 0
-        self._only_missing = False
-        self._durable = False
+    """An entry that was delivered before is written only where its files are missing."""
 
-    def write(self, entry: dict[str, Any]) -> list[str]:
-        """Gives the digests of the blobs that are now safely on this disk."""
-        outputs, destination = entry["outputs"], entry["destination"]
+    def __init__(self, entry: dict[str, Any], namer: Namer, notices: Notices, protected: set[str], partial_name: str):
+        self._outputs, self._destination = entry["outputs"], entry["destination"]
         self._index, self._only_missing = entry["index"], entry["delivered"]
-        steps = [(outputs.get("files"), partial(self._unpack, destination))] if "files" in outputs else []
-        paths = {
-            name: os.path.join(destination["folder"], destination[name])
-            for name in ("stderr", "stdout")
-            if destination.get(name)
-        }
-        if len(paths) == 2 and paths["stdout"] == paths["stderr"] and "stderr" not in outputs:
-            del paths["stderr"]
-        steps += [
-            (outputs.get(name), partial(self._write_stream, os.path.normpath(path))) for name, path in paths.items()
+        self._namer = namer
+        self._notices = notices
+        self._protected = protected
+        self._partial_name = partial_name
+        self._durable = False
+        self._errors: list[OSError] = []
+
+    def write(self, read: ReadPayload) -> list[str]:
+        """Gives the digests of the blobs that are now safely on this disk. One bad path does not stop the others."""
+        steps: list[tuple[Any, Callable[[Iterator[bytes]], None]]] = [
+            (self._outputs.get(name), partial(self._write_stream, path)) for name, path in self._stream_paths().items()
         ]
+        steps += [(self._outputs["files"], self._unpack)] if "files" in self._outputs else []
         for payload, consume in steps:
             # The broker may drop a blob once we have it, so by then it must be on disk.
             self._durable = "digest" in (payload or {})
             try:
-                read_payload(self._api, self._bundle, payload, consume)
+                read(payload, consume)
             except NotFoundError:
                 if not self._only_missing:
                     raise
                 self._notices.add("released", self._index, [])
-        if "left_behind" in outputs and not self._only_missing:
-            self._notices.add("left_behind", self._index, outputs["left_behind"])
+        if self._errors:
+            raise self._errors[0]
+        if "left_behind" in self._outputs and not self._only_missing:
+            self._notices.add("left_behind", self._index, self._outputs["left_behind"])
         return [payload["digest"] for payload, _ in steps if payload and "digest" in payload]
 
-    def _unpack(self, destination: dict[str, Any], blocks: Iterator[bytes]) -> None:
-        source = io.BufferedReader(_Stream(blocks))
+    def _stream_paths(self) -> dict[str, str]:
+        names = {stream: self._destination.get(stream) for stream in ("stdout", "stderr")}
+        paths = {stream: stream_landing(name, self._destination) for stream, name in names.items() if name}
+        if len(paths) == 2 and paths["stdout"] == paths["stderr"] and "stderr" not in self._outputs:
+            del paths["stderr"]
+        return paths
+
+    @contextlib.contextmanager
+    def _noting_errors(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self._errors.append(OSError(error.errno, error.strerror, path))
+
+    def _unpack(self, blocks: Iterator[bytes]) -> None:
+        source = io.BufferedReader(BlockReader(blocks))
         for entry in read_entries(source):
-            path = landing(entry.name, entry.kind == FOLDER, destination) if entry.kind in (FILE, FOLDER) else None
+            is_folder = entry.kind == FOLDER
+            path = landing(entry.name, is_folder, self._destination) if entry.kind in (FILE, FOLDER) else None
             if path is None:
                 self._notices.add("unasked", self._index, [entry.name])
-            elif entry.kind == FOLDER:
-                os.makedirs(path, exist_ok=True)
-            else:
-                is_protected = destination.get("outputs") in (None, ["."], ["./"]) and path in self._protected
-                self._write_file(path, entry.content, executable=entry.executable, protected=is_protected)
+                continue
+            with self._noting_errors(path):
+                if is_folder:
+                    os.makedirs(path, exist_ok=True)
+                else:
+                    self._write_file(path, entry.content, 0o777 if entry.executable else 0o666, is_stream=False)
         source.read()  # to its end, where the digest is checked
 
     def _write_stream(self, path: str, blocks: Iterator[bytes]) -> None:
-        if path.startswith("/dev/") and os.path.exists(path) and not stat.S_ISREG(os.lstat(path).st_mode):
-            with open(path, "ab") as device:
-                device.writelines(blocks)
-        else:
-            self._write_file(path, blocks, is_stream=True)
+        with self._noting_errors(path):
+            self._write_file(path, blocks, 0o666, is_stream=True)
 
-    def _write_file(
-        self,
-        path: str,
-        blocks: Iterable[bytes],
-        *,
-        executable: bool = False,
-        protected: bool = False,
-        is_stream: bool = False,
+    def _write_file(self, path: str, blocks: Iterable[bytes], mode: int, *, is_stream: bool) -> None:
+        is_named = is_stream or self._destination.get("outputs") not in (None, ["."], ["./"]) or self._is_remapped(path)
+        existing = _mode_of(path)
+        # Renaming over a device, such as /dev/null, would destroy it.
+        is_special = existing is not None and not (stat.S_ISREG(existing) or stat.S_ISDIR(existing))
+        if is_special and is_named:
+            with open(path, "ab") as special:
+                special.writelines(blocks)
+            return
+        is_read_only = existing is not None and not existing & stat.S_IWUSR
+        if not is_named and (is_special or is_read_only or path in self._protected):
+            self._rename_into_place(path, blocks, mode, partial(self._namer.beside, why="protected"))
+        else:
+            self._rename_into_place(path, blocks, mode, partial(self._namer.claim, is_stream=is_stream))
+
+    def _is_remapped(self, path: str) -> bool:
+        targets = (target for _, target in self._destination.get("remaps") or ())
+        return any(path == os.path.normpath(os.path.join(self._destination["folder"], target)) for target in targets)
+
+    def _rename_into_place(
+        self, path: str, blocks: Iterable[bytes], mode: int, name: Callable[[str, str], str | None]
     ) -> None:
-        partial_path = os.path.join(os.path.dirname(path), f".towline-{self._bundle}.partial")
+        partial_path = os.path.join(os.path.dirname(path), self._partial_name)
+        placed = False
         try:
-            content = self._spool(partial_path, blocks, 0o777 if executable else 0o666)
-            final = self._beside(path, "protected") if protected else self._claim(path, content, is_stream)
+            final = name(path, self._spool(partial_path, blocks, mode))
             if final and not (self._only_missing and os.path.lexists(final)):
                 os.replace(partial_path, final)
+                placed = True
                 if self._durable:
                     _flush_folder(os.path.dirname(final))
-                return
-        except BaseException:
-            with contextlib.suppress(OSError):
-                os.unlink(partial_path)
-            raise
-        os.unlink(partial_path)
+        finally:
+            if not placed:
+                with contextlib.suppress(OSError):
+                    os.unlink(partial_path)
 
     def _spool(self, path: str, blocks: Iterable[bytes], mode: int) -> str:
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
@@ -129,7 +131,7 @@ class OutputWriter:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(path)
             descriptor = os.open(path, flags, mode)
-        hasher = hashlib.blake2b(digest_size=12)
+        hasher = content_hasher()
         with open(descriptor, "wb") as file:
             for block in blocks:
                 hasher.update(block)
@@ -137,42 +139,15 @@ class OutputWriter:
             if self._durable:
                 file.flush()
                 os.fsync(descriptor)
-        return hasher.hexdigest()
-
-    def _claim(self, path: str, content: str, is_stream: bool) -> str | None:
-        """The path to write to: this one, unless another task's different content is there."""
-        holder, held = self._journal.holder(path) or (self._index, None)
-        if holder == self._index or (is_stream and held == _EMPTY):
-            self._journal.record(path, self._index, content)
-            return path
-        if held == content:
-            if holder != SEVERAL:
-                self._journal.record(path, SEVERAL, content)
-            return path
-        return None if is_stream and content == _EMPTY else self._beside(path, "collision")
-
-    def _beside(self, path: str, why: str) -> str:
-        folder, name = os.path.split(path)
-        stem, dot, suffixes = name.partition(".") if name[0] != "." else (name, "", "")
-        own_name = f"{stem}.{self._bundle}.{self._index}{dot}{suffixes}"
-        if not self._only_missing:
-            self._notices.add(why, self._index, [f"{name} as {own_name}"])
-        return os.path.join(folder, own_name)
+        return str(hasher.hexdigest())
 
 
-class _Stream(io.RawIOBase):
-    def __init__(self, blocks: Iterator[bytes]) -> None:
-        self._blocks = blocks
-        self._rest = memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        self._rest = self._rest or memoryview(next(filter(None, self._blocks), b""))
-        size = min(len(buffer), len(self._rest))
-        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
-        return size
+def _mode_of(path: str) -> int | None:
+    try:
+        # /dev/stdout is a link, which may lead to a plain file and must still not be replaced.
+        return os.stat(path, follow_symlinks=not path.startswith("/dev/")).st_mode
+    except OSError:
+        return None
 
 
 def _flush_folder(folder: str) -> None:

@@ -2,18 +2,19 @@
 
 import json
 import sys
+import threading
 import time
 from dataclasses import asdict, replace
 from pathlib import Path
 
 from towline._api import Api
-from towline._deliver.courier import Courier
+from towline._deliver.courier import BACKLOG, Courier
 from towline._embedded.background import start_module
 from towline._embedded.personal import ensure_broker, running_login
 from towline._embedded.tenancy import ended_cleanly
 from towline._home import locked, private_folder
 from towline._login import Login
-from towline._status import status_from
+from towline._status import Status, status_from
 from towline_core.errors import TowlineError, UnreachableError
 
 _ROUND_SECONDS = 0.5
@@ -53,36 +54,51 @@ class _Follower:
     def _follow_all(self) -> None:
         heard_at = time.monotonic()
         while bundles := _followed(self._folder):
+            brought = 0
             try:
-                for bundle in bundles:
-                    self._follow(bundle)
+                brought = sum(map(self._follow, bundles))
                 heard_at = time.monotonic()
             except UnreachableError:
                 if time.monotonic() - heard_at > _PATIENCE_SECONDS:
                     raise
-            time.sleep(min(_ROUND_SECONDS * len(bundles), 10.0))
+            time.sleep(0 if brought >= BACKLOG else min(_ROUND_SECONDS * len(bundles), 10.0))
 
-    def _follow(self, bundle: int) -> None:
+    def _follow(self, bundle: int) -> int:
+        """Bring one page, so that a large bundle holds up no other. Gives its length."""
+        marker = self._folder / str(bundle)
         try:
+            added_at = marker.stat().st_mtime_ns
             status = status_from(self._api.get(f"bundles/{bundle}"))
             courier = self._couriers[bundle] = self._couriers.get(bundle) or Courier(self._api, self._home, bundle)
-            while status.unfetched and courier.bring_new():
-                pass
-            if not status.ended:
-                return
-            courier.finish(status)
+            brought = courier.bring_new() if status.unfetched else 0
+            if brought or not status.ended or marker.stat().st_mtime_ns != added_at:
+                return brought
+            threading.Thread(target=_finish, args=(courier, status)).start()  # `on_finish` may take hours
         except UnreachableError:
             raise
-        except TowlineError as error:
-            print(time.strftime("%F %T"), f"bundle {bundle}: {error}", flush=True)
+        except (TowlineError, OSError) as error:
+            _complain(bundle, error)
         self._couriers.pop(bundle, None)
-        (self._folder / str(bundle)).unlink(missing_ok=True)
+        marker.unlink(missing_ok=True)
+        return 0
 
     def _revive(self) -> Login:
         """A broker that crashed is started again. After a clean end we leave, and the next command brings us back."""
-        if running_login(self._home) is None and ended_cleanly(self._home):
+        login = running_login(self._home)
+        if login is None and ended_cleanly(self._home):
             sys.exit(0)
-        return replace(ensure_broker(self._home), token=self._api.login.token)
+        return replace(login or ensure_broker(self._home), token=self._api.login.token)
+
+
+def _finish(courier: Courier, status: Status) -> None:
+    try:
+        courier.finish(status)
+    except (TowlineError, OSError) as error:
+        _complain(status.bundle, error)
+
+
+def _complain(bundle: int, error: Exception) -> None:
+    print(time.strftime("%F %T"), f"bundle {bundle}: {error}", flush=True)
 
 
 def _followed(folder: Path) -> list[int]:

@@ -9,6 +9,8 @@ from towline._bundle import Bundle
 from towline._client import Client
 from towline._embedded.personal import stop_broker
 from towline._embedded.pilot import LocalPilot
+from towline._status import all_bundles
+from towline._warnings import warn
 from towline_core.errors import InputError
 
 
@@ -34,13 +36,29 @@ class _LocalPool(Client):
             self.close()
             raise
 
+    def __exit__(self, *error: object) -> None:
+        try:
+            if error[0] is None and self._pilot:
+                self._save_outputs()
+        finally:
+            self.close()
+
     def close(self) -> None:
         atexit.unregister(self.close)
         if self._pilot:
             self._pilot.stop()
+            self._pilot = None
         super().close()
         stop_broker(self._home)
         shutil.rmtree(self._home, ignore_errors=True)
+
+    def _save_outputs(self) -> None:
+        """The pool's store is about to be deleted."""
+        for status in all_bundles(self._api):
+            if status.unfetched:
+                self.bundle(status.bundle).fetch()
+            if not status.ended:
+                warn(f"the pool was closed before bundle {status.bundle} had ended; call its wait() first")
 
     def _bundle(self, number: int, count: int) -> Bundle:
         assert self._pilot

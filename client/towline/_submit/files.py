@@ -91,8 +91,8 @@ class Files:
             packer.close()
         # An image's devices and sockets are the runtime's business.
         if packer.skipped and not keep_links:
-            cause = f"the {role} {os.path.join(folder, packer.skipped[0])} is a broken or circular link, or a device"
-            raise InputError(cause, fix="Remove it from the folder.")
+            cause = f"the {role} {os.path.join(folder, packer.skipped[0])} is unreadable, a bad link or a device"
+            raise InputError(cause, fix="Mend it, or remove it from the folder.")
         return path
 
     def _note(self, path: str) -> str:

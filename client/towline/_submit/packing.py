@@ -1,12 +1,21 @@
 """Turn a part's description into what the broker stores: a template in three sections, and rows."""
 
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from towline._submit.staging import Placed, Stager, Task, check_destination, check_distinct, check_output
-from towline_core.description import Part
+from towline._submit.staging import (
+    Placed,
+    Stager,
+    Task,
+    check_destination,
+    check_distinct,
+    check_output,
+    check_writable,
+)
+from towline_core.description import MAX_GROUPS, Part
 from towline_core.errors import InputError
 from towline_wire.template import Row, is_hole, list_hole, value_hole, varies
 
@@ -51,6 +60,8 @@ class _Packer:
         source, part = self._source, self._part
         folder = self._derived("initialdir", self._pick("initialdir", "in_place"), self._stager.existing_initialdir)
         self._check_outputs()
+        self._check_streams()
+        self._check_variety()
         image = self._derived("container", self._pick("container", "transfer_container", *_PLACING), self._stager.image)
         command = {
             **self._pick(*_COMMAND),
@@ -112,6 +123,26 @@ class _Packer:
         for task in self._tasks(self._pick("remaps")):
             for _, path in task.get("remaps") or ():
                 self._guarded("remaps", check_destination, path)
+
+    def _check_streams(self) -> None:
+        """For the first task only, which catches the usual mistakes without a look at a million paths."""
+        task = next(self._tasks(self._pick("initialdir", "stdout", "stderr", "log")))
+        for key in task.keys() - {"initialdir"}:
+            if task[key]:
+                self._guarded(
+                    key, check_writable, os.path.normpath(os.path.join(self._stager.initialdir(task), task[key]))
+                )
+
+    def _check_variety(self) -> None:
+        """The broker would refuse too, but only after much work, and without knowing the line."""
+        if self._part.count <= MAX_GROUPS:
+            return
+        for key in (key for key in NEEDS if key != "attributes" and varies(self._source.get(key))):
+            if len(set(map(repr, self._part.fill(self._source[key])))) > MAX_GROUPS:
+                cause = f"{key} has more than {MAX_GROUPS:,} different values, which is the limit for one bundle"
+                self._on_problem(
+                    InputError(cause, fix="Let more tasks share a value.", place=self._part.origins.get(key))
+                )
 
     def _pick(self, *keys: str) -> dict[str, Any]:
         return {key: self._source[key] for key in keys if self._source.get(key) is not None}

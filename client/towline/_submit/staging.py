@@ -127,6 +127,15 @@ def check_destination(path: str) -> None:
         raise InputError(f"this version cannot send outputs to {path}", fix="Name a path on this machine.")
 
 
+def check_writable(path: str) -> None:
+    if os.path.isdir(path):
+        raise InputError(f"{path} is a folder, but a file is to be written there", fix="Name a file.")
+    nearest = next(folder for folder in Path(path).parents if os.path.exists(folder))
+    is_device = path.startswith("/dev/") and os.path.exists(path)
+    if not (is_device or (nearest.is_dir() and os.access(nearest, os.W_OK))):
+        raise InputError(f"cannot write {path}: {nearest} is no folder that you can write to", fix="Choose another.")
+
+
 def _check_program(written: str, path: str) -> None:
     if not os.path.exists(path):
         error = missing(path, "executable")

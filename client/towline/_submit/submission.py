@@ -106,7 +106,11 @@ class Submission:
         # The environment differs from shell to shell, and that is no reason to call a run changed.
         tasks = [({**part.template, "inherited_env": None}, part.count, part.rows) for part in self.description.parts]
         inputs = [({**part.template["command"], "inherited_env": None}, part.rows) for part in self._parts]
-        return {"sources": _digest(sources), "tasks": _digest(tasks), "inputs": _digest(inputs)}
+        return {
+            "sources": _digest([str(self.description.folder), sources]),
+            "tasks": _digest(tasks),
+            "inputs": _digest(inputs),
+        }
 
     def _pack(self) -> None:
         self.description = self._describe(self.number)

@@ -1,18 +1,27 @@
 """`status`, `tasks`, `logs`, `why`, `pilots` and `usage`."""
 
-import io
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import asdict
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, BinaryIO, Literal, cast
 
 import typer
 
 from towline._bundle import Bundle
-from towline._status import Status, status_from
+from towline._status import Status, all_bundles
 from towline.cli.arguments import AsJson, BundleNumber, Target, connect, find_bundle, find_target
-from towline.cli.output import note, print_json, print_json_list, print_table, report, say, states_text, summary
+from towline.cli.output import (
+    JsonString,
+    note,
+    print_json,
+    print_json_list,
+    print_table,
+    report,
+    say,
+    states_text,
+    summary,
+)
 from towline.cli.reasons import last_words, show_reasons
 from towline_core.errors import InputError
 from towline_wire.units import format_duration, format_size
@@ -29,7 +38,7 @@ def status(
         found = find_bundle(bundle).status()
         report(as_json, asdict(found), summary(found) + _fetch_advice([found]))
         return
-    everything = list(_all_bundles())[::-1]
+    everything = list(all_bundles(connect()._api))[::-1]
     if as_json:
         print_json_list(map(asdict, everything))
         return
@@ -76,10 +85,12 @@ def logs(task: Annotated[str, typer.Argument(help="Such as 7.3.")], as_json: AsJ
         )
     index = index or 0
     if as_json:
-        buffers = {stream: io.BytesIO() for stream in _STREAMS}
         for stream in _STREAMS:
-            bundle.copy_stream(index, stream, buffers[stream])
-        print_json({stream: buffer.getvalue().decode(errors="replace") for stream, buffer in buffers.items()})
+            opening = "{" if stream == _STREAMS[0] else ", "
+            sys.stdout.write(f'{opening}"{stream}": ')
+            with JsonString() as text:
+                bundle.copy_stream(index, stream, cast(BinaryIO, text))
+        print("}")
         return
     for stream in _STREAMS:
         ours = getattr(sys, stream)
@@ -141,13 +152,6 @@ def usage(as_json: AsJson = False) -> None:
     )
     hours = ("CORE_HOURS", "CPU_HOURS", "GPU_HOURS")
     print_table(("USER", "GROUP", "WEIGHT", "RUNNING", "QUEUED", "ATTEMPTS", *hours, "RECENT_CORES"), rows)
-
-
-def _all_bundles() -> Iterator[Status]:
-    api, before = connect()._api, None
-    while page := api.get("bundles", before=before):
-        yield from map(status_from, page)
-        before = page[-1]["bundle"]
 
 
 def _task(bundle: Bundle, index: int) -> Any:

@@ -1,5 +1,7 @@
 """What commands print. Results go to standard output; progress, warnings and errors go to standard error."""
 
+import codecs
+import io
 import json
 import re
 import sys
@@ -40,6 +42,21 @@ def print_json_list(entries: Iterable[Any], *, before: str = "", after: str = ""
     for position, entry in enumerate(entries):
         sys.stdout.write(("," if position else "") + "\n" + json.dumps(entry))
     print("\n]" + after, flush=True)
+
+
+class JsonString(io.RawIOBase):
+    """Prints the bytes that are written to it as one JSON string, however many they are."""
+
+    def __init__(self) -> None:
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        sys.stdout.write('"')
+
+    def write(self, block: Any) -> int:
+        sys.stdout.write(json.dumps(self._decoder.decode(block))[1:-1])
+        return len(block)
+
+    def __exit__(self, *error: object) -> None:
+        sys.stdout.write(json.dumps(self._decoder.decode(b"", final=True))[1:])
 
 
 def report(as_json: bool, document: Any, text: str) -> None:

@@ -1,8 +1,8 @@
-"""A progress bar on a terminal, and plain lines anywhere else. When nothing runs, both say why."""
+"""A progress bar on a terminal, and plain lines anywhere else. When nothing moves, both say why."""
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from towline._bundle import Bundle
@@ -12,6 +12,7 @@ from towline.cli.reasons import TROUBLES
 
 _LINE_SECONDS = 5.0
 _WHY_SECONDS = 2.0
+_WHY_SECONDS_WHILE_RUNNING = 10.0
 
 
 class Progress:
@@ -23,6 +24,7 @@ class Progress:
         self._bar: Any = None
         self._printed: tuple[str, str] = ("", "")
         self._printed_at = self._asked_at = time.monotonic()
+        self._states: Mapping[str, int] = {}
         self._why = ""
         self._stuck_since: float | None = None
 
@@ -48,22 +50,22 @@ class Progress:
 
     def __call__(self, status: Status) -> None:
         now = time.monotonic()
-        if "running" in status.states or not status.active:
-            self._why, self._stuck_since, self._asked_at = "", None, now
-        elif now - self._asked_at >= _WHY_SECONDS:
+        if status.states != self._states or not status.active:
+            self._states, self._why, self._stuck_since, self._asked_at = status.states, "", None, now
+        elif now - self._asked_at >= (_WHY_SECONDS_WHILE_RUNNING if "running" in status.states else _WHY_SECONDS):
             self._asked_at = now
-            self._ask_why(now)
+            self._ask_why(now, is_running="running" in status.states)
         self._show(status, self._why)
 
     @property
     def stuck_for(self) -> float:
         return 0.0 if self._stuck_since is None else self._asked_at - self._stuck_since
 
-    def _ask_why(self, now: float) -> None:
+    def _ask_why(self, now: float, *, is_running: bool) -> None:
         reasons = [reason for reason in self._bundle.why() if reason["kind"] not in TROUBLES]
-        telling = [reason for reason in reasons if reason["kind"] != "starting"]
+        telling = [reason for reason in reasons if reason["kind"] not in ("starting", "busy")]
         self._why = "; ".join(reason["message"] for reason in telling[:2])
-        is_stuck = bool(reasons) and all(reason["stuck"] for reason in reasons)
+        is_stuck = not is_running and bool(reasons) and all(reason["stuck"] for reason in reasons)
         self._stuck_since = (self._stuck_since or now) if is_stuck else None
 
     def _update_bar(self, status: Status, why: str) -> None:
@@ -72,8 +74,8 @@ class Progress:
         self._bar.update(self._bar.task_ids[0], completed=ended, description=harmless(text))
 
     def _print_line(self, status: Status, why: str) -> None:
-        line = (states_text(status.states), why)
+        line = (states_text(status.states), why if status.active else "outputs and log lines are still coming home")
         is_due = time.monotonic() - self._printed_at >= _LINE_SECONDS or (why and why != self._printed[1])
-        if status.active and line != self._printed and is_due:
-            note(f"Bundle {status.bundle}: {line[0]}" + (f"; waiting: {why}" if why else ""))
+        if (status.active or status.unfetched) and line != self._printed and is_due:
+            note(f"Bundle {status.bundle}: {line[0]}" + (f"; waiting: {line[1]}" if line[1] else ""))
             self._printed, self._printed_at = line, time.monotonic()

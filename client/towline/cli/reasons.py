@@ -16,6 +16,7 @@ from towline_core.wording import counted
 
 TROUBLES = ("failed", "held", "cancelled")
 
+_STATES = {"storage": "running", "releasing": "held"}
 _TAIL_BYTES = 4096
 _TAIL_LINES = 20
 
@@ -42,7 +43,7 @@ def show_reasons(bundle: Bundle, reasons: list[dict[str, Any]], write: Callable[
     fixes = [reason["fix"] for reason in reasons]
     for position, reason in enumerate(reasons):
         is_trouble = reason["kind"] in TROUBLES
-        state = reason["kind"] if is_trouble else "queued"
+        state = reason["kind"] if is_trouble else _STATES.get(reason["kind"], "queued")
         example = (
             f" ({'' if reason['count'] == 1 else 'first: '}{bundle.number}.{reason['task']})" if is_trouble else ""
         )

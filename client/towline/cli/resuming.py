@@ -25,7 +25,8 @@ class EarlierRun:
 
 
 def run_key(file: str, macros: dict[str, str]) -> str:
-    return hashlib.sha256(json.dumps([os.path.abspath(file), sorted(macros.items())]).encode()).hexdigest()
+    folder, name = os.path.split(os.path.abspath(file))
+    return hashlib.sha256(json.dumps([os.path.realpath(folder), name, sorted(macros.items())]).encode()).hexdigest()
 
 
 def unfinished_run(client: Client, key: str) -> EarlierRun | None:
@@ -50,7 +51,10 @@ def take_up(client: Client, earlier: EarlierRun, describe: Describe, file: str, 
             raise InputError(cause, fix="Use --fresh to run them all.")
         bundle = client.bundle(status.bundle)
         if not edited and then["tasks"] != now["tasks"]:
-            warn(f"{file} would now give other tasks than it did; going on with the earlier ones. --fresh starts anew.")
+            warn(
+                f"{file} would now give other tasks. Going on with the earlier tasks, and with their "
+                "inputs as they were then; --fresh starts anew."
+            )
         elif then != now:
             if status.unfetched:
                 bundle.fetch()  # to where the earlier description said
@@ -66,8 +70,18 @@ def take_up(client: Client, earlier: EarlierRun, describe: Describe, file: str, 
     return True
 
 
+def retire(client: Client, earlier: EarlierRun) -> None:
+    """What it finished comes home now, since later it would replace the new run's outputs."""
+    bundle = client.bundle(earlier.status.bundle)
+    bundle.cancel()
+    client._api.call("DELETE", f"runs/{bundle.number}")
+    if bundle.status().unfetched:
+        bundle.wait()
+
+
 def _chooses_to_resume(file: str, status: Status) -> bool:
-    changed = f"{file}, or a file it reads, has changed since bundle {status.bundle} ({states_text(status.states)})"
+    changed = f"{file}, a file that it reads or the working folder has changed"
+    changed += f" since bundle {status.bundle} ({states_text(status.states)})"
     if not (sys.stdin.isatty() and sys.stderr.isatty()):
         fix = "Choose: --resume keeps the finished tasks and runs the rest as the file is now; --fresh runs all again."
         raise InputError(changed, fix=fix)

@@ -20,7 +20,7 @@ from towline.cli.arguments import AllowCommands, AsJson, Macros, SubmitFile, par
 from towline.cli.output import note, states_text
 from towline.cli.progress import Progress
 from towline.cli.reasons import conclude
-from towline.cli.resuming import run_key, take_up, unfinished_run
+from towline.cli.resuming import retire, run_key, take_up, unfinished_run
 from towline_core.errors import InputError, TowlineError
 from towline_core.site import SiteSpec
 from towline_core.site_file import read_site_file
@@ -82,6 +82,7 @@ class _Crew:
         self.bundle: int | None = None  # once it is published
         self._client = client
         self._sites = sites
+        self._site_ids: list[int] = []
         self._pilot_args = [f"--cpus={cpus}"] if cpus else None if sites else []
         self._pilot: LocalPilot | None = None
 
@@ -99,14 +100,13 @@ class _Crew:
                     raise
 
     def add_sites(self) -> None:
-        for path, spec in self._sites.items():
-            add_site(self._client, path, spec, standing=False)
+        self._site_ids = [add_site(self._client, path, spec, standing=False) for path, spec in self._sites.items()]
 
     def start(self, number: int) -> None:
         api = self._client._api
 
         def begin() -> str:
-            return str(api.call("PUT", f"runs/{number}", [spec.name for spec in self._sites.values()]))
+            return str(api.call("PUT", f"runs/{number}", self._site_ids))
 
         if self._pilot_args is None:
             begin()
@@ -145,9 +145,8 @@ def _prepare(
         crew.start(submission.number)
         if misfit := submission.misfit():
             raise misfit
-        if earlier and not earlier.status.ended:
-            client.bundle(earlier.status.bundle).cancel()
-            client._api.call("DELETE", f"runs/{earlier.status.bundle}")
+        if earlier:
+            retire(client, earlier)
         bundle = client._publish(submission, {"fingerprints": submission.fingerprints()})
         crew.bundle = bundle.number
     note(f"Running bundle {bundle.number}: {counted(bundle.count, 'task')}.")

@@ -1,5 +1,6 @@
 """`broker`, `stop`, `pilot`, `login` and `logout`."""
 
+import contextlib
 import os
 import re
 import sys
@@ -10,15 +11,16 @@ import typer
 
 from towline._api import Api
 from towline._embedded.broker import run_broker
-from towline._embedded.personal import stop_broker
+from towline._embedded.personal import running_login, stop_broker
 from towline._embedded.pilot import become_pilot
 from towline._home import home_folder
 from towline._login import Login, checked_login, checked_url, forget_login, save_login
 from towline.cli.arguments import AsJson, connect, parse_option, parse_pairs
-from towline.cli.output import report, say
+from towline.cli.output import note, report, say
 from towline_broker.settings import DEFAULT_PORT, Ready, Settings
 from towline_core.classad import ClassAdSyntaxError, parse
-from towline_core.errors import InputError
+from towline_core.errors import InputError, TowlineError
+from towline_core.wording import counted
 from towline_wire.units import parse_duration, parse_size
 
 _SHORTEST_LEASE = 1.0
@@ -55,10 +57,21 @@ def broker(
 
 def stop(as_json: AsJson = False) -> None:
     """End the personal broker now. Its state stays, and the next command that needs it starts it."""
-    stopped = stop_broker(home_folder())
+    home = home_folder()
+    allocations = _count_allocations(home)
+    stopped = stop_broker(home)
     report(
         as_json, {"stopped": stopped}, "Stopped the personal broker." if stopped else "No personal broker is running."
     )
+    if allocations:
+        note(f"Its {counted(allocations, 'allocation')} finish their running tasks, and wait until orphan_timeout.")
+
+
+def _count_allocations(home: Path) -> int:
+    with contextlib.suppress(TowlineError):
+        if login := running_login(home):
+            return sum(sum(site["allocations"].values()) for site in Api(login, timeout=2.0).get("sites"))
+    return 0
 
 
 def pilot(

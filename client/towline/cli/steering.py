@@ -1,5 +1,6 @@
 """`cancel`, `hold`, `release`, `retry` and `edit`."""
 
+import re
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -10,11 +11,11 @@ import typer
 from towline._bundle import Bundle
 from towline._embedded.follower import follow
 from towline._submit.packing import NEEDS
+from towline._warnings import warn
 from towline.cli.arguments import AsJson, Target, find_target, parse_pairs
 from towline.cli.output import report, states_text
 from towline_core.errors import InputError
 from towline_core.wording import counted
-from towline_wire.template import varies
 
 _EDITABLE = (
     "You can edit request_*, requirements, rank, priority, expected_runtime, sites, concurrency_limits, "
@@ -44,7 +45,9 @@ def retry(target: Target, as_json: AsJson = False) -> None:
 
 def edit(
     target: Target,
-    settings: Annotated[list[str], typer.Argument(metavar="KEY=VALUE...", help="Such as request_memory=4GB.")],
+    settings: Annotated[
+        list[str], typer.Argument(metavar="KEY=VALUE...", help="Such as request_memory=4GB. Empty unsets.")
+    ],
     as_json: AsJson = False,
 ) -> None:
     """Change what tasks ask for, with the keys of a submit file. Running tasks get it for their next attempt."""
@@ -67,6 +70,19 @@ def _steer(target: str, action: Callable[[Bundle, int | None], int], verb: str, 
 
 
 def _changes(settings: dict[str, str]) -> dict[str, Any]:
+    """An empty value unsets its key."""
+    if any(re.search(r"\$\w*\(", value) for value in settings.values()):
+        raise InputError("an edit cannot use macros", fix="Give all the tasks one value, or edit them one by one.")
+    changes = _read({key: value for key, value in settings.items() if value.strip()})
+    for key in (key for key, value in settings.items() if not value.strip()):
+        # Any value shows what the key stands for.
+        for name, value in _read({key: "1"}).items():
+            is_table = name in ("attributes", "policy")
+            changes[name] = changes.get(name, {}) | dict.fromkeys(value) if is_table else changes.get(name)
+    return changes
+
+
+def _read(settings: dict[str, str]) -> dict[str, Any]:
     """The keys mean what they mean in a submit file, so its reader reads them."""
     from towline_core.submit import read_submit_file
 
@@ -75,9 +91,11 @@ def _changes(settings: dict[str, str]) -> dict[str, Any]:
         path.write_text("executable = unchanged\nqueue\n")
         description = read_submit_file(path, macros=settings)
     changes = {key: value for key, value in description.parts[0].template.items() if key != "executable"}
-    if complaints := [*description.warnings, *map(str, description.refusals)]:
-        raise InputError(complaints[0], fix=_EDITABLE)
-    is_editable = changes and changes.keys() <= set(NEEDS) - {"mpi_ranks"} and not varies(changes)
-    if not is_editable or "executable" in map(str.lower, settings):
-        raise InputError(f"cannot edit {', '.join(settings)} in this way", fix=_EDITABLE)
+    if typos := [warning for warning in description.warnings if "is not a key" in warning]:
+        raise InputError(typos[0], fix=_EDITABLE)
+    is_editable = (changes or not settings) and changes.keys() <= set(NEEDS) - {"mpi_ranks"}
+    if not is_editable or description.refusals or "executable" in map(str.lower, settings):
+        raise InputError(f"cannot edit {', '.join(settings)}", fix=_EDITABLE)
+    for warning in description.warnings:
+        warn(warning)
     return changes

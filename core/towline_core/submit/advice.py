@@ -3,7 +3,7 @@
 import re
 
 from towline_core.errors import InputError, did_you_mean
-from towline_core.submit import keys, syntaxes
+from towline_core.submit import keys, policy_names, syntaxes
 from towline_core.submit.limits import MAX_NAME_WARNINGS
 from towline_core.submit.lines import excerpt
 from towline_core.submit.macros import COUNTERS
@@ -84,6 +84,23 @@ def _check_functions(settings: Settings) -> None:
                 settings.state.warn(settings.place(key), f"{key}: there is no function {name}, so it gives an error")
             for pattern in expression.refused_patterns():
                 settings.state.warn(settings.place(key), f"{key}: RE2 cannot run {pattern}, so it gives an error")
+            if key in keys.POLICY_KEYS:
+                _check_policy_names(key, {name for _, name in expression.references()}, settings)
+
+
+def _check_policy_names(key: str, names: set[str], settings: Settings) -> None:
+    own = [name.removeprefix("+").removeprefix("my.") for name in settings.macros if name.startswith(("+", "my."))]
+    known = [*policy_names.ALWAYS, *policy_names.AFTER_AN_ATTEMPT, *own]
+    for name in sorted(names):
+        if name.lower() not in map(str.lower, known):
+            fix = did_you_mean(name, known) or ""
+            settings.state.warn(
+                settings.place(key), f"{key}: tasks have no attribute {name}, so it is undefined. {fix}".strip()
+            )
+        elif key in ("periodic_hold", "periodic_remove") and name.lower() in map(
+            str.lower, policy_names.AFTER_AN_ATTEMPT
+        ):
+            settings.state.warn(settings.place(key), f"{key}: {name} is not known while a task runs, so it stops none")
 
 
 def _check_punctuation(settings: Settings) -> None:

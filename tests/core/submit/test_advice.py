@@ -26,6 +26,8 @@ import pytest
         ("request_fpga = 1", "its use is not counted"),
         ("requirements = regex(1, 2)", "there is no function regex"),
         ('requirements = regexp("^(?!gpu)", Machine)', "RE2 cannot run"),
+        ("on_exit_remove = ExitCod == 0", "no attribute ExitCod, so it is undefined. Did you mean ExitCode?"),
+        ("periodic_hold = MemoryUsage > Limit\n+Limit = 1", "MemoryUsage is not known while a task runs"),
         ("RequestCpus = 1\nrequest_cpus = 2", "RequestCpus is ignored, since request_cpus is set"),
         ('sites = A\n+DESIRED_Sites = "$(sites)"', "so it is a plain macro"),
         ("transfer_executable = no", "'no' means true"),

@@ -60,10 +60,9 @@ def upgrade() -> None:
     op.create_table(
         "blob_use",
         sa.Column("bundle_id", sa.Integer(), nullable=False),
-        sa.Column("pilot_id", sa.Integer(), nullable=False),
+        sa.Column("idx", sa.Integer(), nullable=False),
         sa.Column("digest", sa.String(), nullable=False),
-        sa.Column("brought_home", sa.Boolean(), nullable=False),
-        sa.PrimaryKeyConstraint("bundle_id", "pilot_id", "digest"),
+        sa.PrimaryKeyConstraint("bundle_id", "idx", "digest"),
         sqlite_with_rowid=False,
     )
     op.create_index("ix_blob_use_digest", "blob_use", ["digest"])
@@ -79,6 +78,7 @@ def upgrade() -> None:
         sa.Column("has_streams", sa.Boolean(), nullable=False),
         sa.Column("has_log", sa.Boolean(), nullable=False),
         sa.Column("run_key", sa.String()),
+        sa.Column("paused", sa.Boolean(), nullable=False),
         sa.Column("concluded", sa.Boolean(), nullable=False),
         sa.Column("notes", sa.JSON(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
@@ -112,6 +112,8 @@ def upgrade() -> None:
         sa.Column("cause", sa.Integer(), nullable=False),
         sa.Column("attempt", sa.Integer()),
         sa.Column("reason", sa.String()),
+        sa.Column("hold_code", sa.Integer()),
+        sa.Column("hold_subcode", sa.Integer()),
         sa.Column("delivered", sa.Integer()),
         sa.PrimaryKeyConstraint("id"),
     )
@@ -180,7 +182,6 @@ def upgrade() -> None:
         sa.Column("last_error", sa.String()),
         sa.Column("outage", sa.String()),
         sa.PrimaryKeyConstraint("id"),
-        sa.UniqueConstraint("name"),
         sqlite_autoincrement=True,
     )
     op.create_table(
@@ -204,6 +205,7 @@ def upgrade() -> None:
         sa.Column("holds", sa.Integer(), nullable=False),
         sa.Column("hold_code", sa.Integer()),
         sa.Column("hold_subcode", sa.Integer()),
+        sa.Column("first_started", sa.Float()),
         sa.Column("since", sa.Float()),
         sa.Column("reason", sa.String()),
         sa.PrimaryKeyConstraint("bundle_id", "idx"),

@@ -1,0 +1,81 @@
+"""Which name each returned file gets, so that no task's copy replaces another's."""
+
+import contextlib
+import hashlib
+import os
+from typing import Any
+
+from towline._api import Api
+from towline._deliver.journal import Held, Journal
+from towline._deliver.notices import Notices
+
+# Leaves room for a task's id within the usual limit of 255 bytes.
+_LONGEST_STEM = 200
+
+
+def content_hasher() -> Any:
+    return hashlib.blake2b(digest_size=12)
+
+
+_EMPTY = content_hasher().hexdigest()
+
+
+class Namer:
+    """For the files of one attempt."""
+
+    def __init__(self, api: Api, bundle: int, entry: dict[str, Any], journal: Journal, notices: Notices) -> None:
+        self._api = api
+        self._bundle = bundle
+        self._journal = journal
+        self._notices = notices
+        self._index: int = entry["index"]
+        self._attempt: int = entry["attempt"]
+        self._succeeded: bool = entry["cause"] == "succeeded"
+        self._is_replay: bool = entry["delivered"]
+
+    def claim(self, path: str, content: str, *, is_stream: bool) -> str | None:
+        """The path to write to: this one, unless another task's different content is there."""
+        held = self._journal.holders(path)
+        if held and held.content != content and not (is_stream and held.content == _EMPTY) and self._is_others(held):
+            if not (is_stream and content == _EMPTY):
+                return self.beside(path, content, "collision")
+            self._drop_earlier_copy(path)
+            return None
+        self._drop_earlier_copy(path)
+        return self._record(path, content)
+
+    def beside(self, path: str, content: str, why: str) -> str:
+        own = self._own_path(path)
+        if not self._is_replay:
+            self._notices.add(why, self._index, [f"{os.path.basename(path)} as {os.path.basename(own)}"])
+        return self._record(own, content)
+
+    def _record(self, path: str, content: str) -> str:
+        self._journal.record(path, content, self._index, None if self._succeeded else self._attempt)
+        return path
+
+    def _is_others(self, held: Held) -> bool:
+        if held.done is not None:
+            return True
+        for index, attempt in list((held.failed or {}).items()):
+            if index != self._index and not self._has_run_again(index, attempt):
+                return True
+            del (held.failed or {})[index]
+        return False
+
+    def _has_run_again(self, index: int, attempt: int) -> bool:
+        """What a failed attempt left gives way once its task is tried again."""
+        (task,) = self._api.get(f"bundles/{self._bundle}/tasks", first=index, limit=1)
+        return bool(task["attempts"] > attempt or task["state"] == "queued")
+
+    def _drop_earlier_copy(self, path: str) -> None:
+        if self._attempt > 1 and self._journal.holders(self._own_path(path)):
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(self._own_path(path))
+
+    def _own_path(self, path: str) -> str:
+        folder, name = os.path.split(path)
+        stem, dot, suffixes = name.partition(".") if name[0] != "." else (name, "", "")
+        if len(os.fsencode(name)) > _LONGEST_STEM:
+            stem, dot, suffixes = name[:40] + hashlib.sha256(os.fsencode(name)).hexdigest()[:8], "", ""
+        return os.path.join(folder, f"{stem}.{self._bundle}.{self._index}{dot}{suffixes}")

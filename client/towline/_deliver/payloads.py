@@ -1,0 +1,50 @@
+"""Read a task's bytes, whether they came inside a message or are a blob."""
+
+import base64
+import hashlib
+import io
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from towline._api import Api
+from towline_wire.archive import ArchiveError
+from towline_wire.sync import Payload
+
+
+def read_payload(api: Api, bundle: int, payload: Payload | None, consume: Callable[[Iterator[bytes]], object]) -> None:
+    if not payload or "digest" not in payload:
+        consume(iter([base64.b64decode((payload or {}).get("data", ""))]))
+        return
+
+    def verified(blocks: Iterator[bytes]) -> Iterator[bytes]:
+        hasher = hashlib.sha256()
+        for block in blocks:
+            hasher.update(block)
+            yield block
+        if hasher.hexdigest() != payload["digest"]:
+            raise ArchiveError("its output was damaged in the broker's store, or on the way")
+
+    api.download(f"bundles/{bundle}/blobs/{payload['digest']}", lambda blocks: consume(verified(blocks)))
+
+
+def has_content(path: str, digest: str) -> bool:
+    try:
+        with open(path, "rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest() == digest
+    except OSError:
+        return False
+
+
+class BlockReader(io.RawIOBase):
+    def __init__(self, blocks: Iterator[bytes]) -> None:
+        self._blocks = blocks
+        self._rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._rest = self._rest or memoryview(next(filter(None, self._blocks), b""))
+        size = min(len(buffer), len(self._rest))
+        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
+        return size
