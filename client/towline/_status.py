@@ -13,6 +13,7 @@ class Status:
     count: int
     states: Mapping[str, int]
     active: bool  # some task is queued or running, or is held until its `periodic_release` comes true
+    paused: bool  # its `run` was interrupted, so its queued tasks stay as they are
     name: str | None
     owner: str
     submitted: float
@@ -25,8 +26,8 @@ class Status:
 
     @property
     def ended(self) -> bool:
-        """No task is active or held."""
-        return not self.active and "held" not in self.states
+        """Every task is done, failed or cancelled."""
+        return self.states.keys() <= {"done", "failed", "cancelled"}
 
 
 def status_from(document: dict[str, Any]) -> Status:

@@ -15,6 +15,7 @@ from functools import partial
 from towline_containers import find_runtime
 from towline_pilot import node
 from towline_pilot.connection import BrokerError, Connection, RefusedError
+from towline_pilot.doubts import Doubts
 from towline_pilot.errands import Errands, Inbox
 from towline_pilot.folders import remove_tree
 from towline_pilot.gpus import find_gpus
@@ -62,7 +63,9 @@ class Agent:
             environment["CUDA_VISIBLE_DEVICES"] = ""  # for tasks that asked for none
         cache = Cache(folder, runtime, self._capacity.disk // 4)
         transfers = errands(_TRANSFER_THREADS), errands(_TRANSFER_THREADS)
-        self._runner = Runner(self._holdings, cache, self._selector, *transfers, folder, environment)
+        self._doubts = Doubts()
+        doubts = self._doubts if options.batch else None
+        self._runner = Runner(self._holdings, cache, self._selector, *transfers, folder, environment, doubts)
 
         self._in_flight = self._parked = self._woken = self._connected = False
         self._failures = 0
@@ -83,8 +86,9 @@ class Agent:
             if sync_at <= now:
                 self._send_sync(now)
                 continue
-            for key, _ in self._selector.select(min(sync_at, self._tick_at) - now):
+            for key, _ in self._selector.select(min(sync_at, self._tick_at, self._doubts.next_due) - now):
                 key.data()
+            self._doubts.settle(time.monotonic())
         kill_children()
         remove_tree(self._folder)
         return self._exit_status
@@ -138,6 +142,7 @@ class Agent:
     def _on_eviction(self, descriptor: int) -> None:
         if not os.read(descriptor, 4096):
             self._selector.unregister(descriptor)
+        self._doubts.signalled = True
         self._evict("evicted", "asked to leave")
 
     def _evict(self, outcome: Outcome, why: str) -> None:
@@ -184,6 +189,8 @@ class Agent:
         else:
             for task in self._holdings.apply(request, reply, now):
                 self._runner.stop(task, "stopped")
+            if reply.get("leave"):
+                self._evict("evicted", "its allocation is no longer needed")
             if self._holdings.in_step:
                 self._on_contact(request, now)
 

@@ -15,7 +15,7 @@ from towline_pilot.folders import remove_tree
 from towline_pilot.holdings import last_word
 from towline_pilot.log import log
 from towline_pilot.options import Options
-from towline_pilot.processes import adopt_orphans, fork, kill_children, wake_on
+from towline_pilot.processes import adopt_orphans, children, fork, kill_children, wake_on
 
 _EVICTING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
@@ -27,6 +27,7 @@ def guard(options: Options) -> int:
     except OSError as error:
         log(f"cannot make a working folder: {error}. Set `scratch` in the site file, or TMPDIR.")
         return 1
+    inherited = children()  # such as a personal broker, if this process was `towline pilot` before
     adopt_orphans()
     # The pilot reads the end of this pipe as its eviction, so it needs no signal and notices our death too.
     lifeline, held_end = os.pipe()
@@ -37,7 +38,7 @@ def guard(options: Options) -> int:
         return Agent(options, pilot_id, folder, lifeline).run()
 
     status = _watch(fork(run_pilot), held_end, options.tether)
-    kill_children()
+    kill_children(spare=inherited)
     remove_tree(folder)
     if status < 0:
         log(f"killed by signal {-status}; its tasks have been ended and will run again")

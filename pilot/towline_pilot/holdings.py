@@ -136,8 +136,6 @@ class Holdings:
             self._unreported_starts.pop(grant, None)
         for grants in reply["grants"]:
             self._accept(grants, now)
-        if reply["drain"] and self.phase == "working":
-            self.phase = "draining"
         ordered = [(bundle, index, count) for bundle, index, count in reply["stop"]]
         held = (self.waiting.get(grant) or self.running.get(grant) or self.uploading.get(grant) for grant in ordered)
         return [task for task in held if task]

@@ -21,6 +21,7 @@ class Options(argparse.Namespace):
     orphan_timeout: float
     attr: list[str]
     tether: bool
+    batch: bool
 
 
 def parse_options(argv: list[str]) -> Options:
@@ -38,6 +39,7 @@ def parse_options(argv: list[str]) -> Options:
     parser.add_argument("--orphan-timeout", type=float, default=7200.0, help="seconds to wait for a silent broker")
     parser.add_argument("--attr", action="append", default=[], metavar="NAME=EXPR")
     parser.add_argument("--tether", action="store_true", help="leave when standard input closes")
+    parser.add_argument("--batch", action="store_true", help="a batch system may signal the tasks themselves")
     options = parser.parse_args(argv, Options())
     try:
         options.token = _first_line(options.token_file).strip()

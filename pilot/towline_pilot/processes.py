@@ -63,15 +63,15 @@ def kill_children(spare: Collection[int] = (), *, warning: float = 0.0) -> None:
     began = time.monotonic()
     # A process stuck in the kernel, on a dead file server say, must not hold the pilot too.
     while time.monotonic() - began < _SWEEP_SECONDS:
-        children = [pid for pid in _children() if pid not in spare]
-        if not children:
+        doomed = [pid for pid in children() if pid not in spare]
+        if not doomed:
             return
         number = signal.SIGTERM if time.monotonic() - began < warning else signal.SIGKILL
-        for pid in children:
+        for pid in doomed:
             with contextlib.suppress(OSError):
                 os.kill(pid, number)
         time.sleep(0.002)
-        for pid in children:
+        for pid in doomed:
             with contextlib.suppress(ChildProcessError):
                 os.waitpid(pid, os.WNOHANG)
 
@@ -81,7 +81,7 @@ def signal_group(leader: int, number: int) -> None:
         os.killpg(leader, number)
 
 
-def _children() -> list[int]:
+def children() -> list[int]:
     if sys.platform != "linux":
         return []
     me = str(os.getpid()).encode()

@@ -12,6 +12,7 @@ from itertools import count
 from typing import TypeVar
 
 from towline_pilot.connection import BrokerError, Connection, RefusedError
+from towline_pilot.doubts import Doubts
 from towline_pilot.errands import Errands
 from towline_pilot.folders import remove_tree
 from towline_pilot.holdings import Holdings, Task
@@ -37,6 +38,7 @@ class Runner:
         uploads: Errands,
         folder: str,
         environment: dict[str, str],
+        doubts: Doubts | None,
     ) -> None:
         self._holdings = holdings
         self._cache = cache
@@ -45,6 +47,7 @@ class Runner:
         self._uploads = uploads
         self._folder = folder
         self._environment = environment
+        self._doubts = doubts
         self._slot_numbers = count()
         self._idle: list[SlotProcess] = []
         self._busy: dict[SlotProcess, Task] = {}
@@ -122,15 +125,23 @@ class Runner:
             self._bury(slot)
             error = "the process that watched it was killed, perhaps for lack of memory"
             lost: Result = {"outcome": "stopped"} if task and task.stopping else {"outcome": "error", "error": error}
-            report = {"result": lost, "spilled": [], "stderr_tail": b""}
+            report = {"result": lost, "spilled": [], "stderr_tail": b"", "ended_at": time.monotonic()}
         if task:
             self._holdings.vacate(task)
             self._interpret(task, report)
-            if report["spilled"]:
-                errand = partial(_persist, task, partial(_upload, task, report))
-                self._uploads.run(errand, partial(self._on_uploaded, task, report))
+            if self._doubts and report["result"]["outcome"] == "exited":
+                self._doubts.hold(report["ended_at"], report["result"]["runtime"], partial(self._hand_in, task, report))
             else:
-                self._end(task, report["result"])
+                self._hand_in(task, report, True)
+
+    def _hand_in(self, task: Task, report: Report, stands: bool) -> None:
+        if not stands:
+            report["result"] = {"outcome": "evicted", "runtime": report["result"]["runtime"]}
+        if stands and report["spilled"]:
+            errand = partial(_persist, task, partial(_upload, task, report))
+            self._uploads.run(errand, partial(self._on_uploaded, task, report))
+        else:
+            self._on_uploaded(task, report, None)
 
     def _interpret(self, task: Task, report: Report) -> None:
         result = report["result"]

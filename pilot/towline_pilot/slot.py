@@ -50,6 +50,7 @@ class Report(TypedDict):
     result: Result
     spilled: list[tuple[str, int, str]]  # digest, size and path of what must be uploaded
     stderr_tail: bytes
+    ended_at: float  # when the task's process did, on the monotonic clock
 
 
 class Slot:
@@ -87,7 +88,7 @@ class Slot:
             os.kill(self._pilot, signal.SIGTERM)
 
     def _run(self, job: Job) -> Report:
-        began = time.monotonic()
+        began = ended_at = time.monotonic()
         stdout, stderr, files = (PayloadWriter(job["spill"] + suffix) for suffix in (".out", ".err", ".files"))
         self._streams = {self._pipes[0][0]: stdout, self._pipes[1][0]: stderr}
         result: Result = {"outcome": "error"}
@@ -96,7 +97,7 @@ class Slot:
             before = stage_in(self._work, job["inputs"]) if job["inputs"] else {}
             doing = "start"
             result = self._supervise(self._spawn(job))
-            doing = "keep its output"
+            ended_at, doing = time.monotonic(), "keep its output"
             if result["outcome"] == "exited" and not job["folder"]:
                 self._collect(job, before, files, result)
         except Exception as error:  # the task fails with its cause, and the slot lives on
@@ -104,7 +105,8 @@ class Slot:
             files.discard()
         spilled = self._add_payloads(result, stdout=stdout, stderr=stderr, files=files)
         result["runtime"] = round(time.monotonic() - began, 5)
-        return {"result": result, "spilled": spilled, "stderr_tail": (stdout if job["merge_streams"] else stderr).tail}
+        tail = (stdout if job["merge_streams"] else stderr).tail
+        return {"result": result, "spilled": spilled, "stderr_tail": tail, "ended_at": ended_at}
 
     def _add_payloads(self, result: Result, **writers: PayloadWriter) -> list[tuple[str, int, str]]:
         spilled = []

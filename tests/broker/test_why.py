@@ -251,8 +251,10 @@ def test_an_interrupted_run_is_paused_and_causes_no_allocation(pool):
     site.provision()
     pilot = site.start()
     pool.do(management.end_run, pool.broker, pool.user("alice"), bundle)
-    assert site.step().to_cancel == ["1", "2"]
+    assert site.step().to_cancel == ["2"]
+    assert pilot.deliver(pilot.request())["leave"]
     pilot.leave()
+    assert site.step().to_cancel == ["1", "2"]
     assert (site.provision(), pool.pilot().running) == ([], [])
     assert said(pool, bundle) == [("paused", 8, "its run ended early, so the bundle is paused")]
 

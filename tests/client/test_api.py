@@ -229,7 +229,7 @@ def test_without_transfer_a_task_runs_in_the_submitters_folder(here, tmp_path):
 def test_different_files_under_one_name_are_all_kept(here, tmp_path):
     (tmp_path / "result.tar.gz").write_text("from an earlier day")
     bundle = here.submit(sh("echo $(Process) >result.tar.gz; echo same >common"), count=4, stderr="err")
-    with pytest.warns(towline.TowlineWarning, match="different files under one name"):
+    with pytest.warns(towline.TowlineWarning, match="different files came back under one name"):
         bundle.wait()
     files = tree(tmp_path)
     assert sorted(text for name, text in files.items() if name.endswith(".tar.gz")) == ["0\n", "1\n", "2\n", "3\n"]
@@ -371,3 +371,23 @@ def test_a_device_is_written_to_and_never_replaced(here, tmp_path):
     assert all((tmp_path / name).is_fifo() for name in ("remapped", "stream", "unasked"))
     for reader in readers:
         os.close(reader)
+
+
+def test_one_tasks_files_with_one_base_name_are_all_kept_and_fetched_again_as_they_were(here, tmp_path):
+    script = "for d in a b c; do mkdir $d; echo $d$(Process) >$d/res; done"
+    bundle = here.submit(sh(script), count=2, outputs=["a/res", "b/res", "c/res"])
+    with pytest.warns(towline.TowlineWarning):
+        bundle.wait()
+    files = tree(tmp_path)
+    assert sorted(files.values()) == [f"{folder}{index}\n" for folder in "abc" for index in range(2)]
+    for name in files:
+        (tmp_path / name).unlink()
+    bundle.fetch()
+    assert tree(tmp_path) == files
+
+
+def test_a_named_output_is_written_through_a_link(here, tmp_path):
+    (tmp_path / "real").write_text("stale")
+    (tmp_path / "link").symlink_to("real")
+    assert here.submit(["echo", "new"], stdout="link").wait().ok
+    assert ((tmp_path / "link").is_symlink(), (tmp_path / "real").read_text()) == (True, "new\n")

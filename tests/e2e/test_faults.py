@@ -1,5 +1,6 @@
 """KILL of real processes, in mid-run."""
 
+import contextlib
 import os
 import signal
 from collections import Counter
@@ -17,6 +18,12 @@ def gated_job(towline, count, free):
     return towline.job(script, "arguments = $(Process)\nlog = job.log", f"queue {count}")
 
 
+def kill(*pids):
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):  # it has already followed the one before
+            os.kill(pid, signal.SIGKILL)
+
+
 def starts(towline):
     return [tuple(map(int, line.split())) for line in lines_of(towline.work / "started")]
 
@@ -31,15 +38,18 @@ def assert_one_result_each(towline, count):
 
 def test_a_run_survives_kill_of_its_broker_and_then_of_its_pilot(towline):
     run = towline.start("run", gated_job(towline, 60, free=20), "--cpus", 2)
-    eventually(lambda: sum(index >= 20 for index, _ in starts(towline)) == 2)
+
+    def blocked():
+        return [pid for index, pid in starts(towline) if index >= 20]
+
+    eventually(lambda: len(blocked()) == 2)
     first = towline.broker["pid"]
     os.kill(first, signal.SIGKILL)
-    eventually(lambda: towline.json("status", 1)["states"].get("done") == 20)
+    eventually(lambda: towline.json("status", 1)["states"].get("done") == len(starts(towline)) - 2)
     assert towline.broker["pid"] != first
-    pilot = parent_of(parent_of(starts(towline)[-1][1]))
-    os.kill(parent_of(pilot), signal.SIGKILL)
-    os.kill(pilot, signal.SIGKILL)
-    eventually(lambda: len(starts(towline)) == 24)
+    pilot = parent_of(parent_of(blocked()[0]))
+    kill(parent_of(pilot), pilot)
+    eventually(lambda: len(blocked()) == 4)
     (towline.work / "gate").touch()
     assert run.wait() == 0
     assert_one_result_each(towline, 60)
@@ -72,8 +82,7 @@ def test_kill_of_a_pilot_leaves_no_descendant_and_its_task_runs_again(towline, v
     towline("submit", towline.job(script))
     task, orphan = eventually(lambda: lines_of(towline.work / "pids"))[0].split()
     pids = {"guardian": guardian.pid, "pilot": parent_of(parent_of(task))}
-    for victim in victims:
-        os.kill(pids[victim], signal.SIGKILL)
+    kill(*map(pids.get, victims))
     eventually(lambda: not any(map(is_alive, (task, orphan, *pids.values()))))
     towline.start_pilot("--cpus", 1)
     assert towline.json("wait", 1)["states"] == {"done": 1}

@@ -75,4 +75,23 @@ def test_the_follower_and_several_waits_deliver_each_event_once(towline):
     assert [wait.wait() for wait in waits] == [0, 0]
     assert sorted(int(path.read_text()) for path in towline.work.glob("same*")) == list(range(60))
     assert sum(line.startswith("005") for line in lines_of(towline.work / "job.log")) == 60
-    assert "different files under one name" in "".join(wait.log.read_text() for wait in waits)
+    assert "different files came back under one name" in "".join(wait.log.read_text() for wait in waits)
+
+
+def test_it_outlives_the_pilot_that_started_it(towline):
+    towline("pilot", "--idle-timeout", "1s")
+    assert is_alive(towline.broker["pid"])
+
+
+def test_an_interrupted_run_is_paused_until_it_is_released_to_the_pool(towline):
+    script = f"echo $TOWLINE_TASK >>{towline.work}/started; [ -e {towline.work}/gate ] || sleep 500; echo done"
+    finish = f"on_finish = {' '.join(towline.program)} fetch $TOWLINE_BUNDLE && cat out? >finished"
+    run = towline.start("run", towline.job(script, f"output = out$(Process)\n{finish}", "queue 2"), "--cpus", 1)
+    eventually(lambda: lines_of(towline.work / "started"))
+    run.send_signal(signal.SIGINT)
+    run.wait()
+    (towline.work / "gate").touch()
+    towline.start_pilot()
+    assert "`towline release 1` gives it to the pool" in towline("wait", 1, status=1).stderr
+    assert towline.json("release", 1)["changed"] == 2
+    eventually(lambda: lines_of(towline.work / "finished") == ["done", "done"])

@@ -62,14 +62,20 @@ def test_an_interrupted_run_resumes_without_repeating_finished_tasks(towline, nu
     script = f"echo $1 $$ >>{started}; [ $1 -lt 4 ] || [ -e {gate} ] || sleep 500; echo $1"
     job = towline.job(script, "arguments = $(Process)\noutput = out$(Process)", "queue 8")
     run = towline.start("run", job, "--cpus", 2)
-    eventually(lambda: len(lines_of(started)) == 6 and towline.json("status", 1)["states"].get("done") == 4)
+
+    def blocked():
+        return [line[0] for line in lines_of(started) if line[0] >= "4"]
+
+    eventually(lambda: len(blocked()) == 2)
+    eventually(lambda: towline.json("status", 1)["states"].get("done") == len(lines_of(started)) - 2)
+    interrupted = blocked()
     assert "another `towline run`" in towline("run", job, status=1).stderr
     run.send_signal(number)
     assert run.wait() == (130 if number == signal.SIGINT else -number)
     eventually(lambda: not any(is_alive(line.split()[1]) for line in lines_of(started)))
     gate.touch()
     assert towline.json("run", job)["bundle"] == 1
-    assert Counter(line[0] for line in lines_of(started)) == Counter("01234567" + "45")
+    assert Counter(line[0] for line in lines_of(started)) == Counter([*"01234567", *interrupted])
     assert [lines_of(towline.work / f"out{index}") for index in range(8)] == [[str(index)] for index in range(8)]
 
 

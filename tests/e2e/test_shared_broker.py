@@ -111,7 +111,8 @@ def test_a_pilot_hides_batch_variables_and_tokens_and_leaves_when_idle(towline, 
 
 def test_a_task_that_outlasts_the_only_pilot_is_held(towline):
     towline("submit", towline.job("sleep 500"))
-    towline("pilot", "--walltime", "8s")
+    for _ in range(2):  # a first attempt that starts late in its pilot's life earns a second
+        towline("pilot", "--walltime", "6s", "--idle-timeout", "1s")
     assert "outgrew every shape" in towline("wait", 1, status=1).stderr
 
 

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import subprocess
 
 import pytest
 
@@ -67,7 +68,9 @@ def test_kill_of_the_broker_then_of_a_pilot_then_ctrl_c(towline, slurm):
     run = towline.start(*command)
     eventually(blocked)
     os.kill(towline.broker["pid"], signal.SIGKILL)
-    eventually(lambda: towline.json("status", 1)["states"] == {"done": 100, "running": 8, "queued": 92})
+    eventually(
+        lambda: len(blocked()) == 8 and towline.json("status", 1)["states"].get("done") == len(lines_of(started)) - 8
+    )
     os.kill(parent_of(parent_of(blocked()[0])), signal.SIGKILL)
     eventually(lambda: len(blocked()) == 12)
     run.send_signal(signal.SIGINT)
@@ -104,7 +107,8 @@ def test_pilots_reach_a_personal_broker_over_tls(towline):
 def test_a_task_that_outgrows_every_shape_is_held_and_not_looped(towline, slurm):
     error = towline("run", towline.job("sleep 500"), "--site", write_site(towline, walltime="10s"), status=1).stderr
     assert "1 task held (1.0): outgrew every shape" in error
-    assert (towline.json("tasks", 1)[0]["attempts"], slurm.jobs()) == (1, [])
+    # A first attempt that starts late in its pilot's life earns a second.
+    assert (towline.json("tasks", 1)[0]["attempts"] <= 2, slurm.jobs()) == (True, [])
 
 
 def test_a_failing_setup_is_quoted_and_ends_the_run(towline, slurm):
@@ -120,3 +124,18 @@ def test_what_the_cluster_could_never_grant_is_refused_before_anything_is_queued
     error = towline("run", towline.job("true", "request_cpus = 6"), "--site", write_site(towline), status=2).stderr
     assert "job.sub:2:16: nothing can run 1 task: asks 6 CPUs; the largest shape has 4 CPUs" in error
     assert (towline.json("status"), slurm.jobs()) == ([], [])
+
+
+def test_a_script_that_outlives_its_killed_command_does_not_count_as_done(towline, slurm):
+    started = towline.work / "started"
+    script = (
+        f"[ $TOWLINE_ATTEMPT = 3 ] && echo whole >result$TOWLINE_TASK && exit; (echo >>{started}; exec sleep 500); true"
+    )
+    run = towline.start("run", towline.job(script, queue="queue 2"), "--site", write_site(towline, cpus=2))
+    for attempt in (1, 2):
+        eventually(lambda: len(lines_of(started)) == 2 * attempt or run.poll() is not None)  # noqa: B023
+        with pytest.raises(subprocess.TimeoutExpired):
+            run.wait(8)  # a longer task's result is doubted for longer, which a loaded machine needs
+        slurm.run("scancel", "--me")
+    assert run.wait() == 0
+    assert [lines_of(towline.work / f"result{index}") for index in range(2)] == [["whole"]] * 2

@@ -71,7 +71,7 @@ def prepare_as(uid: int | None, image: str | Path, home: Path, **environ: str) -
         shutil.copytree(package, copy / package.name, ignore=shutil.ignore_patterns("__pycache__"))
         python = sys.executable if uid is None else "/usr/bin/python3"
         argv = as_user([python, "-I", "-S", "-B", "-c", _PREPARE, str(copy), str(image), str(home / "cache")], uid)
-        path = os.pathsep.join([os.path.dirname(tool("apptainer")), os.defpath])
+        path = os.environ["PATH"]
         done = subprocess.run(argv, env={"PATH": path, "HOME": str(home), **environ}, cwd=home, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
     return pickle.loads(done.stdout)

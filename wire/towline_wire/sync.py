@@ -135,7 +135,7 @@ class SyncReply(TypedDict, total=False):
     site: str
     grants: list[Grants]
     stop: list[GrantId]
-    drain: bool
+    leave: bool  # hand everything back, and exit
 
 
 def payloads(result: Result) -> list[Payload]:

@@ -43,7 +43,7 @@ def sync(tx: Tx, broker: Broker, caller: Caller, request: SyncRequest) -> SyncRe
         "site": session.offer.site,
         "grants": grant(tx, broker, session, set(request["templates"])) if session.working else [],
         "stop": stale + revoked,
-        "drain": session.dismissed,
+        "leave": session.dismissed,
     }
 
 

@@ -101,9 +101,8 @@ async def act(
 ) -> int:
     """Gives how many tasks changed."""
     indexes = task_range(await broker.store.run(find_bundle, caller, number), index)
-    if action in ("release", "retry"):
-        await broker.store.run(control.set_paused, broker, number, False)
-    return await control.move_tasks(broker, number, indexes, _CAUSES[action], caller.name)
+    resumed = await broker.store.run(control.resume, broker, number) if (action, index) == ("release", None) else 0
+    return resumed + await control.move_tasks(broker, number, indexes, _CAUSES[action], caller.name)
 
 
 @router.patch("/{number}/needs")

@@ -25,6 +25,7 @@ _TRIAL_SECONDS = 60.0
 _LONGEST_BACKOFF = 600.0
 # How long after an unanswered submission its job may still turn up in the queue.
 _ADOPTION_SECONDS = 15.0
+_LEAVING_SECONDS = 8.0
 _OPEN = allocations.select().where(allocations.c.ended.is_(None)).order_by(allocations.c.id)
 
 
@@ -67,7 +68,7 @@ def next_steps(tx: Tx, broker: Broker, site_id: int) -> Steps:
             lanes.update({group.id: count for group, count in session.lanes.items()})
         if shape := next_shape(site, queue, rooms, lanes, tx.now):
             request = _record_request(tx, site, shape)
-    to_cancel = [each.job_id for each in current if each.unwanted and each.job_id and each.state != "ending"]
+    to_cancel = [each.job_id for each in current if _is_due_for_cancel(tx, broker, each)]
     closing = any(each.unwanted or _is_deserted(broker, each) for each in current)
     return Steps(site.spec, request, to_cancel, not (site.in_use or current), bool(current), closing)
 
@@ -86,7 +87,7 @@ def dismiss_after_run(tx: Tx, broker: Broker, site_ids: set[int], bundle: int) -
 def dismiss(tx: Tx, broker: Broker, allocation: sa.Row[Any]) -> None:
     if allocation.unwanted:
         return
-    tx.update(allocations, allocation.id, unwanted=True)
+    tx.update(allocations, allocation.id, unwanted=tx.now)
     for session in broker.pool.sessions.values():
         if session.allocation_id == allocation.id:
             session.dismissed, session.working = True, False
@@ -179,6 +180,13 @@ def _record_request(tx: Tx, site: KnownSite, shape: Shape) -> Request:
         allocations, site_id=site.id, tag=tag, shape=shape.to_dict(), state="submitting", created=tx.now
     )
     return Request(allocation_id, tag, shape, issue_token(tx, "pilot", site.owner_id, allocation_id=allocation_id))
+
+
+def _is_due_for_cancel(tx: Tx, broker: Broker, allocation: sa.Row[Any]) -> bool:
+    """Pilots are told to leave first: they stop their tasks more cleanly than a batch system does."""
+    if not (allocation.unwanted and allocation.job_id) or allocation.state == "ending":
+        return False
+    return not allocation.pilots or _is_deserted(broker, allocation) or tx.now - allocation.unwanted > _LEAVING_SECONDS
 
 
 def _is_deserted(broker: Broker, allocation: sa.Row[Any]) -> bool:

@@ -100,7 +100,7 @@ class _Driver:
         try:
             url, pin = await self._drivers.addresses.for_site(spec, await self._call(adapter.route))
             args = [f"--url={url}", f"--idle-timeout={spec.idle_timeout}", f"--orphan-timeout={spec.orphan_timeout}"]
-            args += [f"--pin={pin}"] if pin else []
+            args += ["--batch", *([f"--pin={pin}"] if pin else [])]
             launch = Launch(request.tag, request.shape, self._drivers.zipapp(), request.token, args)
             job_id = await self._call(adapter.submit, launch)
         except TowlineError as error:

@@ -73,7 +73,7 @@ def begin_run(tx: Tx, broker: Broker, caller: Caller, bundle_id: int, site_ids: 
 
 
 def end_run(tx: Tx, broker: Broker, caller: Caller, bundle_id: int) -> None:
-    set_paused(tx, broker, bundle_id, bool(state_counts(tx, bundle_id).keys() & {*ACTIVE_LABELS, "held"}))
+    set_paused(tx, broker, bundle_id, bool(state_counts(tx, bundle_id).keys() & ACTIVE_LABELS))
     revoke_pilot_tokens(tx, broker, tokens.c.bundle_id == bundle_id, "ended with its run")
     tx.db.execute(site_bundles.delete().where(site_bundles.c.bundle_id == bundle_id))
     refresh_offers(tx, broker)

@@ -1,6 +1,7 @@
 """Content-addressed files, kept apart for each user. Small ones live in the database."""
 
 import asyncio
+import errno
 import hashlib
 import logging
 import os
@@ -21,6 +22,7 @@ from towline_wire.sync import INLINE_BYTES
 INPUT = -1  # `blob_use.idx` of what the submitter uploaded
 
 _WRITE_BYTES = 1 << 20
+_HEADROOM_BYTES = 64 << 20
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +41,7 @@ class BlobStore:
         pending = bytearray()
 
         def write(file: IO[bytes]) -> None:
+            self._check_headroom(len(pending))
             hasher.update(pending)
             file.write(pending)
             pending.clear()
@@ -87,6 +90,12 @@ class BlobStore:
             if not tx.db.scalar(uses.where(blob_uses.c.digest == digest, bundles.c.owner_id == owner_id).limit(1)):
                 tx.db.execute(blobs.delete().where(_is_blob(owner_id, digest)))
                 tx.after_commit.append(partial(self._path(owner_id, digest).unlink, missing_ok=True))
+
+    def _check_headroom(self, size: int) -> None:
+        """The database must stay writable, or no result could be accepted and no blob be dropped again."""
+        disk = shutil.disk_usage(self._incoming)
+        if disk.free - size < min(_HEADROOM_BYTES, disk.total // 2):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def _path(self, owner_id: int, digest: str) -> Path:
         return self._folder / str(owner_id) / digest[:2] / digest

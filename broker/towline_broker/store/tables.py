@@ -262,7 +262,7 @@ class Allocation(SQLModel, table=True):
     job_id: str | None = None
     state: str  # submitting, a `towline_sites.Job` state, or ended
     reason: str = ""
-    unwanted: bool = False
+    unwanted: float | None = None  # since when
     misses: int = 0  # good listings in a row that lacked it
     pilots: int = 0  # how many have joined
     worked: bool = False

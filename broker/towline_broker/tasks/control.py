@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+import sqlalchemy as sa
+
 from towline_broker.broker import Broker
 from towline_broker.store.tables import bundles, tasks
 from towline_broker.store.writer import Tx
 from towline_broker.tasks.catalog import find_or_add_group
 from towline_broker.tasks.ledger import Ledger, Task
+from towline_broker.tasks.listing import state_counts
 from towline_broker.tasks.needs import Needs
 from towline_broker.tasks.policy import HELD_BY_USER, Verdict
 from towline_core.lifecycle import TRANSITIONS, Cause, State
@@ -21,6 +24,14 @@ def set_paused(tx: Tx, broker: Broker, bundle: int, paused: bool) -> None:
     """A paused bundle gets no grants and causes no allocations. What is running goes on."""
     tx.update(bundles, bundle, paused=paused)
     broker.signal(tx, broker.work_appeared, broker.sites_changed)
+
+
+def resume(tx: Tx, broker: Broker, bundle: int) -> int:
+    """Gives how many queued tasks were paused."""
+    if not tx.db.scalar(sa.select(bundles.c.paused).where(bundles.c.id == bundle)):
+        return 0
+    set_paused(tx, broker, bundle, False)
+    return state_counts(tx, bundle).get("queued", 0)
 
 
 async def move_tasks(broker: Broker, bundle: int, indexes: range, cause: Cause, user: str) -> int:

@@ -78,12 +78,19 @@ def status(tx: Tx, broker: Broker, bundle: sa.Row[Any]) -> dict[str, Any]:
         "bundle": bundle.id,
         "count": bundle.size,
         "states": states,
-        "active": bool(states.keys() & ACTIVE_LABELS) or ("held" in states and releases_pending(tx, broker, bundle.id)),
+        "active": _is_active(tx, broker, bundle, states),
+        "paused": bundle.paused and "queued" in states,
         "name": bundle.name,
         "owner": bundle.owner,
         "submitted": bundle.touched,
         "unfetched": tx.db.scalar(_UNFETCHED, {"bundle": bundle.id}) is not None,
     }
+
+
+def _is_active(tx: Tx, broker: Broker, bundle: sa.Row[Any], states: dict[str, int]) -> bool:
+    if bundle.paused:
+        return "running" in states
+    return bool(states.keys() & ACTIVE_LABELS) or ("held" in states and releases_pending(tx, broker, bundle.id))
 
 
 def list_bundles(

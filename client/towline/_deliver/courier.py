@@ -50,17 +50,16 @@ class Courier:
         with self._turn():
             entries = self._api.get(self._route, after=self._after)
             if entries:
-                self._deliver(entries, self._journal)
+                self._deliver(entries)
                 self._after = entries[-1]["id"]
         return len(entries)
 
     def restore(self) -> None:
         """Write again the files that were delivered before and are missing now."""
-        # Replayed in the same order, copies get the same names as the first time.
-        journal, after = Journal(None), 0
+        after = 0
         with self._turn():
             while entries := self._api.get(self._route, after=after, again=True):
-                self._deliver([entry for entry in entries if entry["delivered"]], journal)
+                self._deliver([entry for entry in entries if entry["delivered"]])
                 after = entries[-1]["id"]
 
     def finish(self, status: Status) -> None:
@@ -68,11 +67,10 @@ class Courier:
         trouble, self._trouble, self._after = self._trouble, None, 0
         if trouble:
             raise trouble
-        if status.ended and self._folder.exists():
-            with self._turn():
+        is_within_on_finish = os.environ.get("TOWLINE_RESULT") and os.environ.get("TOWLINE_BUNDLE") == str(self._bundle)
+        if status.ended and not is_within_on_finish and (self._folder / "on_finish.json").exists():
+            with locked(self._folder / "on_finish.lock", math.inf):
                 self._run_on_finish(status)
-                if status.ok:
-                    (self._folder / "journal").unlink(missing_ok=True)
 
     def take_warnings(self) -> list[str]:
         if not self._folder.exists():
@@ -85,20 +83,20 @@ class Courier:
         with locked(self._folder / "lock", math.inf):
             yield
 
-    def _deliver(self, entries: list[dict[str, Any]], journal: Journal) -> None:
+    def _deliver(self, entries: list[dict[str, Any]]) -> None:
         written, blobs = [], []
-        journal.open()
+        self._journal.open()
         try:
             for entry in entries:
                 try:
-                    digests = self._write(entry, journal) if entry["outputs"] is not None else []
+                    digests = self._write(entry) if entry["outputs"] is not None else []
                 except (OSError, ValueError, NotFoundError) as error:
                     self._note_trouble(f"the outputs of task {self._bundle}.{entry['index']}", error)
                 else:
                     written.append(entry)
                     blobs += [(entry["index"], entry["attempt"], digest) for digest in digests]
         finally:
-            journal.close()
+            self._journal.close()
         new = [entry for entry in written if not entry["delivered"]]
         try:
             log_events(self._bundle, new)
@@ -107,8 +105,8 @@ class Courier:
         if new:
             self._api.call("POST", self._route, {"events": [entry["id"] for entry in new], "blobs": blobs})
 
-    def _write(self, entry: dict[str, Any], journal: Journal) -> list[str]:
-        namer = Namer(self._api, self._bundle, entry, journal, self._notices)
+    def _write(self, entry: dict[str, Any]) -> list[str]:
+        namer = Namer(self._api, self._bundle, entry, self._journal, self._notices)
         writer = OutputWriter(entry, namer, self._notices, self._protected, f".towline-{self._folder.name[:12]}")
         return writer.write(partial(read_payload, self._api, self._bundle))
 
@@ -123,15 +121,15 @@ class Courier:
         record = read_json(path)
         if not record or record.get("ran_for") == status.states:
             return
-        if status.ok:
-            path.unlink()
-        else:
-            write_json(path, {**record, "ran_for": status.states})
         env = record["env"] | {"TOWLINE_BUNDLE": str(self._bundle), "TOWLINE_RESULT": "done" if status.ok else "failed"}
         # Its output goes to our standard error, since standard output may be one JSON document.
         ran = subprocess.run(
             record["command"], shell=True, cwd=record["folder"], env=env, stdin=subprocess.DEVNULL, stdout=2
         )
+        if status.ok:
+            path.unlink()
+        else:
+            write_json(path, {**record, "ran_for": status.states})
         if ran.returncode:
             self._notices.add("on_finish", 0, [str(ran.returncode)])
 

@@ -16,9 +16,9 @@ class Held(NamedTuple):
 
 
 class Journal:
-    """Which task's content each path holds. Without a file it only remembers."""
+    """Which task's content each path holds."""
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path) -> None:
         self._path = path
         self._file: IO[bytes] | None = None
         self._read_up_to = 0
@@ -26,11 +26,7 @@ class Journal:
 
     def open(self) -> None:
         """Catch up with what other processes have written."""
-        if self._path is None:
-            return
         self._file = self._path.open("a+b", buffering=0)
-        if os.fstat(self._file.fileno()).st_size < self._read_up_to:
-            self._read_up_to = 0
         self._file.seek(self._read_up_to)
         lines = self._file.read()
         for line in lines.split(b"\n")[:-1]:

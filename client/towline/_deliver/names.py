@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+from itertools import count
 from typing import Any
 
 from towline._api import Api
@@ -32,10 +33,16 @@ class Namer:
         self._attempt: int = entry["attempt"]
         self._succeeded: bool = entry["cause"] == "succeeded"
         self._is_replay: bool = entry["delivered"]
+        self._given: dict[str, str] = {}  # the content at each path that this attempt has taken
 
     def claim(self, path: str, content: str, *, is_stream: bool) -> str | None:
         """The path to write to: this one, unless another task's different content is there."""
-        held = self._journal.holders(path)
+        held, own = (
+            self._journal.holders(path),
+            self._journal.holders(self._own_path(path)) if self._is_replay else None,
+        )
+        if self._given.get(path, content) != content or (own and own.content == content):
+            return self.beside(path, content, "collision")
         if held and held.content != content and not (is_stream and held.content == _EMPTY) and self._is_others(held):
             if not (is_stream and content == _EMPTY):
                 return self.beside(path, content, "collision")
@@ -45,12 +52,14 @@ class Namer:
         return self._record(path, content)
 
     def beside(self, path: str, content: str, why: str) -> str:
-        own = self._own_path(path)
+        candidates = (self._own_path(path, f"-{copy}" if copy > 1 else "") for copy in count(1))
+        own = next(candidate for candidate in candidates if self._given.get(candidate, content) == content)
         if not self._is_replay:
             self._notices.add(why, self._index, [f"{os.path.basename(path)} as {os.path.basename(own)}"])
         return self._record(own, content)
 
     def _record(self, path: str, content: str) -> str:
+        self._given[path] = content
         self._journal.record(path, content, self._index, None if self._succeeded else self._attempt)
         return path
 
@@ -69,13 +78,14 @@ class Namer:
         return bool(task["attempts"] > attempt or task["state"] == "queued")
 
     def _drop_earlier_copy(self, path: str) -> None:
-        if self._attempt > 1 and self._journal.holders(self._own_path(path)):
+        own = self._own_path(path) if self._attempt > 1 and not self._is_replay else None
+        if own and own not in self._given and self._journal.holders(own):
             with contextlib.suppress(FileNotFoundError):
-                os.unlink(self._own_path(path))
+                os.unlink(own)
 
-    def _own_path(self, path: str) -> str:
+    def _own_path(self, path: str, copy: str = "") -> str:
         folder, name = os.path.split(path)
         stem, dot, suffixes = name.partition(".") if name[0] != "." else (name, "", "")
         if len(os.fsencode(name)) > _LONGEST_STEM:
             stem, dot, suffixes = name[:40] + hashlib.sha256(os.fsencode(name)).hexdigest()[:8], "", ""
-        return os.path.join(folder, f"{stem}.{self._bundle}.{self._index}{dot}{suffixes}")
+        return os.path.join(folder, f"{stem}.{self._bundle}.{self._index}{copy}{dot}{suffixes}")

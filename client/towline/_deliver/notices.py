@@ -7,7 +7,7 @@ from pathlib import Path
 from towline_core.wording import counted, listed
 
 _WORDS = {
-    "collision": "tasks returned different files under one name, so each further copy has its task's id: {names}. "
+    "collision": "different files came back under one name, so each further copy has its task's id: {names}. "
     "Put $(Process) in the name, or use transfer_output_remaps.",
     "protected": "an undeclared output would have replaced a script, a submit file or a read-only file, "
     "so it has its task's id instead: {names}.",

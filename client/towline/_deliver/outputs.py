@@ -92,9 +92,12 @@ class OutputWriter:
         # Renaming over a device, such as /dev/null, would destroy it.
         is_special = existing is not None and not (stat.S_ISREG(existing) or stat.S_ISDIR(existing))
         if is_special and is_named:
-            with open(path, "ab") as special:
-                special.writelines(blocks)
+            if not self._only_missing:
+                with open(path, "ab") as special:
+                    special.writelines(blocks)
             return
+        if is_named and existing is not None and os.path.islink(path):
+            path = os.path.realpath(path)
         is_read_only = existing is not None and not existing & stat.S_IWUSR
         if not is_named and (is_special or is_read_only or path in self._protected):
             self._rename_into_place(path, blocks, mode, partial(self._namer.beside, why="protected"))

@@ -49,7 +49,7 @@ def status(
             each.owner,
             time.strftime("%F %R", time.localtime(each.submitted)),
             each.count,
-            states_text(each.states),
+            states_text(each.states) + (" (paused)" if each.paused else ""),
         )
         for each in everything
     )

@@ -84,4 +84,5 @@ def states_text(states: Mapping[str, int]) -> str:
 
 def summary(status: Status) -> str:
     name = f" ({status.name})" if status.name else ""
-    return f"Bundle {status.bundle}{name}, {counted(status.count, 'task')}: {states_text(status.states)}"
+    paused = " (paused)" if status.paused else ""
+    return f"Bundle {status.bundle}{name}, {counted(status.count, 'task')}: {states_text(status.states)}{paused}"

@@ -64,7 +64,7 @@ def take_up(client: Client, earlier: EarlierRun, describe: Describe, file: str, 
             what = file if edited else "An input or the executable"
             note(f"{what} has changed; tasks that are not done get the new one.")
     note(f"Resuming bundle {status.bundle}: {states_text(status.states)}.")
-    if earlier.notes["concluded"] or not status.active:
+    if earlier.notes["concluded"] or not (status.active or status.paused):
         bundle.retry()
         bundle.release()
     return True

@@ -63,7 +63,7 @@ def _steer(target: str, action: Callable[[Bundle, int | None], int], verb: str, 
     bundle, task = find_target(target)
     changed = action(bundle, task)
     status = bundle.status()
-    if changed and status.active:
+    if changed and (status.active or status.unfetched):
         follow(bundle._api, bundle._home, bundle.number)
     text = f"{verb} {counted(changed, 'task')}. Bundle {bundle.number}: {states_text(status.states)}."
     report(as_json, {"bundle": bundle.number, "changed": changed, "states": status.states}, text)

@@ -23,7 +23,7 @@ def upgrade() -> None:
         sa.Column("job_id", sa.String()),
         sa.Column("state", sa.String(), nullable=False),
         sa.Column("reason", sa.String(), nullable=False),
-        sa.Column("unwanted", sa.Boolean(), nullable=False),
+        sa.Column("unwanted", sa.Float()),
         sa.Column("misses", sa.Integer(), nullable=False),
         sa.Column("pilots", sa.Integer(), nullable=False),
         sa.Column("worked", sa.Boolean(), nullable=False),
