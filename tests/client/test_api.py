@@ -374,7 +374,7 @@ def test_a_device_is_written_to_and_never_replaced(here, tmp_path):
 
 
 def test_one_tasks_files_with_one_base_name_are_all_kept_and_fetched_again_as_they_were(here, tmp_path):
-    script = "for d in a b c; do mkdir $d; echo $d$(Process) >$d/res; done"
+    script = "for d in a b c; do mkdir $d; echo ${d}$(Process) >$d/res; done"
     bundle = here.submit(sh(script), count=2, outputs=["a/res", "b/res", "c/res"])
     with pytest.warns(towline.TowlineWarning):
         bundle.wait()

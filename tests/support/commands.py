@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -106,6 +107,7 @@ class Towline:
             except subprocess.TimeoutExpired:
                 process.kill()
                 process.wait()
+        shutil.rmtree(self.home / "following", ignore_errors=True)  # with nothing to follow, the follower leaves
         with contextlib.suppress(FileNotFoundError):
             if self.broker["personal"]:
                 self("stop")
