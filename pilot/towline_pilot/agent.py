@@ -143,7 +143,9 @@ class Agent:
         if not os.read(descriptor, 4096):
             self._selector.unregister(descriptor)
         self._doubts.signalled = True
-        self._evict("evicted", "asked to leave")
+        # After a slow prolog, the batch system's clock is ahead of ours.
+        is_late = self._options.batch and self._deadline - time.monotonic() < (self._options.walltime or 0) / 20
+        self._evict("walltime" if is_late else "evicted", "asked to leave")
 
     def _evict(self, outcome: Outcome, why: str) -> None:
         if self._evicted_as:

@@ -37,10 +37,8 @@ class Namer:
 
     def claim(self, path: str, content: str, *, is_stream: bool) -> str | None:
         """The path to write to: this one, unless another task's different content is there."""
-        held, own = (
-            self._journal.holders(path),
-            self._journal.holders(self._own_path(path)) if self._is_replay else None,
-        )
+        held = self._journal.holders(path)
+        own = self._journal.holders(self._own_path(path)) if self._is_replay else None
         if self._given.get(path, content) != content or (own and own.content == content):
             return self.beside(path, content, "collision")
         if held and held.content != content and not (is_stream and held.content == _EMPTY) and self._is_others(held):
