@@ -71,7 +71,6 @@ class Agent:
         self._failures = 0
         self._last_error = ""
         self._sent_at = self._heard_at = self._busy_at = self._retry_at = self._tick_at = now
-        self._evicted_as: Outcome | None = None
         self._give_up_at = math.inf
         self._exit_status: int | None = None
 
@@ -148,10 +147,9 @@ class Agent:
         self._evict("walltime" if is_late else "evicted", "asked to leave")
 
     def _evict(self, outcome: Outcome, why: str) -> None:
-        if self._evicted_as:
-            return
-        self._evicted_as = outcome
         holdings = self._holdings
+        if holdings.phase != "working":
+            return
         log(f"leaving: {why}")
         holdings.phase = "draining"
         self._retry_at = time.monotonic()

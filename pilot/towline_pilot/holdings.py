@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import islice
-from typing import Literal
 
 from towline_wire import sync
 from towline_wire.resources import Resources
@@ -15,8 +14,6 @@ from towline_wire.template import Filler, compile_template
 SURPLUS_SECONDS = 3.0
 _TEMPLATES_KEPT = 64
 _RESULT_BYTES_PER_SYNC = 4 << 20
-
-Phase = Literal["working", "draining", "leaving"]
 
 
 class Task:
@@ -41,7 +38,7 @@ class Holdings:
         self.waiting: dict[GrantId, Task] = {}
         self.running: dict[GrantId, Task] = {}
         self.uploading: dict[GrantId, Task] = {}
-        self.phase: Phase = "working"
+        self.phase: sync.Phase = "working"
         self.lease = 60.0
         self.site = ""
         self._pilot_id = pilot_id

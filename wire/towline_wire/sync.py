@@ -24,6 +24,8 @@ LAST_SYNC = 2**31 - 1
 # A bundle's number, a task's index, and how many times that task has been granted.
 GrantId = tuple[int, int, int]
 
+Phase = Literal["working", "draining", "leaving"]
+
 Outcome = Literal[
     "exited",  # the task's process ended by itself
     "error",  # it could not be started, or the node failed it
@@ -107,7 +109,7 @@ class SyncRequest(TypedDict):
     number: int
     applied: int  # the number of the last sync whose reply was applied
     epoch: str | None
-    phase: Literal["working", "draining", "leaving"]
+    phase: Phase
     time_left: float | None
     inventory: Inventory | None
     started: list[tuple[GrantId, float]]  # each with the seconds since it started

@@ -32,9 +32,10 @@ def error_response(error: TowlineError) -> Response:
 
 
 def blob_response(blob: Any) -> Response:
-    response = Response(blob) if isinstance(blob, bytes) else FileResponse(blob, media_type="application/octet-stream")
-    if isinstance(response, FileResponse):
-        response.chunk_size = 1 << 20
+    if isinstance(blob, bytes):
+        return Response(blob)
+    response = FileResponse(blob, media_type="application/octet-stream")
+    response.chunk_size = 1 << 20
     return response
 
 

@@ -60,11 +60,9 @@ def list_sites(tx: Tx, broker: Broker, caller: Caller) -> list[dict[str, Any]]:
 
 def begin_run(tx: Tx, broker: Broker, caller: Caller, bundle_id: int, site_ids: list[int]) -> str:
     """Gives a token for a pilot that serves this bundle alone. An earlier run's pilot is known to be gone."""
-    own = {site.id for site in broker.sites.all(tx).values() if site.owner_id == caller.user_id}
-    if unknown := set(site_ids) - own:
+    if unknown := set(site_ids) - _own_sites(tx, broker, caller):
         raise NotFoundError(f"you have no site {min(unknown)}")
-    revoke_pilot_tokens(tx, broker, tokens.c.bundle_id == bundle_id, "ended with its run")
-    tx.db.execute(site_bundles.delete().where(site_bundles.c.bundle_id == bundle_id))
+    _dismiss_crew(tx, broker, bundle_id)
     for site_id in set(site_ids):
         tx.db.execute(site_bundles.insert().values(site_id=site_id, bundle_id=bundle_id))
     set_paused(tx, broker, bundle_id, False)
@@ -74,8 +72,16 @@ def begin_run(tx: Tx, broker: Broker, caller: Caller, bundle_id: int, site_ids: 
 
 def end_run(tx: Tx, broker: Broker, caller: Caller, bundle_id: int) -> None:
     set_paused(tx, broker, bundle_id, bool(state_counts(tx, bundle_id).keys() & ACTIVE_LABELS))
+    _dismiss_crew(tx, broker, bundle_id)
+    refresh_offers(tx, broker)
+    dismiss_after_run(tx, broker, _own_sites(tx, broker, caller), bundle_id)
+
+
+def _dismiss_crew(tx: Tx, broker: Broker, bundle_id: int) -> None:
+    """Part the bundle from its run's local pilot and sites."""
     revoke_pilot_tokens(tx, broker, tokens.c.bundle_id == bundle_id, "ended with its run")
     tx.db.execute(site_bundles.delete().where(site_bundles.c.bundle_id == bundle_id))
-    refresh_offers(tx, broker)
-    own = {site.id for site in broker.sites.all(tx).values() if site.owner_id == caller.user_id}
-    dismiss_after_run(tx, broker, own, bundle_id)
+
+
+def _own_sites(tx: Tx, broker: Broker, caller: Caller) -> set[int]:
+    return {site.id for site in broker.sites.all(tx).values() if site.owner_id == caller.user_id}

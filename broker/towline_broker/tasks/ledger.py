@@ -100,8 +100,8 @@ class Ledger:
                 found.update({(bundle, task.idx): task for task in self._track(rows)})
         return found
 
-    def select(self, *conditions: Any, order: Any = None, limit: int | None = None) -> list[Task]:
-        return self._track(self.tx.db.execute(_SELECT.where(*conditions).order_by(order).limit(limit)))
+    def select(self, *conditions: Any, limit: int | None = None) -> list[Task]:
+        return self._track(self.tx.db.execute(_SELECT.where(*conditions).limit(limit)))
 
     def move(
         self,

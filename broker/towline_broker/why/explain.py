@@ -1,5 +1,6 @@
 """Put together the reasons for a bundle or a task."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import sqlalchemy as sa
@@ -25,7 +26,7 @@ def explain_bundle(tx: Tx, broker: Broker, bundle: int) -> list[Reason]:
     queue = load_queue(tx, broker.catalog)
     own = [demand for demand in queue.demands if demand.group.bundle == bundle]
     ready = sorted((demand for demand in own if demand.ready), key=lambda demand: -demand.ready)
-    reasons = _merged([_of_ready(tx, broker, queue, demand) for demand in ready[:_MOST_GROUPS]])
+    reasons = _merged([*_of_ready(tx, broker, queue, ready[:_MOST_GROUPS])])
     states = state_counts(tx, bundle)
     starting = sum(demand.lent for demand in own) - states.get("running", 0)
     reasons += _paused(tx, bundle, states.get("queued", 0) - starting)
@@ -49,7 +50,7 @@ def explain_task(tx: Tx, broker: Broker, bundle: int, index: int) -> list[Reason
         doing = _STARTING if task.loan == Loan.LENT else "its last attempt is being stopped"
         return [Reason("starting", 1, doing, details=earlier, task=index)]
     queue = load_queue(tx, broker.catalog)
-    (reason,) = _paused(tx, bundle, 1) or [_of_ready(tx, broker, queue, queue.by_group[task.group_id])]
+    (reason,) = _paused(tx, bundle, 1) or _of_ready(tx, broker, queue, [queue.by_group[task.group_id]])
     return [replace(reason, count=1, task=index, details=reason.details + earlier)]
 
 
@@ -66,7 +67,7 @@ def draft_misfits(tx: Tx, broker: Broker, draft: int) -> list[Reason]:
 def can_progress(tx: Tx, broker: Broker) -> bool:
     queue = load_queue(tx, broker.catalog)
     ready = (demand for demand in queue.demands if queue.available(demand))
-    return any(not _of_ready(tx, broker, queue, demand).stuck for demand in ready) or releases_pending(tx, broker)
+    return any(not reason.stuck for reason in _of_ready(tx, broker, queue, ready)) or releases_pending(tx, broker)
 
 
 def _paused(tx: Tx, bundle: int, count: int) -> list[Reason]:
@@ -82,8 +83,9 @@ def _candidates(tx: Tx, broker: Broker) -> list[Candidate]:
     return pilots + [Candidate(offer, is_pilot=False) for offer in shapes]
 
 
-def _of_ready(tx: Tx, broker: Broker, queue: Queue, demand: Demand) -> Reason:
-    return misfit(demand, _candidates(tx, broker), tx.now) or waiting(tx, broker, queue, demand)
+def _of_ready(tx: Tx, broker: Broker, queue: Queue, demands: Iterable[Demand]) -> Iterator[Reason]:
+    candidates = _candidates(tx, broker)
+    return (misfit(demand, candidates, tx.now) or waiting(tx, broker, queue, demand) for demand in demands)
 
 
 def _merged(reasons: list[Reason]) -> list[Reason]:

@@ -6,6 +6,7 @@ import json
 import secrets
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, Self
 
 from towline._api import Api
@@ -102,14 +103,14 @@ class Submission:
 
     def fingerprints(self) -> dict[str, str]:
         """Of the files that describe the tasks, of the tasks, and of the tasks with their inputs' contents."""
-        sources = [path.read_bytes().hex() for path in self.description.sources if path.is_file()]
+        sources = [_file_digest(path) for path in self.description.sources if path.is_file()]
         # The environment differs from shell to shell, and that is no reason to call a run changed.
         tasks = [({**part.template, "inherited_env": None}, part.count, part.rows) for part in self.description.parts]
         inputs = [({**part.template["command"], "inherited_env": None}, part.rows) for part in self._parts]
         return {
-            "sources": _digest([str(self.description.folder), sources]),
-            "tasks": _digest(tasks),
-            "inputs": _digest(inputs),
+            "sources": json_digest([str(self.description.folder), sources]),
+            "tasks": json_digest(tasks),
+            "inputs": json_digest(inputs),
         }
 
     def _pack(self) -> None:
@@ -145,5 +146,10 @@ def _chunks(parts: list[PackedPart]) -> Iterator[dict[str, Any]]:
             }
 
 
-def _digest(value: Any) -> str:
+def json_digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+
+
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

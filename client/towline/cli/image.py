@@ -13,13 +13,13 @@ from typing import Annotated
 
 import typer
 
+from towline.cli.arguments import AsJson
 from towline_containers import ContainerError, images
 from towline_containers.references import is_url
 from towline_core.errors import InputError, TowlineError, did_you_mean
 
 app = typer.Typer(help="Build and inspect container images, with Apptainer or Singularity.", no_args_is_help=True)
 
-_Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 _SOURCES = "SOURCE is a definition file, a folder that holds a root file system, a SIF, or docker://NAME:TAG."
 
 
@@ -29,7 +29,7 @@ def build(
     output: Annotated[str | None, typer.Argument(help="The image to write. Default: named after SOURCE.")] = None,
     sandbox: Annotated[bool, typer.Option("--sandbox", help="Write a folder instead of a SIF.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace an existing image.")] = False,
-    as_json: _Json = False,
+    as_json: AsJson = False,
 ) -> None:
     """Build an image for container_image. Apptainer's order, OUTPUT SOURCE, is understood too."""
     if output is not None and _is_reversed(source, output, sandbox):
@@ -52,7 +52,7 @@ def build(
 
 
 @app.command()
-def inspect(image: Annotated[str, typer.Argument(help="A SIF or an image folder.")], as_json: _Json = False) -> None:
+def inspect(image: Annotated[str, typer.Argument(help="A SIF or an image folder.")], as_json: AsJson = False) -> None:
     """Show an image's labels, environment, entry point and definition."""
     if is_url(image):
         raise InputError(f"{image} is not on this machine.", fix=f"Fetch it first: towline image build {image}")

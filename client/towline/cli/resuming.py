@@ -1,7 +1,5 @@
 """What `run` does about an earlier run of the same file: start anew, go on with it, or repeat its failures."""
 
-import hashlib
-import json
 import os
 import sys
 from dataclasses import dataclass
@@ -11,7 +9,7 @@ import typer
 
 from towline._client import Client
 from towline._status import Status, status_from
-from towline._submit.submission import Describe, Submission
+from towline._submit.submission import Describe, Submission, json_digest
 from towline._warnings import warn
 from towline.cli.output import note, states_text
 from towline_core.errors import InputError
@@ -26,7 +24,7 @@ class EarlierRun:
 
 def run_key(file: str, macros: dict[str, str]) -> str:
     folder, name = os.path.split(os.path.abspath(file))
-    return hashlib.sha256(json.dumps([os.path.realpath(folder), name, sorted(macros.items())]).encode()).hexdigest()
+    return json_digest([os.path.realpath(folder), name, sorted(macros.items())])
 
 
 def unfinished_run(client: Client, key: str) -> EarlierRun | None:
