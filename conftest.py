@@ -1,1 +1,8 @@
-pytest_plugins = ["support.commands", "support.containers", "support.mpi", "support.pool", "support.slurm"]
+pytest_plugins = [
+    "support.commands",
+    "support.containers",
+    "support.mpi",
+    "support.pool",
+    "support.slurm",
+    "support.ssh",
+]

@@ -1,5 +1,6 @@
 """A site: a source of allocations, and the shapes of allocation that may be asked of it."""
 
+import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
@@ -12,6 +13,11 @@ from towline_wire.units import format_duration, format_size
 
 Attribute = bool | int | float | str | list[bool | int | float | str]
 _Checks = dict[str, Callable[[Value], Any]]
+
+BATCH_KINDS = ("slurm", "pbs", "torque", "gridengine", "lsf")
+KINDS = (*BATCH_KINDS, "kubernetes", "ec2", "ssh")
+# Other packages add kinds under this group of entry points.
+KINDS_GROUP = "towline.sites"
 
 
 @dataclass(frozen=True)
@@ -28,7 +34,11 @@ class Shape:
     qos: str | None = None
     constraint: str | None = None
     reservation: str | None = None
+    reservation_start: float | None = None  # Unix seconds
+    reservation_end: float | None = None
     directives: tuple[str, ...] = ()  # further options of the batch command
+    price: float | None = None  # of one node for an hour
+    options: dict[str, Any] = field(default_factory=dict, hash=False)  # the adapter's own
 
     def describe(self) -> str:
         """Such as `2 nodes of 8 CPUs, 32 GB, 1 GPU for 2h in queue gpu`."""
@@ -39,7 +49,8 @@ class Shape:
             resources.append(counted(self.gpus, "GPU"))
         nodes = f"{self.nodes} nodes of " if self.nodes > 1 else ""
         queue = f" in queue {self.queue}" if self.queue else ""
-        return f"{nodes}{', '.join(resources)} for {format_duration(self.walltime)}{queue}"
+        reservation = f" in reservation {self.reservation}" if self.reservation else ""
+        return f"{nodes}{', '.join(resources)} for {format_duration(self.walltime)}{queue}{reservation}"
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"directives": list(self.directives)}
@@ -54,27 +65,63 @@ class SiteSpec:
     name: str
     kind: str
     shapes: tuple[Shape, ...]
+    ssh: str | None = None  # where the batch commands are, if not here
+    ssh_options: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()  # of a site of the kind "ssh"
     setup: str | None = None  # bash lines, run on each node before its pilot
     scratch: str | None = None
+    spool: str | None = None  # where a pilot that is cut off leaves its results
     broker_url: str | None = None  # the broker as this site's nodes reach it
     python: str | None = None
     start: str | None = None  # a ClassAd expression: which tasks the site takes
     max_allocations: int = 10
     idle_timeout: float = 120.0
     orphan_timeout: float = 7200.0
+    spread_after: float | None = None  # how long allocations may be queued elsewhere before this site is asked too
+    max_spend: float | None = None  # in any 30 days, in the unit of the shapes' prices
+    run_as: Literal["user"] | None = None
     users: tuple[str, ...] = ()
     share: Literal["trusted"] | None = None
     attributes: dict[str, Attribute] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)  # the adapter's own
+
+    @property
+    def is_paid(self) -> bool:
+        return self.kind == "ec2" or any(shape.price for shape in self.shapes)
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"shapes": [shape.to_dict() for shape in self.shapes], "users": list(self.users)}
+        lists = {key: list(getattr(self, key)) for key in ("users", "ssh_options", "hosts")}
+        return asdict(self) | {"shapes": [shape.to_dict() for shape in self.shapes], **lists}
 
     @staticmethod
     def from_dict(data: object) -> "SiteSpec":
         """The inverse of `to_dict`. Raises `InputError` for anything that a site file could not have said."""
         fields = _checked(Value(data), _SITE, {"name": 'name = "cluster"', "kind": 'kind = "slurm"', "shapes": _ASK})
         fields.pop("mpi", None)  # its one accepted value is what pilots do anyway
-        return SiteSpec(**fields)
+        spec = SiteSpec(**fields)
+        _check_together(spec, Value(data))
+        return spec
+
+
+def _check_together(spec: SiteSpec, site: Value) -> None:
+    if spec.kind == "ssh" and not spec.hosts:
+        raise site.error('a site of the kind "ssh" needs hosts', 'Add hosts = ["alice@box1", "alice@box2"].')
+    if spec.hosts and spec.kind != "ssh":
+        raise site.child("hosts").error('only kind = "ssh" has hosts', 'Name a login node as ssh = "alice@host".')
+    if spec.kind in KINDS and spec.kind not in BATCH_KINDS:
+        for key in ("ssh", "run_as"):
+            if getattr(spec, key):
+                fix = "Remove it." + (' A jump host goes in ssh_options = ["-J", "host"].' if spec.hosts else "")
+                raise site.child(key).error(f'kind = "{spec.kind}" takes no {key}', fix)
+    if spec.ssh_options and not (spec.ssh or spec.hosts):
+        raise site.child("ssh_options").error("there are ssh_options, but no ssh", 'Add ssh = "alice@host".')
+    if spec.max_spend is not None and any(shape.price is None for shape in spec.shapes):
+        fix = "Give each shape what one node costs for an hour, such as price = 0.10."
+        raise site.child("max_spend").error("max_spend needs a price on every shape", fix)
+    if spec.kind in BATCH_KINDS:
+        tables = [site, *(site.child("shapes").child(index) for index in range(len(spec.shapes)))]
+        for table in (table for table in tables if table.raw.get("options")):
+            raise table.child("options").error(f"{spec.kind} has no options", "Use a shape's directives instead.")
 
 
 def _checked(table: Value, checks: _Checks, required: dict[str, str]) -> dict[str, Any]:
@@ -107,7 +154,13 @@ def _suggestion(key: str, checks: _Checks) -> str:
 
 
 def _shape(table: Value) -> Shape:
-    return Shape(**_checked(table, _SHAPE, {"cpus": "cpus = 8", "walltime": 'walltime = "2h"'}))
+    shape = Shape(**_checked(table, _SHAPE, {"cpus": "cpus = 8", "walltime": 'walltime = "2h"'}))
+    start, end = shape.reservation_start, shape.reservation_end
+    if (start or end) and not shape.reservation:
+        raise table.error("this shape has a reservation's window, but not its name", 'Add reservation = "name".')
+    if start and end and end <= start:
+        raise table.child("reservation_end").error("the reservation ends before it starts", "Check both times.")
+    return shape
 
 
 def _shapes(value: Value) -> tuple[Shape, ...]:
@@ -139,6 +192,13 @@ def _one_of(supported: tuple[str, ...], unsupported: tuple[str, ...]) -> Callabl
     return check
 
 
+def _kind(value: Value) -> str:
+    """Any name will do here, so that a stored site still opens after its adapter has been uninstalled."""
+    if not re.fullmatch(r"[\w.-]{1,64}", value.text('"slurm"'), re.ASCII):
+        raise value.must_be("the name of a kind of site", '"slurm"')
+    return value.text()
+
+
 def _refuse(value: Value) -> None:
     raise value.error(f"this version does not support {value.key}", f"Remove it. {_UNSUPPORTED[value.key]}")
 
@@ -146,11 +206,7 @@ def _refuse(value: Value) -> None:
 _ASK = 'a [[shapes]] line, and below it cpus = 8 and walltime = "2h"'
 
 _UNSUPPORTED = {
-    "ssh": "Run Towline where the batch commands are, such as on the cluster's login node.",
-    "ssh_options": "Run Towline where the batch commands are, such as on the cluster's login node.",
-    "spool": "A pilot that is cut off keeps its results until orphan_timeout.",
     "shared_paths": "Tasks can use shared storage through should_transfer_files = NO.",
-    "run_as": "Allocations run under the broker's Unix account.",
     "forecast": "Allocations are asked for as soon as tasks wait.",
 }
 
@@ -166,6 +222,10 @@ _SYNONYMS = {
     "project": "account",
     "type": "kind",
     "scheduler": "kind",
+    "host": "ssh",
+    "login": "ssh",
+    "budget": "max_spend",
+    "cost": "price",
 }
 
 _SHAPE: _Checks = {
@@ -175,24 +235,35 @@ _SHAPE: _Checks = {
     "gpus": lambda value: value.count(0),
     "nodes": lambda value: value.count(1),
     **dict.fromkeys(("queue", "account", "qos", "constraint", "reservation"), Value.filled_text),
+    **dict.fromkeys(("reservation_start", "reservation_end"), Value.moment),
     "directives": lambda value: value.each(site_values.directive, '["--exclusive"]'),
+    "price": Value.money,
+    "options": site_values.options,
 }
 
 _SITE: _Checks = {
     "name": site_values.site_name,
-    "kind": _one_of(("slurm", "pbs", "torque", "gridengine", "lsf"), ("kubernetes", "ec2", "ssh")),
+    "kind": _kind,
     "shapes": _shapes,
+    "ssh": site_values.ssh_destination,
+    "ssh_options": site_values.ssh_options,
+    "hosts": site_values.hosts,
     "setup": lambda value: value.text('"module load gcc; module load python"'),
     "scratch": site_values.node_folder,
+    "spool": site_values.node_folder,
     "broker_url": site_values.broker_url,
     "python": Value.filled_text,
     "start": site_values.expression,
     "max_allocations": lambda value: value.count(1),
     "idle_timeout": Value.seconds,
     "orphan_timeout": Value.seconds,
+    "spread_after": Value.seconds,
+    "max_spend": Value.money,
+    "run_as": site_values.just("user"),
     "users": lambda value: value.each(Value.filled_text, '["alice", "bob"]'),
-    "share": site_values.sharing,
+    "share": site_values.just("trusted"),
     "attributes": _attributes,
+    "options": site_values.options,
     "mpi": _one_of(("mpiexec",), ("srun-pmi2", "srun-pmix")),
     **dict.fromkeys(_UNSUPPORTED, _refuse),
 }

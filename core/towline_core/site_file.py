@@ -1,14 +1,17 @@
 """Read a site file: TOML, with units on its sizes and durations, and a line for every mistake."""
 
+import os
 import re
 import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from datetime import datetime
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
-from towline_core.errors import InputError, Position
-from towline_core.site import SiteSpec
+from towline_core.errors import InputError, Position, did_you_mean
+from towline_core.site import KINDS, KINDS_GROUP, SiteSpec
 from towline_core.site_values import FieldError, KeyPath, Value
 from towline_core.textfile import read_text
 from towline_wire.units import KB, parse_duration, parse_size
@@ -19,10 +22,15 @@ _ASSIGNMENT = re.compile(r"\s*([\w-]+)\s*[=:]\s*([^\s\"'\[{#=][^\"#]*?)\s*(?:#.*
 
 
 def read_site_file(path: Path) -> SiteSpec:
-    text = read_text(path, limit=256 * KB)
+    return parse_site(read_text(path, limit=256 * KB), path)
+
+
+def parse_site(text: str, path: Path) -> SiteSpec:
     data = _load(text, str(path))
     try:
+        _check_kind(Value(data))
         _convert_units(data)
+        _anchor_ssh_files(data.get("ssh_options"), path.absolute().parent)
         return SiteSpec.from_dict(data)
     except FieldError as error:
         raise InputError(error.cause, fix=error.fix, place=Position(str(path), _line_of(error.path, text))) from None
@@ -64,10 +72,28 @@ def _syntax_fix(cause: str, line: str) -> str:
     return 'Write each line as key = value, with text in "quotes", and close every quote and bracket.'
 
 
+def _check_kind(site: Value) -> None:
+    kind = site.raw.get("kind")
+    if not isinstance(kind, str) or kind in KINDS:
+        return
+    known = [*KINDS, *sorted(entry_points(group=KINDS_GROUP).names)]
+    if kind not in known:
+        fix = did_you_mean(kind, known) or f"The kinds that are installed are {', '.join(known)}."
+        raise site.child("kind").error(f"unknown kind {kind!r}", fix)
+
+
+def _anchor_ssh_files(words: object, folder: Path) -> None:
+    """ssh will run in another folder, and without a shell to expand a tilde."""
+    if isinstance(words, list):
+        for index, word in enumerate(words[1:], 1):
+            if words[index - 1] in ("-F", "-i") and isinstance(word, str) and word not in ("", "none"):
+                words[index] = os.path.join(folder, os.path.expanduser(word) if "\0" not in word else word)
+
+
 def _convert_units(data: dict[str, Any]) -> None:
-    """Replace written sizes and durations by bytes and seconds."""
+    """Replace written sizes, durations and times by bytes and seconds."""
     site = Value(data)
-    for key in ("idle_timeout", "orphan_timeout"):
+    for key in ("idle_timeout", "orphan_timeout", "spread_after"):
         if isinstance(data.get(key), str):
             data[key] = _parsed(site.child(key), parse_duration, "20m")
     shapes = data.get("shapes")
@@ -75,6 +101,16 @@ def _convert_units(data: dict[str, Any]) -> None:
         for key, parse, units in (("walltime", parse_duration, ("m", "h")), ("memory", parse_size, ("MB", "GB"))):
             if isinstance(shape, dict) and key in shape:
                 shape[key] = _with_unit(site.child("shapes").child(index).child(key), parse, units)
+        for key in ("reservation_start", "reservation_end"):
+            if isinstance(shape, dict) and key in shape:
+                shape[key] = _moment(site.child("shapes").child(index).child(key))
+
+
+def _moment(value: Value) -> float:
+    """A time without an offset is this machine's local time."""
+    with suppress(TypeError, ValueError, OverflowError, OSError):
+        return (value.raw if isinstance(value.raw, datetime) else datetime.fromisoformat(value.raw)).timestamp()
+    raise value.must_be("a date and a time", "2031-05-04T09:00:00+02:00")
 
 
 def _with_unit(value: Value, parse: Callable[[str], float], units: tuple[str, str]) -> float:

@@ -20,6 +20,10 @@ _ATTRIBUTE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _LONGEST = 3650 * 86400
 _LARGEST = 2**63 - 1
+_LAST_MOMENT = 2**33
+_DESTINATION = re.compile(r"(ssh://)?[\w.\[][\w.@:%+=\[\]-]*", re.ASCII)
+_SSH_FLAGS = "46AaCgKkqvXxYy"
+_SSH_OPTIONS_WITH_VALUE = "BbcEeFIiJlmoPpS"
 
 
 class FieldError(InputError):
@@ -84,6 +88,16 @@ class Value:
             raise self.error(f"{self.key} is {format_size(self.raw)}, which is too little", fix)
         return self.raw
 
+    def money(self) -> float:
+        if type(self.raw) not in (int, float) or not 0 <= self.raw <= 1e12:
+            raise self.must_be("a number from 0, without a currency", "0.25")
+        return float(self.raw)
+
+    def moment(self) -> float:
+        if type(self.raw) not in (int, float) or not 0 < self.raw < _LAST_MOMENT:
+            raise self.must_be("a date and a time", "2031-05-04T09:00:00+02:00")
+        return float(self.raw)
+
     def each(self, check: Callable[["Value"], T], example: str) -> tuple[T, ...]:
         if not isinstance(self.raw, list | tuple):
             raise self.must_be("a list", example)
@@ -131,10 +145,53 @@ def expression(value: Value) -> str:
     return text
 
 
-def sharing(value: Value) -> str:
-    if value.raw != "trusted":
-        raise value.must_be('"trusted" or left out', '"trusted"')
-    return "trusted"
+def just(word: str) -> Callable[[Value], str]:
+    def check(value: Value) -> str:
+        if value.raw != word:
+            raise value.must_be(f'"{word}" or left out', f'"{word}"')
+        return word
+
+    return check
+
+
+def ssh_destination(value: Value) -> str:
+    """Old releases of OpenSSH hand the name to a shell, within a ProxyCommand."""
+    example = '["alice@box1", "box2"]' if value.key == "hosts" else '"alice@login.example.org"'
+    if not _DESTINATION.fullmatch(value.text(example)):
+        raise value.must_be("a host as you name it to ssh, with any options in ssh_options", example)
+    return value.text()
+
+
+def hosts(value: Value) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(value.each(ssh_destination, '["alice@box1", "box2"]')))
+
+
+def ssh_options(value: Value) -> tuple[str, ...]:
+    """A stray word would become the host or the command, and some options replace the command."""
+    example = '["-J", "alice@gateway", "-p", "2222"]'
+    words = value.each(Value.filled_text, example)
+    remaining = iter(words)
+    for word in remaining:
+        option = re.fullmatch(rf"-[{_SSH_FLAGS}]*(?:([{_SSH_OPTIONS_WITH_VALUE}])(.*))?", word, re.DOTALL)
+        if not option or word == "-" or (option[2] or "").startswith(" "):
+            cause = f"ssh_options holds {word!r}, which is not one option for logging in"
+            raise value.error(cause, f"Give each word on its own, like ssh_options = {example}.")
+        if option[1] and not option[2] and next(remaining, None) is None:
+            raise value.error(f"{word} in ssh_options has no value", f"Write it like ssh_options = {example}.")
+    return words
+
+
+def options(table: Value) -> dict[str, Any]:
+    """Only the adapter knows what they mean. Here they just have to survive as JSON."""
+    return {name: _option(value) for name, value in table.table().items()}
+
+
+def _option(value: Value) -> Any:
+    if len(value.path) > 20:
+        raise value.error("options are nested too deeply", None)
+    if isinstance(value.raw, dict):
+        return options(value)
+    return list(value.each(_option, "[]")) if isinstance(value.raw, list) else _scalar(value)
 
 
 def directive(value: Value) -> str:

@@ -177,6 +177,8 @@ def _blank_request(pilot_id: str, number: int) -> sync.SyncRequest:
         "epoch": None,
         "phase": "working",
         "time_left": None,
+        "relayed": False,
+        "resting": None,
         "inventory": None,
         "started": [],
         "ended": [],

@@ -47,6 +47,7 @@ def describe(options: Options, folder: str, gpus: list[Gpu], *, containers: bool
         "mpi": mpi_available(os.environ),
         "attributes": {**_system_attributes(), **_cpu_attributes(), **(gpus[0].attributes if gpus else {})},
         "expressions": {name: value for name, _, value in (pair.partition("=") for pair in options.attr)},
+        "checks": {},
     }
 
 

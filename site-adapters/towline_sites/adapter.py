@@ -1,4 +1,4 @@
-"""What the broker asks of a batch system."""
+"""What the broker asks of a batch system or a cloud."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -28,7 +28,7 @@ class Launch:
     shape: Shape
     zipapp: bytes = field(repr=False)
     token: str = field(repr=False)
-    pilot_args: list[str]
+    pilot_args: list[str]  # how the pilot calls home, such as --url=URL and --pin=FINGERPRINT
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Job:
 
 
 class Adapter(Protocol):
-    """Every method blocks, and every command that it runs has a time limit."""
+    """Every method blocks, within a time limit. One thread calls them, and a restart must lose no allocation."""
 
     def check(self) -> None:
         """Raise `InputError` if a shape could never be granted, or `SiteError` if the scheduler does not answer."""

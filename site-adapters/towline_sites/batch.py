@@ -1,21 +1,23 @@
 """What the adapters of batch systems share: one script, one way to run commands and to judge their failures."""
 
-import os
-import pwd
+import copy
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from towline_core.errors import InputError
 from towline_core.site import Shape, SiteSpec
+from towline_sites import sudo
 from towline_sites.adapter import Job, Launch, SiteError
-from towline_sites.commands import Result, run_command
-from towline_sites.logs import Logs
-from towline_sites.route import address_seen_by
+from towline_sites.gateway import Gateway
+from towline_sites.logs import HomeLogs, Logs, home_log
 from towline_sites.script import Dialect, batch_script
+from towline_sites.shell import Account, Result, open_shell
+from towline_wire.route import address_seen_by
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class System:
 
     name: str
     probe: str  # a command with which a person can see whether it is up
+    acting: tuple[str, ...]  # the commands that submit, list and cancel a user's jobs
+    variables: str  # how the names of its environment variables start
     cancel: tuple[str, ...]  # job ids follow
     job_id: re.Pattern[str]  # finds the id in what a submission prints
     lost_contact: re.Pattern[str]  # a request got no proper reply, and may have been acted on
@@ -35,8 +39,25 @@ class BatchAdapter(ABC):
 
     def __init__(self, spec: SiteSpec, folder: Path, *, timeout: float = 60.0) -> None:
         self._spec = spec
-        self._logs = Logs(folder)
+        self._shell = open_shell(spec)
+        self._logs = HomeLogs(self._shell) if spec.ssh else Logs(folder)
         self._timeout = timeout
+        self._user: Account | None = None  # whom sudo acts for
+        self._programs = cache(lambda: sudo.program_paths(self._shell, self._SYSTEM.acting))
+
+    def acting_for(self, user: str) -> Self:
+        """An adapter whose allocations belong to that Unix account."""
+        account = sudo.find_account(self._shell, user)
+        adapter = copy.copy(self)
+        adapter._user = None if account.uid == self._shell.account().uid else account
+        return adapter
+
+    def sudo_rule(self) -> str:
+        paths = list(self._programs().values())
+        return sudo.rule(self._shell.account().name, self._spec.users, paths, self._SYSTEM.variables)
+
+    def gateways(self) -> list[Gateway]:
+        return [Gateway(self._shell, self._known_hosts)]
 
     def check(self) -> None:
         self.poll()
@@ -50,7 +71,9 @@ class BatchAdapter(ABC):
 
     def submit(self, launch: Launch) -> str:
         argv = self._submit_command(launch.shape, launch.tag)
-        script = batch_script(self._spec, launch, self._dialect(launch.shape), self._logs.prepare(launch.tag))
+        # We could neither read nor delete another account's logs, so they all go to one file there.
+        log = home_log(self._user.home, self._spec.name) if self._user else self._logs.prepare(launch.tag)
+        script = batch_script(self._spec, launch, self._dialect(launch.shape), log)
         printed = self._answer(*argv, stdin=script)
         job_ids: list[str] = self._SYSTEM.job_id.findall(printed)
         if not job_ids:
@@ -75,10 +98,7 @@ class BatchAdapter(ABC):
         self._logs.delete(tag)
 
     def route(self) -> str | None:
-        try:
-            return address_seen_by(self._hosts())
-        except SiteError:
-            return None
+        return None if self._spec.ssh else address_seen_by(self._known_hosts())
 
     @abstractmethod
     def _shape_checker(self) -> Callable[[Shape], object]:
@@ -94,6 +114,16 @@ class BatchAdapter(ABC):
     @abstractmethod
     def _hosts(self) -> Iterable[str]:
         """The names or addresses of nodes that allocations may get."""
+
+    @property
+    def _account(self) -> Account:
+        return self._user or self._shell.account()
+
+    def _known_hosts(self) -> list[str]:
+        try:
+            return list(self._hosts())
+        except SiteError:
+            return []
 
     def _all_cancelled(self, result: Result, ids: list[str]) -> bool:
         """Lines that name none of the jobs may be a banner, so they count for nothing."""
@@ -116,14 +146,21 @@ class BatchAdapter(ABC):
         return result
 
     def _run(self, *argv: str, stdin: str = "") -> Result:
-        return run_command(argv, timeout=self._timeout, stdin=stdin)
+        if not (self._user and argv[0] in self._SYSTEM.acting):
+            return self._shell.run(argv, timeout=self._timeout, stdin=stdin)
+        command = sudo.as_user(self._user, self._SYSTEM.variables, [self._programs()[argv[0]], *argv[1:]])
+        result = self._shell.run(command, timeout=self._timeout, stdin=stdin)
+        if result.status and (refusal := sudo.refusal(result.stderr, self._spec.name)):
+            raise refusal
+        return Result(argv[0], result.status, result.stdout, result.stderr)
 
     def _got_no_reply(self, result: Result) -> bool:
         return result.status < 0 or bool(self._SYSTEM.lost_contact.search(result.stderr or result.stdout))
 
     def _failure(self, result: Result) -> SiteError:
         if self._got_no_reply(result):
-            fix = f"Check that {self._SYSTEM.name} is up: run {self._SYSTEM.probe} here."
+            place = f"on {self._spec.ssh}" if self._spec.ssh else "here"
+            fix = f"Check that {self._SYSTEM.name} is up: run {self._SYSTEM.probe} {place}."
             return SiteError(result.complaint, fix=fix, uncertain=True)
         return SiteError(result.complaint)
 
@@ -135,10 +172,3 @@ class BatchAdapter(ABC):
 def job_number(job_id: str) -> str:
     """PBS and Torque add the server's name, not always in the same spelling."""
     return job_id.partition(".")[0]
-
-
-def unix_user() -> str:
-    try:
-        return pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:
-        raise SiteError(f"user id {os.getuid()} has no name here", fix="Check this machine's user database.") from None

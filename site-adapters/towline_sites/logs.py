@@ -1,4 +1,4 @@
-"""The logs that allocations write in a folder of the broker's, when their nodes can see it."""
+"""The logs that allocations write, and how their ends are read."""
 
 import os
 from contextlib import suppress
@@ -6,11 +6,15 @@ from pathlib import Path
 from urllib.parse import quote
 
 from towline_sites.adapter import SiteError
+from towline_sites.shell import Shell
 
 _TAIL_BYTES = 4096
+_SECONDS = 60.0
 
 
 class Logs:
+    """In a folder of this machine, if the nodes can see it."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder.absolute()
 
@@ -20,11 +24,11 @@ class Logs:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise SiteError(f"cannot create {self._folder}: {error.strerror}", fix="Check that disk.") from None
-        return self._path(tag)
+        return self._folder / _file_name(tag)
 
     def tail(self, tag: str) -> str:
         try:
-            with self._path(tag).open("rb") as log:
+            with (self._folder / _file_name(tag)).open("rb") as log:
                 start = log.seek(max(0, log.seek(0, os.SEEK_END) - _TAIL_BYTES))
                 text = log.read(_TAIL_BYTES).decode(errors="replace").strip()
         except OSError:
@@ -33,7 +37,32 @@ class Logs:
 
     def delete(self, tag: str) -> None:
         with suppress(OSError):
-            self._path(tag).unlink()
+            (self._folder / _file_name(tag)).unlink()
 
-    def _path(self, tag: str) -> Path:
-        return self._folder / f"{quote(tag, safe='')}.log"
+
+class HomeLogs:
+    """In the home folder of the account that a shell logs in to."""
+
+    def __init__(self, shell: Shell) -> None:
+        self._shell = shell
+
+    def prepare(self, tag: str) -> Path:
+        return home_log(self._shell.account().home, tag)
+
+    def tail(self, tag: str) -> str:
+        with suppress(SiteError):
+            command = ["tail", "-c", str(_TAIL_BYTES), str(self.prepare(tag))]
+            return self._shell.run(command, timeout=_SECONDS).stdout.strip()
+        return ""
+
+    def delete(self, tag: str) -> None:
+        with suppress(SiteError):
+            self._shell.run(["rm", "-f", str(self.prepare(tag))], timeout=_SECONDS)
+
+
+def home_log(home: str, name: str) -> Path:
+    return Path(home, ".towline", "logs", _file_name(name))
+
+
+def _file_name(tag: str) -> str:
+    return f"{quote(tag, safe='')}.log"

@@ -8,7 +8,7 @@ from towline_core.errors import InputError
 from towline_core.site import Shape
 from towline_sites import shapes
 from towline_sites.adapter import TAG_PREFIX, Job, JobState
-from towline_sites.batch import BatchAdapter, System, unix_user
+from towline_sites.batch import BatchAdapter, System
 from towline_sites.script import Dialect
 
 _FIELDS = "jobid stat job_name pend_reason delimiter='|'"
@@ -31,6 +31,8 @@ class LsfAdapter(BatchAdapter):
     _SYSTEM = System(
         name="LSF",
         probe="lsid",
+        acting=("bsub", "bjobs", "bkill"),
+        variables="LS",
         cancel=("bkill",),
         job_id=re.compile(r"Job <(\d+)> is submitted"),
         lost_contact=re.compile(
@@ -40,7 +42,7 @@ class LsfAdapter(BatchAdapter):
     )
 
     def poll(self) -> dict[str, Job]:
-        result = self._run("bjobs", "-u", unix_user(), "-o", _FIELDS)
+        result = self._run("bjobs", "-u", self._account.name, "-o", _FIELDS)
         _, heading, rows = result.stdout.partition(_HEADING)
         # Releases differ in the exit status that goes with these words.
         if not heading and "No unfinished job found" in result.stderr + result.stdout:
@@ -71,7 +73,7 @@ class LsfAdapter(BatchAdapter):
         values = {
             "-J": tag,
             "-o": os.devnull,  # without an output file, LSF sends mail
-            "-cwd": os.path.expanduser("~"),
+            "-cwd": self._account.home,
             "-n": shape.cpus,
             "-W": shapes.minutes(shape),
             "-R": f"{_selection(shape)}span[hosts=1]" + (f" rusage[mem={memory}/host]" if memory else ""),

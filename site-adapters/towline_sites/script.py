@@ -1,8 +1,6 @@
 """The batch script. It carries the pilot and its token, so nodes need no installation and no shared disk."""
 
 import base64
-import os
-import re
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -10,9 +8,7 @@ from shlex import quote
 
 from towline_core.site import SiteSpec
 from towline_sites.adapter import Launch
-
-_VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})", re.ASCII)
-_HOME = re.compile(r"~(?:[A-Za-z_][\w.-]*)?(?:/|\Z)", re.ASCII)
+from towline_sites.shell.words import expanding, word
 
 # Bash runs no trap while it waits for a foreground command, and a trapped signal cuts `wait` short.
 _PRELUDE = """\
@@ -44,20 +40,34 @@ class Dialect:
     host: str = '"$HOSTNAME"'  # a word: this node's name
     memory: str = ":"  # commands that print the bytes allocated on this node, or nothing
     warnings: tuple[str, ...] = ()  # the signals that announce the job's end, besides TERM and INT
+    fetch_zipapp: str = ""  # commands that print the pilot in base64, where the script may not be large enough for it
     # These two are needed only for shapes of several nodes.
     on_each_node: str = ""  # a command that runs its arguments once on each node, giving each a copy of its input
     stop_each_node: str = ""  # a command that sends TERM to those
 
 
-def batch_script(spec: SiteSpec, launch: Launch, dialect: Dialect, log: Path) -> str:
+def batch_script(spec: SiteSpec, launch: Launch, dialect: Dialect, log: Path | None = None) -> str:
+    """A bash script that runs the allocation's pilots. It holds the token, so it must never be an argument."""
     node = _node_script(spec, launch, dialect)
-    return f"#!/bin/bash\n{_log_to(log)}\n{node if launch.shape.nodes == 1 else _spread(node, dialect)}"
+    return f"#!/bin/bash\n{_log_to(log) if log else ''}\n{node if launch.shape.nodes == 1 else _spread(node, dialect)}"
+
+
+def errand_script(spec: SiteSpec, zipapp: bytes, arguments: str) -> str:
+    """For `bash -s` on a gateway: run the zipapp with these bash words, and leave it the rest of the input."""
+    functions = _functions(
+        **_site_values(spec),
+        zipapp=_carried(zipapp),
+        errand=f'"$towline_python" -I -S "$towline_folder/pilot.pyz" {arguments}',
+    )
+    return f"{{\n{functions}{_bash('node')}{_bash('errand')}}}\n"
 
 
 def _log_to(log: Path) -> str:
     """A batch system fails a job whose output file cannot be opened, so the script opens its own log."""
-    folder, file = _word(str(log.parent)), _word(str(log))
-    return f"if [[ -O {folder} ]] && (umask 077; : >>{file}); then exec >>{file} 2>&1; fi"
+    folder, file = word(str(log.parent)), word(str(log))
+    # Where a node lacks our folder, somebody else may own one of that name.
+    ours = f"[[ {folder} == */.towline/logs ]] && mkdir -p {folder}; [[ -O {folder} ]]"
+    return f"if (umask 077; {ours} && : >>{file}) 2>/dev/null; then exec >>{file} 2>&1; fi"
 
 
 def _spread(node_script: str, dialect: Dialect) -> str:
@@ -67,22 +77,35 @@ def _spread(node_script: str, dialect: Dialect) -> str:
 
 
 def _node_script(spec: SiteSpec, launch: Launch, dialect: Dialect) -> str:
-    shape, arguments = launch.shape, " ".join(map(_word, launch.pilot_args))
+    shape, arguments = launch.shape, " ".join(map(word, launch.pilot_args))
+    spool = f" --spool {expanding(spec.spool)}" if spec.spool else ""
     functions = _functions(
-        setup=_print(_word(spec.setup or "")),
-        chosen_python=_print(_expanding(spec.python or "")),
-        scratch=_print(_expanding(spec.scratch or "")),
+        **_site_values(spec),
+        scratch=_print(expanding(spec.scratch or "")),
         host=_print(dialect.host),
         walltime=_print(str(int(shape.walltime))),
         memory=_print(str(shape.memory)) if shape.memory else dialect.memory,
         exec_pilot=(
-            f'exec "$towline_python" -I -S "$1/pilot.pyz" {arguments} --token-file - --scratch "$1" '
+            f'exec "$towline_python" -I -S "$1/pilot.pyz" {arguments} --token-file - --scratch "$1"{spool} '
             f'--cpus {shape.cpus} ${{2:+--memory "$2"}} --gpus {shape.gpus} --walltime "$3" --host "$4"'
         ),
-        token=_print(_word(launch.token)),
-        zipapp=_print(quote(base64.encodebytes(launch.zipapp).decode())),
+        send_failure=f'"$towline_python" -I -S "$towline_folder/pilot.pyz" report-failure {arguments} --token-file -',
+        token=_print(word(launch.token)),
+        zipapp=dialect.fetch_zipapp or _carried(launch.zipapp),
     )
-    return f"{_prelude(dialect)}{functions}\n{files('towline_sites').joinpath('node.bash').read_text(encoding='utf-8')}"
+    return f"{_prelude(dialect)}{functions}\n{_bash('node')}\n{_bash('job')}"
+
+
+def _site_values(spec: SiteSpec) -> dict[str, str]:
+    return {"setup": _print(word(spec.setup or "")), "chosen_python": _print(expanding(spec.python or ""))}
+
+
+def _carried(zipapp: bytes) -> str:
+    return _print(quote(base64.encodebytes(zipapp).decode()))
+
+
+def _bash(name: str) -> str:
+    return files("towline_sites").joinpath(f"{name}.bash").read_text(encoding="utf-8")
 
 
 def _prelude(dialect: Dialect) -> str:
@@ -93,25 +116,6 @@ def _functions(**bodies: str) -> str:
     return "".join(f"towline_{name}() {{\n    {body}\n}}\n" for name, body in bodies.items())
 
 
-def _print(word: str) -> str:
+def _print(text: str) -> str:
     """printf is built in, so the word shows in no process's arguments."""
-    return f"printf '%s\\n' {word}"
-
-
-def _word(text: str) -> str:
-    """A bash word in one line of ASCII, so that no batch command takes part of it for a directive or for binary."""
-    if text.isascii() and text.isprintable():
-        return quote(text)
-    escaped = re.sub(rb"[^ -~]|['\\]", lambda byte: b"\\x%02x" % ord(byte[0]), os.fsencode(text))
-    return f"$'{escaped.decode()}'"
-
-
-def _expanding(text: str) -> str:
-    """A bash word in which a leading ~, $NAME and ${NAME} expand, and everything else is plain text."""
-    home = _HOME.match(text)
-    word, position = (home[0], home.end()) if home else ("", 0)
-    for variable in _VARIABLE.finditer(text):
-        name = variable[1] or variable[2]
-        word += _word(text[position : variable.start()]) + f'"${{{name}:?is used in the site file, but is not set}}"'
-        position = variable.end()
-    return word + (_word(text[position:]) if text[position:] or not word else "")
+    return f"printf '%s\\n' {text}"

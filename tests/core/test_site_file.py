@@ -89,7 +89,7 @@ def test_every_key_is_read(read):
         attributes={"HasStaging": True, "Versions": [1, 2.5, "x"]},
         shapes=(
             Shape(1, 86400),
-            Shape(8, 7200, 32 * GB, 1, 2, "gpu", "physics", "high", "a100|h100", "r1", ("--exclusive",)),
+            Shape(8, 7200, 32 * GB, 1, 2, "gpu", "physics", "high", "a100|h100", "r1", directives=("--exclusive",)),
         ),
     )
 
@@ -143,9 +143,24 @@ def shape(line):
         ("", None, "this site has no name", 'name = "cluster"'),
         ('name = "../x"', 1, "cannot be a site's name", "letters"),
         ('kind = "Slurm"', 1, "unknown kind 'Slurm'", "Did you mean slurm?"),
-        ('kind = "ec2"', 1, 'this version does not support kind = "ec2"', '"slurm" or "pbs"'),
+        ('kind = "condor"', 1, "unknown kind 'condor'", "slurm, pbs"),
         (top('mpi = "srun-pmix"'), 3, "this version does not support mpi", "mpiexec"),
-        (top('ssh = "alice@mlp"'), 3, "this version does not support ssh", "login node"),
+        (top('forecast = "grid.csv"'), 3, "this version does not support forecast", "Remove it"),
+        (top('ssh = "-oProxyCommand=x"'), 3, "a host as you name it", "alice@"),
+        (top('ssh = "mlp -p 22"'), 3, "options in ssh_options", "alice@"),
+        (top('ssh = "a"\nssh_options = ["-J gateway"]'), 4, "not one option", "each word on its own"),
+        (top('ssh = "a"\nssh_options = ["-v", "reboot"]'), 4, "'reboot'", "each word on its own"),
+        (top('ssh = "a"\nssh_options = ["-J"]'), 4, "has no value", "gateway"),
+        (top('ssh_options = ["-4"]'), 3, "but no ssh", "ssh ="),
+        (top('hosts = ["a"]'), 3, 'only kind = "ssh"', "login node"),
+        (top("").replace("slurm", "ssh"), None, "needs hosts", "hosts ="),
+        (top('run_as = "user"').replace("slurm", "ec2"), 3, "takes no run_as", "Remove"),
+        (top('run_as = "alice"'), 3, '"user" or left out', 'run_as = "user"'),
+        (top("max_spend = 10"), 3, "needs a price", "price = 0.10"),
+        (top('options.image = "x"'), 3, "slurm has no options", "directives"),
+        (shape('price = "$2"'), 4, "without a currency", "0.25"),
+        (shape('reservation_start = "soon"'), 4, "a date and a time", "T09:00"),
+        (HEAD + SHAPE + "reservation_end = 2031-05-04T09:00:00Z", 3, "not its name", "reservation ="),
         (top('users = "alice"'), 3, "must be a list", '["alice", "bob"]'),
         (top('share = "yes"'), 3, '"trusted" or left out', 'share = "trusted"'),
         (top('scratch = "tmp"'), 3, "starts with /", "/scratch"),
@@ -169,6 +184,18 @@ def test_a_mistake_is_told_its_line_cause_and_fix(read, text, line, cause, fix):
     assert cause in raised.value.cause
     assert fix in raised.value.fix
     assert raised.value.place == Position("site.toml", line)
+
+
+def test_a_reservations_window_is_a_toml_time_or_text(read):
+    window = 'reservation = "r"\nreservation_start = 2031-05-04T09:00:00+02:00\nreservation_end = "2031-05-04 08:00Z"'
+    [booked] = read(HEAD + SHAPE + window).shapes
+    assert (booked.reservation_start, booked.reservation_end) == (1935644400, 1935648000)
+
+
+def test_ssh_finds_its_files_from_any_folder(read, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/alice")
+    spec = read(top('ssh = "mlp"\nssh_options = ["-F", "config", "-i", "~/key", "-p2222"]'))
+    assert spec.ssh_options == ("-F", str(tmp_path / "config"), "-i", "/home/alice/key", "-p2222")
 
 
 def test_start_must_be_an_expression(read):

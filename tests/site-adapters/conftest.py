@@ -17,6 +17,8 @@ from towline_sites import Launch, open_adapter
 
 STAND_IN = """
 import json, os, signal, sys
+if sys.argv[1] == "report-failure":
+    sys.exit(open(sys.argv[2] + ".failure", "w").write(sys.stdin.read()) < 0)
 reports, mode = sys.argv[1:3]
 options = dict(zip(sys.argv[1::2], sys.argv[2::2]))
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGINT])

@@ -219,7 +219,7 @@ def test_an_ordinary_users_job_clears_even_read_only_folders(stand_in):
         spec = SiteSpec("lab", "slurm", (SMALL,), scratch=str(cluster.folder / "scratch"), python="python3.9")
         script = cluster.folder / "script"
         script.write_text(batch_script(spec, launch, dialect(SMALL), cluster.folder / "job.log"))
-        cluster.run("sbatch", *sbatch_options(SMALL, launch.tag), str(script))
+        cluster.run("sbatch", *sbatch_options(SMALL, launch.tag, "/"), str(script))
         stand_in.until(lambda: not cluster.jobs())
         assert (cluster.folder / "job.log").read_text().startswith("stand-in on n")
         assert list((cluster.folder / "scratch").iterdir()) == []

@@ -4,9 +4,10 @@ import pytest
 
 from towline_core.errors import InputError
 from towline_core.site import Shape, SiteSpec
-from towline_sites import Job, SiteError, route
+from towline_sites import Job, SiteError
 from towline_sites.slurm import SlurmAdapter
 from towline_sites.slurm.options import check_directives, sbatch_options
+from towline_wire import route
 
 SHAPE = Shape(1, 60)
 NO_JOBS = ("JOBID", "STATE", "NAME", "REASON")
@@ -165,7 +166,7 @@ def test_check_does_not_blame_the_shape_for_a_lost_controller(busy_cluster, fake
     ],
 )
 def test_directives_can_refine_the_request_for_gpus(directives, last_request):
-    assert sbatch_options(Shape(1, 60, gpus=2, directives=directives), "towline-a")[-1] == last_request
+    assert sbatch_options(Shape(1, 60, gpus=2, directives=directives), "towline-a", "/")[-1] == last_request
 
 
 @pytest.mark.parametrize("directive", ["--job-name=x", "--job=x", "-J x", "--array 1-5", "--requeue", "--mem=4G"])

@@ -139,6 +139,7 @@ class Pilot:
             "mpi": True,
             "attributes": {},
             "expressions": {},
+            "checks": {},
             **traits,
         }
         self.name = secrets.token_hex(8)

@@ -12,6 +12,8 @@ PROTOCOL = 1
 
 SYNC_ROUTE = "/v1/pilot/sync"
 WAKE_ROUTE = "/v1/pilot/wake"
+FAILURE_ROUTE = "/v1/pilot/failure"  # takes {"output": TEXT} from an allocation whose pilot could not start
+ZIPAPP_ROUTE = "/v1/pilot/zipapp"  # for allocations whose script cannot carry the pilot
 BLOB_ROUTE = "/v1/pilot/{pilot}/tasks/{bundle}/{index}/blobs/{digest}"
 
 # Content up to this size rides inside messages and is kept in the database.
@@ -67,6 +69,14 @@ class Command(TypedDict, total=False):
     mpi_ranks: int | None
 
 
+class Check(TypedDict):
+    """How one thing on a node turned out."""
+
+    verdict: Literal["ok", "absent", "failed"]
+    detail: str
+    fix: str
+
+
 class PilotDescription(TypedDict):
     host: str
     account: str
@@ -76,6 +86,7 @@ class PilotDescription(TypedDict):
     mpi: bool
     attributes: dict[str, Any]  # detected values
     expressions: dict[str, str]  # ClassAd expressions from its owner
+    checks: dict[str, Check]  # for `site test`: python, scratch, container and mpi; else empty
 
 
 class Result(TypedDict, total=False):
@@ -111,6 +122,8 @@ class SyncRequest(TypedDict):
     epoch: str | None
     phase: Phase
     time_left: float | None
+    relayed: bool  # it has come through a relay
+    resting: str | None  # why it takes no task for now, such as "its owner is using it"
     inventory: Inventory | None
     started: list[tuple[GrantId, float]]  # each with the seconds since it started
     ended: list[Result]

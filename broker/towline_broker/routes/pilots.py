@@ -18,7 +18,7 @@ from towline_broker.store import blobs
 from towline_broker.store.tables import bundles, pilots, tasks
 from towline_broker.store.writer import Tx
 from towline_core.errors import InputError, NotFoundError
-from towline_wire.sync import BLOB_ROUTE, PARK_SECONDS, SYNC_ROUTE, WAKE_ROUTE, SyncRequest
+from towline_wire.sync import BLOB_ROUTE, PARK_SECONDS, SYNC_ROUTE, WAKE_ROUTE, ZIPAPP_ROUTE, SyncRequest
 
 _OWNER_IF_HELD = (
     sa.select(bundles.c.owner_id)
@@ -76,6 +76,10 @@ async def _upload(request: Request) -> Response:
     return Json(None)
 
 
+async def _zipapp(request: Request) -> Response:
+    return Response(request.app.state.drivers.zipapp())
+
+
 def _holder(tx: Tx, request: Request) -> tuple[int, int, int, str]:
     """The bundle, index, owner and digest of a blob request, if that pilot holds that task."""
     name, bundle, index, digest = (request.path_params[key] for key in ("pilot", "bundle", "index", "digest"))
@@ -98,6 +102,7 @@ async def _message(request: Request, kind: Any) -> Any:
 routes = [
     Route(SYNC_ROUTE, _sync, methods=["POST"]),
     Route(WAKE_ROUTE, _wake, methods=["POST"]),
+    Route(ZIPAPP_ROUTE, _zipapp, methods=["GET"]),
     Route(BLOB_ROUTE, _download, methods=["GET"]),
     Route(BLOB_ROUTE, _upload, methods=["PUT"]),
 ]

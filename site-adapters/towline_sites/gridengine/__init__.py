@@ -1,4 +1,4 @@
-"""Grid Engine, through its commands on this machine."""
+"""Grid Engine, through its commands."""
 
 from towline_sites.gridengine.adapter import GridEngineAdapter
 

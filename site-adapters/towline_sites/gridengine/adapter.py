@@ -7,10 +7,10 @@ from xml.etree import ElementTree
 from towline_core.errors import InputError
 from towline_core.site import Shape
 from towline_sites.adapter import TAG_PREFIX, Job
-from towline_sites.batch import BatchAdapter, System, unix_user
-from towline_sites.commands import Result
+from towline_sites.batch import BatchAdapter, System
 from towline_sites.gridengine import options
 from towline_sites.script import Dialect
+from towline_sites.shell import Result
 
 _LISTING = re.compile(r"<job_info\b.*</job_info>", re.DOTALL)
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
@@ -21,6 +21,8 @@ class GridEngineAdapter(BatchAdapter):
     _SYSTEM = System(
         name="Grid Engine",
         probe="qhost",
+        acting=("qsub", "qstat", "qdel"),
+        variables="SGE_",
         cancel=("qdel",),
         job_id=re.compile(r"^(?:Your job )?(\d+)(?: .* has been submitted)?\s*$", re.MULTILINE),
         lost_contact=re.compile(r"commlib error|unable to (send message to|contact) qmaster|failed receiving gdi"),
@@ -29,7 +31,7 @@ class GridEngineAdapter(BatchAdapter):
 
     def poll(self) -> dict[str, Job]:
         # The plain listing cuts names short. `-s` overrides a default in the user's .sge_qstat.
-        text = self._answer("qstat", "-xml", "-s", "prs", "-u", unix_user())
+        text = self._answer("qstat", "-xml", "-s", "prs", "-u", self._account.name)
         listing = _LISTING.search(_NOT_XML.sub("", text))
         try:
             entries = list(ElementTree.fromstring(listing[0] if listing else "").iter("job_list"))

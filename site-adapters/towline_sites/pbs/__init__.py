@@ -1,4 +1,4 @@
-"""OpenPBS, PBS Professional and Torque, through their commands on this machine."""
+"""OpenPBS, PBS Professional and Torque, through their commands."""
 
 from towline_sites.pbs.adapter import PbsAdapter, TorqueAdapter
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from towline_core.site import Shape
 from towline_sites.adapter import TAG_PREFIX, Job
-from towline_sites.batch import BatchAdapter, System, job_number, unix_user
+from towline_sites.batch import BatchAdapter, System, job_number
 from towline_sites.pbs import listings, options
 from towline_sites.pbs.fit import Node, Queues, amount, check_nodes
 from towline_sites.pbs.listings import Records
@@ -16,6 +16,8 @@ from towline_sites.script import Dialect
 _PBS = System(
     name="PBS",
     probe="qstat -B",
+    acting=("qsub", "qselect", "qstat", "qdel"),
+    variables="PBS_",
     cancel=("qdel",),
     job_id=listings.JOB_ID,
     lost_contact=re.compile(
@@ -33,7 +35,7 @@ class _Family(BatchAdapter):
 
     def poll(self) -> dict[str, Job]:
         # `qstat -u` cuts names short, and a listing of everybody's jobs can be huge.
-        selected = self._run("qselect", "-u", unix_user())
+        selected = self._run("qselect", "-u", self._account.name)
         if selected.status or "qselect:" in selected.stderr:
             raise self._failure(selected)
         job_ids = listings.JOB_ID.findall(selected.stdout)

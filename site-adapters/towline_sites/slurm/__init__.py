@@ -1,4 +1,4 @@
-"""Slurm, through its commands on this machine."""
+"""Slurm, through its commands."""
 
 from towline_sites.slurm.adapter import SlurmAdapter
 

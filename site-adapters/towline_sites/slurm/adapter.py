@@ -1,8 +1,8 @@
 """The Slurm adapter: sbatch, squeue, scancel and sinfo."""
 
-import os
 import re
 from collections.abc import Callable
+from dataclasses import replace
 
 from towline_core.site import Shape
 from towline_sites.adapter import TAG_PREFIX, Job
@@ -17,6 +17,8 @@ class SlurmAdapter(BatchAdapter):
     _SYSTEM = System(
         name="Slurm",
         probe="sinfo",
+        acting=("sbatch", "squeue", "scancel"),
+        variables="SLURM_",
         # Without --signal, Slurm sends TERM, and KILL after its KillWait; pending jobs go at once.
         cancel=("scancel", "--"),
         job_id=re.compile(r"^(?:Submitted batch job )?(\d+)(?:;\S+)?\s*$", re.MULTILINE),
@@ -30,7 +32,7 @@ class SlurmAdapter(BatchAdapter):
     )
 
     def poll(self) -> dict[str, Job]:
-        return listings.parse_jobs(self._answer("squeue", "--all", f"--user={os.getuid()}", listings.JOBS.format))
+        return listings.parse_jobs(self._answer("squeue", "--all", f"--user={self._account.uid}", listings.JOBS.format))
 
     def _shape_checker(self) -> Callable[[Shape], None]:
         self._answer("scancel", "--version")
@@ -38,13 +40,15 @@ class SlurmAdapter(BatchAdapter):
 
         def check(shape: Shape) -> None:
             check_directives(shape)
-            options = sbatch_options(shape, f"{TAG_PREFIX}check")
+            _, *options = self._submit_command(shape, f"{TAG_PREFIX}check")
             check_fit(shape, groups, self._ask("sbatch", "--test-only", *options, stdin="#!/bin/bash\ntrue\n"))
 
         return check
 
     def _submit_command(self, shape: Shape, tag: str) -> list[str]:
-        return ["sbatch", *sbatch_options(shape, tag)]
+        # Centres tell their users to set this variable, and ignoring it would bill the wrong project.
+        usual = None if self._user else self._shell.environment().get("SBATCH_ACCOUNT")
+        return ["sbatch", *sbatch_options(replace(shape, account=shape.account or usual), tag, self._account.home)]
 
     def _dialect(self, shape: Shape) -> Dialect:
         return dialect(shape)

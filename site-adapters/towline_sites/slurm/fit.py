@@ -8,8 +8,8 @@ import re
 
 from towline_core.errors import InputError, did_you_mean
 from towline_core.site import Shape
-from towline_sites.commands import Result
 from towline_sites.shapes import megabytes, minutes, too_much
+from towline_sites.shell import Result
 from towline_sites.slurm.listings import NodeGroup
 from towline_wire.units import format_duration
 

@@ -33,13 +33,13 @@ _RESERVED = {
 _NAMES_GPUS = re.compile(r"--gpus|-G|--gres=(.*,)?gpu")
 
 
-def sbatch_options(shape: Shape, tag: str) -> list[str]:
+def sbatch_options(shape: Shape, tag: str, home: str) -> list[str]:
     """Everything goes on the command line, where no value needs quoting and nothing overrides it."""
     directives = [_as_argument(directive) for directive in shape.directives]
     values = {
         "job-name": tag,
         "output": os.devnull,
-        "chdir": os.path.expanduser("~"),  # Slurm falls back to /tmp on nodes that lack it
+        "chdir": home,  # Slurm falls back to /tmp on nodes that lack it
         "export": "ALL",
         "nodes": shape.nodes,
         "ntasks-per-node": 1,
@@ -47,8 +47,7 @@ def sbatch_options(shape: Shape, tag: str) -> list[str]:
         "time": minutes(shape),
         "mem": shape.memory and f"{megabytes(shape)}M",
         "partition": shape.queue,
-        # Centres tell their users to set this variable, and ignoring it would bill the wrong project.
-        "account": shape.account or os.environ.get("SBATCH_ACCOUNT"),
+        "account": shape.account,
         "qos": shape.qos,
         "constraint": shape.constraint,
         "reservation": shape.reservation,

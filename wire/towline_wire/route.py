@@ -1,5 +1,7 @@
 """Find the address by which a site's nodes would reach this machine."""
 
+from __future__ import annotations
+
 import socket
 from collections.abc import Iterable
 from itertools import islice
