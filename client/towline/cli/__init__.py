@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from towline._warnings import TowlineWarning
-from towline.cli import admin, image, inspecting, running, serving, steering, submitting
+from towline.cli import admin, image, inspecting, piloting, running, serving, steering, submitting
 from towline.cli.output import complain
 from towline_core.errors import InputError, TowlineError
 
@@ -19,7 +19,7 @@ _PANELS = {
     "Run work": (running.run, submitting.submit, submitting.wait, submitting.fetch),
     "Look": (inspecting.status, inspecting.tasks, inspecting.logs, inspecting.why, inspecting.pilots, inspecting.usage),
     "Steer": (steering.cancel, steering.hold, steering.release, steering.retry, steering.edit),
-    "Set up": (serving.broker, serving.stop, serving.pilot, serving.login, serving.logout, admin.limit),
+    "Set up": (serving.broker, serving.stop, piloting.pilot, serving.login, serving.logout, admin.limit),
 }
 for _panel, _commands in _PANELS.items():
     for _command in _commands:

@@ -1,4 +1,4 @@
-"""`broker`, `stop`, `pilot`, `login` and `logout`."""
+"""`broker`, `stop`, `login` and `logout`."""
 
 import contextlib
 import os
@@ -12,16 +12,14 @@ import typer
 from towline._api import Api
 from towline._embedded.broker import run_broker
 from towline._embedded.personal import running_login, stop_broker
-from towline._embedded.pilot import become_pilot
 from towline._home import home_folder
 from towline._login import Login, checked_login, checked_url, forget_login, save_login
-from towline.cli.arguments import AsJson, connect, parse_option, parse_pairs
+from towline.cli.arguments import AsJson, parse_option
 from towline.cli.output import note, report, say
 from towline_broker.settings import DEFAULT_PORT, Ready, Settings
-from towline_core.classad import ClassAdSyntaxError, parse
 from towline_core.errors import InputError, TowlineError
 from towline_core.wording import counted
-from towline_wire.units import parse_duration, parse_size
+from towline_wire.units import parse_duration
 
 _SHORTEST_LEASE = 1.0
 
@@ -74,37 +72,6 @@ def _count_allocations(home: Path) -> int:
     return 0
 
 
-def pilot(
-    cpus: Annotated[int | None, typer.Option(min=1, help="Default: all that this process may use.")] = None,
-    memory: Annotated[str | None, typer.Option(metavar="SIZE", help="Default: all.")] = None,
-    gpus: Annotated[int | None, typer.Option(min=0, help="Default: all that are visible.")] = None,
-    walltime: Annotated[str | None, typer.Option(metavar="DURATION", help="Be gone after this long.")] = None,
-    idle_timeout: Annotated[
-        str, typer.Option(metavar="DURATION", help="Leave when idle this long, or `never`.")
-    ] = "20m",
-    attr: Annotated[list[str] | None, typer.Option(metavar="NAME=EXPR", help="Advertise a ClassAd attribute.")] = None,
-    users: Annotated[str, typer.Option(metavar="A,B", help="Whom to serve. Default: yourself.")] = "",
-    share: Annotated[str | None, typer.Option(metavar="trusted", help="Its users trust each other.")] = None,
-) -> None:
-    """Join this machine to the pool, in the foreground. TERM or Ctrl-C hands its tasks back."""
-    if share not in (None, "trusted"):
-        raise InputError(f"--share cannot be {share!r}", fix="Write --share trusted, or leave it out.")
-    values = {
-        "cpus": cpus,
-        "gpus": gpus,
-        "memory": memory and parse_option("--memory", parse_size, memory),
-        "walltime": walltime and parse_option("--walltime", parse_duration, walltime),
-        "idle-timeout": "inf"
-        if idle_timeout == "never"
-        else parse_option("--idle-timeout", parse_duration, idle_timeout),
-    }
-    args = [f"--{name}={value}" for name, value in values.items() if value is not None]
-    args += [f"--attr={_attribute(name, text)}" for name, text in parse_pairs(attr).items()]
-    client = connect()
-    terms = {"users": re.findall(r"[^,\s]+", users), "trusted": share == "trusted"}
-    become_pilot(client._home, client._api.login, client._api.call("POST", "pilot-tokens", terms), args)
-
-
 def login(
     url: str,
     pin: Annotated[str | None, typer.Option(metavar="FINGERPRINT", help="Of the broker's certificate.")] = None,
@@ -135,15 +102,3 @@ def _database(url: str | None) -> Path | None:
     if not re.fullmatch("sqlite:///[^:].*", url):
         raise InputError("this version keeps its store in an SQLite file only", fix="Write --db sqlite:///PATH.")
     return Path(url.removeprefix("sqlite:///")).absolute()
-
-
-def _attribute(name: str, text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-        raise InputError(f"--attr: {name!r} cannot name an attribute", fix="Use letters, digits and _.")
-    try:
-        parse(text)
-    except ClassAdSyntaxError as error:
-        raise InputError(
-            f"--attr {name}={text}: {error.cause}", fix=f"Text needs quotes: --attr '{name}=\"text\"'."
-        ) from None
-    return f"{name}={text}"
