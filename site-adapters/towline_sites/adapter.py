@@ -20,6 +20,22 @@ class SiteError(TowlineError):
         self.uncertain = uncertain
 
 
+class OutageError(SiteError):
+    """The site could not be reached at all. That counts against no allocation."""
+
+
+class LoginError(OutageError):
+    """The site wants a person: for a password, a second factor, a new ticket or a new host key."""
+
+
+class RelayError(SiteError):
+    """A gateway was reached, but could not run the relay."""
+
+
+class FullError(SiteError):
+    """There is no room just now, and no queue to wait in. That is no failure."""
+
+
 @dataclass(frozen=True)
 class Launch:
     """One allocation to ask for."""

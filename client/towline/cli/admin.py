@@ -6,31 +6,16 @@ from urllib.parse import quote
 
 import typer
 
-from towline._client import Client
 from towline.cli.arguments import AsJson, connect
 from towline.cli.output import note, print_json, print_table, report, say
-from towline_core.errors import InputError, Position, TowlineError
-from towline_core.site import SiteSpec
+from towline.cli.site_files import add_site
+from towline_core.errors import InputError
 from towline_core.site_file import read_site_file
 from towline_core.wording import counted
 
 site = typer.Typer(help="Register and list clusters.", no_args_is_help=True)
 user = typer.Typer(help="Add users, and put them in groups.", no_args_is_help=True)
 group = typer.Typer(help="Weigh groups of users for fair share.", no_args_is_help=True)
-
-
-def add_site(client: Client, path: Path, spec: SiteSpec, *, standing: bool) -> int:
-    api = client._api
-    try:
-        return int(api.call("POST", "sites", spec.to_dict(), standing=standing))
-    except InputError as error:
-        error.place = Position(str(path))
-        raise
-    except TowlineError as error:
-        if api.login.source == "personal":
-            renew = "The broker keeps the environment that it started with, until `towline stop`."
-            error.fix = f"{error.fix} {renew}" if error.fix else renew
-        raise
 
 
 @site.command("add")

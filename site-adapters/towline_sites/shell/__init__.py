@@ -1,9 +1,10 @@
 """Where a site's commands run: on this machine, or on another over the user's OpenSSH."""
 
 from towline_core.site import SiteSpec
+from towline_sites.adapter import LoginError
 from towline_sites.shell.base import Account, Result, Shell
 from towline_sites.shell.local import LocalShell
-from towline_sites.shell.ssh import LoginError, SshShell
+from towline_sites.shell.ssh import SshShell
 
 __all__ = ["Account", "LocalShell", "LoginError", "Result", "Shell", "SshShell", "open_shell"]
 

@@ -19,7 +19,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
-from towline_sites.adapter import SiteError
+from towline_sites.adapter import LoginError, OutageError, SiteError
 from towline_sites.shell.base import Account, Result, clean_environment
 from towline_sites.shell.local import LocalShell, finish, kill, send
 from towline_sites.shell.words import word
@@ -39,10 +39,6 @@ _IDLE_TIME = {"attended": "12h", "unattended": "60s"}
 # Profiles may print, read, or reset the PATH.
 _LEARN = 'id -un; id -u; env -0; printf "\\0"; "$BASH" -lc "env -0 >&3" 3>&1 >/dev/null 2>&1 </dev/null; true'
 _OF_ONE_SESSION = re.compile(r"_$|SHLVL$|(OLD)?PWD$|SSH_|XDG_SESSION|SHELLOPTS$|BASHOPTS$|.*\W")
-
-
-class LoginError(SiteError):
-    """The machine wants a person: for a password, a second factor, a new ticket or a new host key."""
 
 
 class SshShell:
@@ -193,7 +189,7 @@ class SshShell:
         if refusals := [line for line in lines if _REFUSED.search(line)]:
             return LoginError(f"{self.destination} wants a new login: {refusals[-1]}", fix=self._check_it())
         cause = f"cannot reach {self.destination}: {' '.join(lines[-2:]) or 'the connection broke off'}"
-        return SiteError(cause, fix=self._check_it(), uncertain=uncertain)
+        return OutageError(cause, fix=self._check_it(), uncertain=uncertain)
 
     def _check_it(self) -> str:
         return f"Check that this works: {shlex.join(['ssh', *self._options, self.destination, 'bash -c true'])}"

@@ -1,0 +1,55 @@
+"""Read a site file, and hand it to the broker."""
+
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from towline._api import Api
+from towline._client import Client
+from towline._warnings import warn
+from towline_core.errors import InputError, Position, TowlineError
+from towline_core.site import SiteSpec
+from towline_core.site_file import read_site_file
+
+
+def read_site(path: Path) -> SiteSpec:
+    """The word `auto` stands for a draft from this cluster's own queues."""
+    if str(path) == "auto" and not path.is_file():
+        from towline.cli.drafting import auto_site
+
+        return auto_site()
+    return read_site_file(path)
+
+
+def add_site(client: Client, path: Path, spec: SiteSpec, *, standing: bool) -> int:
+    api = client._api
+    if shares_our_logins(api):
+        log_in(spec)
+    try:
+        return int(api.call("POST", "sites", spec.to_dict(), standing=standing))
+    except InputError as error:
+        error.place = Position(str(path))
+        raise
+    except TowlineError as error:
+        if api.login.source == "personal":
+            renew = "The broker keeps the environment that it started with, until `towline stop`."
+            error.fix = f"{error.fix} {renew}" if error.fix else renew
+        raise
+
+
+def shares_our_logins(api: Api) -> bool:
+    """Only a broker on this machine can use a login that is made here."""
+    is_here = urlsplit(api.login.url).hostname in ("127.0.0.1", "localhost", "::1")
+    return api.login.source in ("personal", "broker") or (is_here and bool(api.get("me")["admin"]))
+
+
+def log_in(spec: SiteSpec) -> None:
+    """The broker has no terminal, so any password or second factor is asked for here."""
+    from towline_sites.shell import SshShell
+
+    if spec.ssh:
+        SshShell(spec.ssh, spec.ssh_options).log_in()
+    for host in spec.hosts:
+        try:
+            SshShell(host, spec.ssh_options).log_in()
+        except TowlineError as error:
+            warn(error.cause)  # the other hosts may do
