@@ -2,6 +2,7 @@ pytest_plugins = [
     "support.commands",
     "support.containers",
     "support.mpi",
+    "support.pilots",
     "support.pool",
     "support.slurm",
     "support.ssh",

@@ -1,6 +1,5 @@
 import sys
 
-from towline_pilot.guardian import guard
-from towline_pilot.options import parse_options
+from towline_pilot.commands import main
 
-sys.exit(guard(parse_options(sys.argv[1:])))
+sys.exit(main(sys.argv[1:]))

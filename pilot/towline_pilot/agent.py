@@ -13,8 +13,9 @@ import time
 from functools import partial
 
 from towline_containers import find_runtime
-from towline_pilot import node
-from towline_pilot.connection import BrokerError, Connection, RefusedError
+from towline_pilot import node, stranding
+from towline_pilot.checks import run_checks
+from towline_pilot.connection import BrokerError, Connection, RefusedError, UnreachableError
 from towline_pilot.doubts import Doubts
 from towline_pilot.errands import Errands, Inbox
 from towline_pilot.folders import remove_tree
@@ -24,7 +25,9 @@ from towline_pilot.log import log
 from towline_pilot.options import Options
 from towline_pilot.processes import adopt_orphans, kill_children, wake_on
 from towline_pilot.runner import Runner
+from towline_pilot.spool import Spool
 from towline_pilot.staging import Cache
+from towline_pilot.ways import Ways
 from towline_wire.resources import Resources
 from towline_wire.sync import Outcome, SyncReply, SyncRequest
 from towline_wire.units import format_duration, format_size
@@ -33,7 +36,10 @@ from towline_wire.units import format_duration, format_size
 _BATCH_SECONDS = 0.1
 _TICK_SECONDS = 0.5
 _FIRST_CONTACT_SECONDS = 60.0
+_SELF_TEST_CONTACT_SECONDS = 20.0
 _FAREWELL_SECONDS = 8.0
+# A KILL may follow TERM within five seconds. So long do we wait for the broker, or for tasks to stop, before spooling.
+_HURRIED_SECONDS = 1.5
 _TRANSFER_THREADS = 4
 
 
@@ -44,11 +50,11 @@ def usable_time(walltime: float) -> float:
 
 class Agent:
     def __init__(self, options: Options, pilot_id: str, folder: str, lifeline: int) -> None:
-        now = time.monotonic()
+        adopt_orphans()
         self._options = options
         self._folder = folder
         self._lifeline = lifeline
-        self._deadline = math.inf if options.walltime is None else now + usable_time(options.walltime)
+        self._deadline = math.inf if options.walltime is None else time.monotonic() + usable_time(options.walltime)
         gpus = find_gpus(options.gpus, os.environ)
         runtime = find_runtime(os.environ)
         description = node.describe(options, folder, gpus, containers=runtime is not None)
@@ -56,11 +62,15 @@ class Agent:
         self._holdings = Holdings(pilot_id, description, [gpu.id for gpu in gpus])
         self._selector = selectors.DefaultSelector()
         self._inbox = Inbox()
-        errands = partial(Errands, self._inbox, partial(Connection, options, pilot_id))
+        self._ways = Ways(options)
+        self._spool = Spool(options.spool, options.broker_id) if options.spool else None
+        errands = partial(Errands, self._inbox, partial(Connection, self._ways, options.token, pilot_id))
         self._syncs, self._parking = errands(1), errands(1)
         environment = {"PATH": os.defpath, **node.task_environment(os.environ)}
         if gpus:
             environment["CUDA_VISIBLE_DEVICES"] = ""  # for tasks that asked for none
+        if options.self_test:
+            description["checks"] = run_checks(folder, runtime, environment)
         cache = Cache(folder, runtime, self._capacity.disk // 4)
         transfers = errands(_TRANSFER_THREADS), errands(_TRANSFER_THREADS)
         self._doubts = Doubts()
@@ -68,10 +78,11 @@ class Agent:
         self._runner = Runner(self._holdings, cache, self._selector, *transfers, folder, environment, doubts)
 
         self._in_flight = self._parked = self._woken = self._connected = False
+        self._unspooling = self._unspooled = self._tried_spooling = self._spooled = False
         self._failures = 0
         self._last_error = ""
-        self._sent_at = self._heard_at = self._busy_at = self._retry_at = self._tick_at = now
-        self._give_up_at = math.inf
+        self._sent_at = self._heard_at = self._busy_at = self._retry_at = self._tick_at = time.monotonic()
+        self._evicted_at = self._give_up_at = math.inf
         self._exit_status: int | None = None
 
     def run(self) -> int:
@@ -83,7 +94,7 @@ class Agent:
             self._advance(now)
             sync_at = self._next_sync_at()
             if sync_at <= now:
-                self._send_sync(now)
+                self._call_home(now)
                 continue
             for key, _ in self._selector.select(min(sync_at, self._tick_at, self._doubts.next_due) - now):
                 key.data()
@@ -93,7 +104,6 @@ class Agent:
         return self._exit_status
 
     def _set_up(self) -> None:
-        adopt_orphans()
         os.chdir(self._folder)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -127,16 +137,39 @@ class Agent:
         silence = now - self._heard_at
         if now >= self._deadline:
             self._evict("walltime", "its wall time is nearly over")
-        if now > self._give_up_at:
+        if self._spool and not self._tried_spooling and self._is_stranded(now):
+            self._tried_spooling = True
+            uploads = list(self._runner.uploads.values())
+            self._spooled = stranding.leave_results(self._spool, holdings, uploads, options.token)
+        if self._spooled and not holdings.running:
+            self._exit(0, f"left after {format_duration(silence)} without word from the broker")
+        elif now > self._give_up_at:
             self._exit(0, "left without the broker's answer" if self._failures else "left before all was sent")
         elif not self._connected:
-            if self._failures and silence > min(_FIRST_CONTACT_SECONDS, options.orphan_timeout):
+            if self._failures and not self._unspooling and silence > self._first_contact_seconds():
                 fix = "Check that this node can reach that address, or set `broker_url` in the site file."
-                self._exit(1, f"cannot reach the broker at {options.url}: {self._last_error}. {fix}")
+                self._exit(1, f"{self._last_error}. {fix}")
         elif self._failures and silence > options.orphan_timeout and not holdings.running:
             self._exit(1, f"no word from the broker for {format_duration(silence)}; its tasks will run again")
         elif now - self._busy_at > options.idle_timeout and not holdings.has_results:
             self._evict("evicted", f"idle for {format_duration(options.idle_timeout)}")
+
+    def _first_contact_seconds(self) -> float:
+        options = self._options
+        return min(_SELF_TEST_CONTACT_SECONDS if options.self_test else _FIRST_CONTACT_SECONDS, options.orphan_timeout)
+
+    def _is_stranded(self, now: float) -> bool:
+        """Whether it is time to leave the results in the spool."""
+        holdings, options = self._holdings, self._options
+        if not self._connected:
+            return False
+        settled = not holdings.running and self._doubts.next_due == math.inf
+        if holdings.phase == "working":
+            patience = min(options.orphan_timeout, max(holdings.lease, options.idle_timeout))
+            return settled and self._failures > 0 and now - self._heard_at > patience
+        unanswered = self._failures > 0 or (self._in_flight and now - self._sent_at > _HURRIED_SECONDS)
+        is_due = now > self._give_up_at or (unanswered and (settled or now - self._evicted_at > _HURRIED_SECONDS))
+        return is_due and bool(holdings.has_results or self._runner.uploads)
 
     def _on_eviction(self, descriptor: int) -> None:
         if not os.read(descriptor, 4096):
@@ -152,7 +185,8 @@ class Agent:
             return
         log(f"leaving: {why}")
         holdings.phase = "draining"
-        self._retry_at = time.monotonic()
+        self._retry_at = self._evicted_at = time.monotonic()
+        self._woken = True  # to learn at once whether the broker is there
         # Finished tasks' outputs are worth sending until we are killed, or the wall time's margin is used up.
         self._give_up_at = self._retry_at + (60.0 if holdings.uploading else _FAREWELL_SECONDS)
         for task in list(holdings.running.values()):
@@ -160,7 +194,7 @@ class Agent:
 
     def _next_sync_at(self) -> float:
         holdings = self._holdings
-        if self._in_flight:
+        if self._in_flight or self._spooled:
             return math.inf
         if not holdings.in_step or self._woken or holdings.phase == "leaving":
             return self._retry_at
@@ -169,6 +203,28 @@ class Agent:
         if holdings.has_results or holdings.has_starts:
             return self._sent_at + _BATCH_SECONDS
         return self._sent_at + holdings.lease / 3
+
+    def _call_home(self, now: float) -> None:
+        holdings, spool = self._holdings, self._spool
+        # Those who were cut off with us may have spooled results, whose tasks we must not be granted.
+        was_away = not self._connected or (self._failures > 0 and now - self._heard_at > holdings.lease)
+        if spool and was_away and holdings.phase == "working" and not self._unspooled:
+            self._in_flight = self._unspooling = True
+            self._syncs.run(lambda _: stranding.take_up(spool, self._ways), self._on_unspooled)
+        else:
+            self._unspooled = False
+            self._send_sync(now)
+
+    def _on_unspooled(self, had_entries: bool | Exception) -> None:
+        self._in_flight = self._unspooling = False
+        if isinstance(had_entries, BrokerError):
+            self._on_failure(had_entries, time.monotonic())
+        elif isinstance(had_entries, Exception):
+            raise had_entries
+        else:
+            self._unspooled = True
+            if had_entries:
+                self._failures = 0
 
     def _send_sync(self, now: float) -> None:
         self._in_flight, self._woken, self._sent_at = True, False, now
@@ -196,9 +252,10 @@ class Agent:
 
     def _on_failure(self, error: BrokerError, now: float) -> None:
         self._failures += 1
-        self._last_error = str(error)
+        is_whole = isinstance(error, UnreachableError)
+        self._last_error = str(error if is_whole else UnreachableError([(self._ways.current, error)]))
         if self._failures == 3:
-            log(f"no answer from {self._options.url} ({error}); trying on")
+            log(f"{self._last_error}; trying on")
         pause = min(0.05 * 2 ** min(self._failures, 10), 5.0, self._holdings.lease / 3)
         self._retry_at = now + pause * random.uniform(0.5, 1.0)
         holdings = self._holdings
@@ -208,11 +265,12 @@ class Agent:
     def _on_contact(self, request: SyncRequest, now: float) -> None:
         if not self._connected:
             cpus, memory, _, gpus = self._capacity
-            log(f"joined {self._options.url} with {cpus} CPUs, {format_size(memory)} of memory and {gpus} GPUs")
+            log(f"joined {self._ways.current} with {cpus} CPUs, {format_size(memory)} of memory and {gpus} GPUs")
             self._busy_at = now
         elif self._failures >= 3:
             log("the broker is back")
         self._connected, self._failures, self._heard_at = True, 0, self._sent_at
+        self._tried_spooling = self._spooled
         if request["phase"] == "leaving":
             self._exit_status = 0
         elif not self._parked:

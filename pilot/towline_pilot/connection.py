@@ -1,4 +1,4 @@
-"""One kept-alive HTTP connection to the broker. Each thread has its own."""
+"""One kept-alive HTTP connection to the broker, along whichever way works. Each thread has its own."""
 
 from __future__ import annotations
 
@@ -6,17 +6,18 @@ import contextlib
 import hashlib
 import http.client
 import json
-from collections.abc import Iterator
-from typing import BinaryIO, cast
-from urllib.parse import urlsplit
+import socket
+from collections.abc import Callable, Iterator
+from typing import BinaryIO, NamedTuple, cast
 
-from towline_pilot.options import Options
+from towline_pilot.ways import BLOCK, Link, Way, Ways
 from towline_wire import sync
 from towline_wire.sync import GrantId
-from towline_wire.tls import client_context
 
-_BLOCK = 1 << 20
 _TRANSFER_TIMEOUT = 120.0
+_GREETING_TIMEOUT = 10.0
+# UnicodeError is for a host name that cannot be encoded.
+_NETWORK_ERRORS = (OSError, http.client.HTTPException, UnicodeError)
 
 
 class BrokerError(Exception):
@@ -27,73 +28,132 @@ class RefusedError(BrokerError):
     """The broker said no, and would again."""
 
 
+class UnreachableError(BrokerError):
+    """No way led to the broker."""
+
+    def __init__(self, failures: list[tuple[Way, Exception]]) -> None:
+        tried = "; nor at ".join(f"{way}: {str(error) or type(error).__name__}" for way, error in failures)
+        super().__init__(f"cannot reach the broker at {tried}")
+
+
+class _Request(NamedTuple):
+    method: str
+    route: str
+    timeout: float
+    body: Callable[[Way], tuple[bytes | BinaryIO, int]] = lambda way: (b"", 0)  # with its size
+
+
 class Connection:
-    def __init__(self, options: Options, pilot_id: str) -> None:
-        url = urlsplit(options.url)
-        self._http = (
-            http.client.HTTPSConnection(url.netloc, context=client_context(options.pin), blocksize=_BLOCK)
-            if url.scheme == "https"
-            else http.client.HTTPConnection(url.netloc, blocksize=_BLOCK)
-        )
-        self._prefix = url.path.rstrip("/")
-        self._authorization = f"Bearer {options.token}"
+    def __init__(self, ways: Ways, token: str = "", pilot_id: str = "") -> None:
+        self._ways = ways
+        self._authorization = f"Bearer {token}"
         self._pilot_id = pilot_id
+        self._link: Link | None = None
 
     def sync(self, request: sync.SyncRequest, timeout: float) -> sync.SyncReply:
-        return cast(sync.SyncReply, self._post(sync.SYNC_ROUTE, request, timeout))
+        reply = self._post(sync.SYNC_ROUTE, lambda way: {**request, "relayed": way.relayed}, timeout)
+        return cast(sync.SyncReply, reply)
 
     def park(self) -> bool:
         """Wait for the broker, and say whether it wants a sync."""
-        return bool(self._post(sync.WAKE_ROUTE, {"pilot": self._pilot_id}, 2 * sync.PARK_SECONDS))
+        return bool(self._post(sync.WAKE_ROUTE, lambda way: {"pilot": self._pilot_id}, 2 * sync.PARK_SECONDS))
+
+    def greet(self) -> None:
+        """Raises unless the broker is there."""
+        b"".join(self._exchange(_Request("GET", "/healthz", _GREETING_TIMEOUT)))
+
+    def report_failure(self, output: str, timeout: float) -> None:
+        self._post(sync.FAILURE_ROUTE, lambda way: {"output": output}, timeout)
 
     def download(self, grant: GrantId, digest: str, file: BinaryIO) -> None:
         hasher = hashlib.sha256()
-        for block in self._exchange("GET", self._blob_route(grant, digest), b"", 0, _TRANSFER_TIMEOUT):
+        for block in self._exchange(_Request("GET", self._blob_route(grant, digest), _TRANSFER_TIMEOUT)):
             hasher.update(block)
             file.write(block)
         if hasher.hexdigest() != digest:
             raise BrokerError("an input arrived damaged")
 
     def upload(self, grant: GrantId, digest: str, file: BinaryIO, size: int) -> None:
-        b"".join(self._exchange("PUT", self._blob_route(grant, digest), file, size, _TRANSFER_TIMEOUT))
+        def rewound(way: Way) -> tuple[BinaryIO, int]:
+            file.seek(0)
+            return file, size
+
+        b"".join(self._exchange(_Request("PUT", self._blob_route(grant, digest), _TRANSFER_TIMEOUT, rewound)))
+
+    def close(self) -> None:
+        if self._link:
+            self._link.http.close()
+        self._link = None
 
     def _blob_route(self, grant: GrantId, digest: str) -> str:
         return sync.BLOB_ROUTE.format(pilot=self._pilot_id, bundle=grant[0], index=grant[1], digest=digest)
 
-    def _post(self, route: str, message: object, timeout: float) -> object:
-        body = json.dumps(message, separators=(",", ":")).encode()
+    def _post(self, route: str, message: Callable[[Way], object], timeout: float) -> object:
+        def encoded(way: Way) -> tuple[bytes, int]:
+            body = json.dumps(message(way), separators=(",", ":")).encode()
+            return body, len(body)
+
         try:
-            return json.loads(b"".join(self._exchange("POST", route, body, len(body), timeout)))
+            return json.loads(b"".join(self._exchange(_Request("POST", route, timeout, encoded))))
         except ValueError:
             raise BrokerError("the answer was not a broker's") from None
 
-    def _exchange(self, method: str, route: str, body: bytes | BinaryIO, size: int, timeout: float) -> Iterator[bytes]:
+    def _exchange(self, request: _Request) -> Iterator[bytes]:
         finished = False
         try:
-            self._set_timeout(timeout)
-            headers = {"Authorization": self._authorization, "Content-Length": str(size)}
-            self._http.request(method, self._prefix + route, body, headers)
-            response = self._http.getresponse()
-            if response.status != 200:
-                raise _error_from(response)
-            while block := response.read(_BLOCK):
+            response = self._ask_as_before(request) or self._ask_each_way(request)
+            while block := response.read(BLOCK):
                 yield block
             finished = True
-        except (OSError, http.client.HTTPException) as error:
-            raise BrokerError(str(error) or type(error).__name__) from None
+        except _NETWORK_ERRORS as error:
+            raise UnreachableError([(self._ways.current, error)]) from None
         finally:
             if not finished:
-                self._http.close()
+                self.close()
 
-    def _set_timeout(self, timeout: float) -> None:
-        self._http.timeout = timeout
-        if self._http.sock is not None:
-            self._http.sock.settimeout(timeout)
+    def _ask_as_before(self, request: _Request) -> http.client.HTTPResponse | None:
+        """Every request is safe to repeat, so a connection that was closed meanwhile is no failure."""
+        link = self._link
+        if link is None or link.http.sock is None or link.way != self._ways.current:
+            return None
+        try:
+            return self._ask(link, request)
+        except socket.timeout:
+            raise
+        except _NETWORK_ERRORS:
+            return None
+
+    def _ask_each_way(self, request: _Request) -> http.client.HTTPResponse:
+        failures: list[tuple[Way, Exception]] = []
+        for way in self._ways.candidates():
+            self.close()
+            try:
+                self._link = self._ways.connect(way, request.timeout)
+                response = self._ask(self._link, request)
+            except _NETWORK_ERRORS as error:
+                failures.append((way, error))
+            else:
+                self._ways.note_success(way)
+                return response
+        self._ways.note_all_failed()
+        raise UnreachableError(failures)
+
+    def _ask(self, link: Link, request: _Request) -> http.client.HTTPResponse:
+        body, size = request.body(link.way)
+        headers = {"Authorization": self._authorization, "Content-Length": str(size), **link.headers}
+        link.http.sock.settimeout(request.timeout)
+        link.http.request(request.method, link.prefix + request.route, body, headers)
+        response = link.http.getresponse()
+        if response.status != 200:
+            raise _error_from(response)
+        if request.method != "GET" and "html" in response.getheader("Content-Type", ""):
+            raise http.client.HTTPException("a web page came in place of the broker's answer")
+        return response
 
 
-def _error_from(response: http.client.HTTPResponse) -> BrokerError:
+def _error_from(response: http.client.HTTPResponse) -> Exception:
     # Only the broker's own refusals are final: a proxy in front of it may say 404 while it restarts.
     with contextlib.suppress(ValueError, KeyError, TypeError):
         cause = json.loads(response.read(65536))["cause"]
         return RefusedError(cause) if 400 <= response.status < 500 else BrokerError(cause)
-    return BrokerError(f"HTTP {response.status} {response.reason}")
+    return http.client.HTTPException(f"HTTP {response.status} {response.reason}")

@@ -57,3 +57,23 @@ class Errands:
             except Exception as error:
                 outcome = error
             self._inbox.post(then, outcome)
+
+
+def within(seconds: float, call: Callable[[], T]) -> T:
+    """For what has no time-out of its own, such as a name look-up or a shared disk. A late call carries on unheeded."""
+    outcomes: queue.SimpleQueue[T | Exception] = queue.SimpleQueue()
+
+    def attempt() -> None:
+        try:
+            outcomes.put(call())
+        except Exception as error:
+            outcomes.put(error)
+
+    threading.Thread(target=attempt, daemon=True).start()
+    try:
+        outcome = outcomes.get(timeout=seconds)
+    except queue.Empty:
+        raise TimeoutError(f"no answer within {seconds:g} seconds") from None
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome

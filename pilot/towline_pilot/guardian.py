@@ -11,13 +11,17 @@ import tempfile
 
 from towline_pilot.agent import Agent
 from towline_pilot.connection import BrokerError, Connection
+from towline_pilot.errands import within
 from towline_pilot.folders import remove_tree
 from towline_pilot.holdings import last_word
 from towline_pilot.log import log
 from towline_pilot.options import Options
 from towline_pilot.processes import adopt_orphans, children, fork, kill_children, wake_on
+from towline_pilot.spool import Spool
+from towline_pilot.ways import Ways
 
 _EVICTING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_LAST_WORD_SECONDS = 8.0
 
 
 def guard(options: Options) -> int:
@@ -43,9 +47,15 @@ def guard(options: Options) -> int:
     if status < 0:
         log(f"killed by signal {-status}; its tasks have been ended and will run again")
     if status:
-        with contextlib.suppress(BrokerError):
-            Connection(options, pilot_id).sync(last_word(pilot_id), timeout=3.0)
+        with contextlib.suppress(BrokerError, TimeoutError):
+            within(_LAST_WORD_SECONDS, lambda: _say_last_word(options, pilot_id))
     return status if status >= 0 else 128 - status
+
+
+def _say_last_word(options: Options, pilot_id: str) -> None:
+    # The broker hears nothing from a pilot after that, so its spooled results would be lost.
+    if not (options.spool and Spool(options.spool, options.broker_id).holds(pilot_id)):
+        Connection(Ways(options), options.token, pilot_id).sync(last_word(pilot_id), timeout=3.0)
 
 
 def _watch(pilot: int, held_end: int, tethered: bool) -> int:

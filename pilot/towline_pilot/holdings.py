@@ -41,14 +41,14 @@ class Holdings:
         self.phase: sync.Phase = "working"
         self.lease = 60.0
         self.site = ""
-        self._pilot_id = pilot_id
-        self._description = description
+        self.number = 0  # of the last sync that was sent
+        self.pilot_id = pilot_id
+        self.description = description
         self._free = Resources(*description["resources"])
         self._free_gpus = gpus
         self._ended: dict[GrantId, tuple[Result, float]] = {}
         self._unreported_starts: dict[GrantId, float] = {}
         self._templates: dict[int, Filler] = {}
-        self._number = 0
         self._applied = 0
         self._epoch: str | None = None
 
@@ -67,11 +67,11 @@ class Holdings:
     @property
     def in_step(self) -> bool:
         """Whether the broker's last reply is known to have been applied."""
-        return self._applied == self._number > 0
+        return self._applied == self.number > 0
 
     def upcoming(self) -> Iterator[Task]:
         """The waiting tasks that are near enough to their start to be staged."""
-        return islice(self.waiting.values(), 2 * self._description["resources"][0])
+        return islice(self.waiting.values(), 2 * self.description["resources"][0])
 
     def start_next(self, now: float) -> Task | None:
         """Book the first staged task, if it fits. None overtakes it, or a wide task would never get its turn."""
@@ -91,12 +91,19 @@ class Holdings:
         self.uploading[task.grant] = self.running.pop(task.grant)
 
     def end(self, task: Task, result: Result, now: float) -> None:
-        """Keep the result until the broker has acknowledged it."""
         self.waiting.pop(task.grant, None)
         self.uploading.pop(task.grant, None)
         self._unreported_starts.pop(task.grant, None)
         result["grant"] = task.grant
-        self._ended[task.grant] = (result, now)
+        self.keep(result, now)
+
+    def keep(self, result: Result, ended_at: float) -> None:
+        """Until the broker has acknowledged it."""
+        self._ended[result["grant"]] = (result, ended_at)
+
+    def unacknowledged(self) -> list[tuple[Result, float]]:
+        """Each result, and when its task ended."""
+        return list(self._ended.values())
 
     def surplus(self, now: float) -> list[Task]:
         """Tasks that have waited too long for anything but their own inputs."""
@@ -106,19 +113,19 @@ class Holdings:
     def next_request(self, now: float, time_left: float | None) -> sync.SyncRequest:
         ended = self._results_to_send(now)
         unsent = list(self._ended)[len(ended) :]
-        request = _blank_request(self._pilot_id, self._number + 1)
+        request = _blank_request(self.pilot_id, self.number + 1)
         request.update({"applied": self._applied, "epoch": self._epoch, "time_left": time_left, "ended": ended})
         request["phase"] = "draining" if self.phase == "leaving" and unsent else self.phase
         starts = self._unreported_starts
         if not self.in_step:
             held = [*self.waiting, *self.running, *self.uploading, *unsent]
-            request["inventory"] = {"description": self._description, "grants": held}
+            request["inventory"] = {"description": self.description, "grants": held}
             starts = {task.grant: task.since for task in (*self.running.values(), *self.uploading.values())}
         request["started"] = [(grant, now - since) for grant, since in starts.items()]
         while len(self._templates) > _TEMPLATES_KEPT:
             del self._templates[next(iter(self._templates))]
         request["templates"] = list(self._templates)
-        self._number += 1
+        self.number += 1
         return request
 
     def apply(self, request: sync.SyncRequest, reply: sync.SyncReply, now: float) -> list[Task]:

@@ -34,8 +34,8 @@ class Runner:
         holdings: Holdings,
         cache: Cache,
         selector: selectors.BaseSelector,
-        downloads: Errands,
-        uploads: Errands,
+        downloaders: Errands,
+        uploaders: Errands,
         folder: str,
         environment: dict[str, str],
         doubts: Doubts | None,
@@ -43,8 +43,8 @@ class Runner:
         self._holdings = holdings
         self._cache = cache
         self._selector = selector
-        self._downloads = downloads
-        self._uploads = uploads
+        self._downloaders = downloaders
+        self._uploaders = uploaders
         self._folder = folder
         self._environment = environment
         self._doubts = doubts
@@ -52,6 +52,7 @@ class Runner:
         self._idle: list[SlotProcess] = []
         self._busy: dict[SlotProcess, Task] = {}
         self._staged: dict[GrantId, Staged] = {}
+        self.uploads: dict[GrantId, Report] = {}  # of tasks that have ended, while their large outputs go up
 
     def fork_slots(self, cpus: int) -> None:
         """Call before any thread starts, when forking is safest and slots are smallest."""
@@ -83,7 +84,7 @@ class Runner:
         task.staged = not (task.command.get("inputs") or task.command.get("image"))
         if not task.staged:
             errand = partial(_persist, task, partial(self._cache.stage, task))
-            self._downloads.run(errand, partial(self._on_staged, task))
+            self._downloaders.run(errand, partial(self._on_staged, task))
 
     def _on_staged(self, task: Task, staged: Staged | Exception) -> None:
         if task.stopping:
@@ -138,8 +139,10 @@ class Runner:
         if not stands:
             report["result"] = {"outcome": "evicted", "runtime": report["result"]["runtime"]}
         if stands and report["spilled"]:
+            report["result"]["grant"] = task.grant
+            self.uploads[task.grant] = report
             errand = partial(_persist, task, partial(_upload, task, report))
-            self._uploads.run(errand, partial(self._on_uploaded, task, report))
+            self._uploaders.run(errand, partial(self._on_uploaded, task, report))
         else:
             self._on_uploaded(task, report, None)
 
@@ -154,6 +157,7 @@ class Runner:
                 result["error"] = explanation
 
     def _on_uploaded(self, task: Task, report: Report, outcome: Exception | None) -> None:
+        self.uploads.pop(task.grant, None)
         for _, _, path in report["spilled"]:
             remove_tree(path)
         if outcome is None:

@@ -1,0 +1,102 @@
+"""Try out what tasks will need on this node, for `towline site test`."""
+
+from __future__ import annotations
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from towline_containers import ContainerError, Runtime
+from towline_pilot.errands import within
+from towline_pilot.folders import remove_tree
+from towline_pilot.mpi import mpi_available, mpi_command
+from towline_pilot.processes import kill_children
+from towline_wire.sync import Check
+from towline_wire.units import format_size
+
+_PATIENCE_SECONDS = 60.0
+_RANK_SAYS = "towline: a rank ran"
+_SCRATCH_FIX = "Set `scratch` in the site file to a folder on the nodes that has room and is not mounted noexec."
+_LOAD_RUNTIME = "If tasks need containers, load a working Apptainer or Singularity in the site file's `setup`."
+_LOAD_MPI = "If tasks need MPI, load a working one in the site file's `setup`, or export TOWLINE_MPIEXEC there."
+
+
+def run_checks(folder: str, runtime: Runtime | None, environment: dict[str, str]) -> dict[str, Check]:
+    """Call before the pilot has children: whatever the checks leave running is killed."""
+    checks = {
+        "python": _ok(f"Python {platform.python_version()} at {sys.executable}"),
+        "scratch": _try(_scratch, folder, _SCRATCH_FIX),
+        "container": _absent("no apptainer or singularity is on PATH", _LOAD_RUNTIME),
+        "mpi": _absent("no mpiexec is on PATH", _LOAD_MPI),
+    }
+    if runtime:
+        checks["container"] = _try(lambda trial: _container(trial, runtime), folder, _LOAD_RUNTIME)
+    if mpi_available(environment):
+        checks["mpi"] = _try(lambda trial: _mpi(trial, environment), folder, _LOAD_MPI)
+    return checks
+
+
+def _try(check: Callable[[str], str], folder: str, fix: str) -> Check:
+    trial = os.path.join(folder, "trial")
+    try:
+        os.mkdir(trial)
+        return _ok(within(_PATIENCE_SECONDS, lambda: check(trial)))
+    except (OSError, ValueError, ContainerError) as error:
+        cause = error.cause if isinstance(error, ContainerError) else str(error)
+        return {"verdict": "failed", "detail": " ".join(cause.split())[-600:], "fix": fix}
+    finally:
+        kill_children(warning=0.2)
+        remove_tree(trial)
+
+
+def _scratch(trial: str) -> str:
+    scratch, program = Path(trial).parents[1], Path(trial, "program")
+    try:
+        program.write_text("#!/bin/sh\n")
+        program.chmod(0o700)
+        subprocess.run([program], check=False)
+    except OSError as error:
+        raise ValueError(f"cannot write and run a program in {scratch}: {error.strerror}") from None
+    return f"{format_size(shutil.disk_usage(trial).free)} free in {scratch}"
+
+
+def _container(trial: str, runtime: Runtime) -> str:
+    """An image with no program in it needs no download, and shows all the same whether containers start."""
+    version = _output([runtime.name, "--version"], trial, dict(os.environ))
+    image = Path(trial, "empty-image")
+    for name in ("dev", "etc", "proc", "sys", "tmp", "var/tmp"):
+        (image / name).mkdir(parents=True)
+    runtime.prepare(str(image), Path(trial))
+    return f"{version} starts containers"
+
+
+def _mpi(trial: str, environment: dict[str, str]) -> str:
+    argv = mpi_command(["/bin/sh", "-c", f"echo '{_RANK_SAYS}'"], 2)
+    ranks = _output(argv, trial, {**environment, "TMPDIR": trial}).count(_RANK_SAYS)
+    if ranks != 2:
+        raise ValueError(f"the launcher was asked for 2 ranks, and started {ranks}")
+    return "the launcher started 2 ranks"
+
+
+def _output(argv: list[str], folder: str, environment: dict[str, str]) -> str:
+    # A file, since a daemon that the program leaves behind would keep a pipe open.
+    with tempfile.TemporaryFile(dir=folder) as file:
+        done = subprocess.run(argv, cwd=folder, env=environment, stdin=subprocess.DEVNULL, stdout=file, stderr=file)
+        file.seek(0)
+        output = file.read().decode(errors="replace").strip()
+    if done.returncode:
+        raise ValueError(f"{output} (exit status {done.returncode})")
+    return output
+
+
+def _ok(detail: str) -> Check:
+    return {"verdict": "ok", "detail": detail, "fix": ""}
+
+
+def _absent(detail: str, fix: str) -> Check:
+    return {"verdict": "absent", "detail": detail, "fix": fix}
