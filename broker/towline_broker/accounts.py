@@ -23,7 +23,7 @@ _BY_DIGEST = (
 @dataclass(frozen=True)
 class Caller:
     token_id: int
-    role: str  # user or pilot
+    role: str  # user, site or pilot
     user_id: int
     name: str
     admin: bool

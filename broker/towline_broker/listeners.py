@@ -90,6 +90,18 @@ class Listeners:
         port = await self._open_gate(route or "0.0.0.0", 0, 0)
         return _url(True, route or socket.gethostname(), port), self._certificate().pin()
 
+    def for_anyone(self) -> tuple[str, str | None] | None:
+        """The URL that other machines may try, if there is one, and its pin."""
+        if self._on_loopback and not self._settings.public_url:
+            return None
+        return self.public_url, self.pin if self.public_url.startswith("https:") else None
+
+    async def for_relays(self) -> tuple[str, str | None]:
+        """Always TLS, since a relay's connections have crossed a cluster's network."""
+        if self._secure:
+            return self.local_url, self.pin
+        return _url(True, "127.0.0.1", await self._open_gate("127.0.0.1", 0, 0)), self._certificate().pin()
+
     async def _open_gate(self, host: str, asked: int, port: int) -> int:
         if (host, asked) not in self._gates:
             bound = _bind(host, port) if asked else _bind_preferring(host, port)

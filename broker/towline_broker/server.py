@@ -12,12 +12,14 @@ from towline_broker.accounts import owner_token
 from towline_broker.broker import Broker, wait_for
 from towline_broker.listeners import Listeners
 from towline_broker.pilots.granting import wake_for_work
-from towline_broker.pilots.membership import age_leases, restore_sessions
+from towline_broker.pilots.leases import age_leases
+from towline_broker.pilots.membership import restore_sessions
 from towline_broker.routes.app import create_app
 from towline_broker.routes.base import Activity
 from towline_broker.settings import Ready, Settings
-from towline_broker.sites.allocations import open_allocations
+from towline_broker.sites.allocations import revoke_spool_tokens
 from towline_broker.sites.driver import SiteDrivers
+from towline_broker.sites.situation import open_allocations
 from towline_broker.store.blobs import BlobStore
 from towline_broker.store.engine import is_on_local_disk, open_database
 from towline_broker.store.writer import Store, Tx
@@ -87,6 +89,7 @@ def _chores(broker: Broker) -> list[Coroutine[None, None, None]]:
         await wait_for(appeared, 2 * _TICK_SECONDS)
 
     async def sweep() -> None:
+        await broker.store.run(revoke_spool_tokens)
         for draft in await broker.store.run(submission.abandoned_drafts):
             await submission.discard(broker, draft)
 

@@ -1,6 +1,9 @@
 """Small helpers for messages."""
 
+import time
 from collections.abc import Sequence
+
+from towline_wire.units import format_duration
 
 
 def counted(number: int, noun: str) -> str:
@@ -11,3 +14,9 @@ def listed(names: Sequence[str], most: int = 5) -> str:
     """Such as `a, b, c and 4 more`."""
     shown = ", ".join(names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def moment(when: float, now: float) -> str:
+    """Such as `2031-05-04 09:00:00 CEST (in 2h)`."""
+    distance = f"in {format_duration(when - now)}" if when >= now else f"{format_duration(now - when)} ago"
+    return f"{time.strftime('%Y-%m-%d %H:%M:%S %Z', time.localtime(when))} ({distance})"

@@ -4,7 +4,7 @@ from support.pool import LEASE
 from towline_broker.sites import allocations, management
 from towline_core.lifecycle import Cause
 from towline_core.site import Shape, SiteSpec
-from towline_sites import Job
+from towline_sites import Job, SiteError
 from towline_wire.units import GB
 
 SHORT, LONG = Shape(4, 600), Shape(4, 7200)
@@ -93,23 +93,23 @@ def test_queued_allocations_that_are_no_longer_needed_are_cancelled(pool):
     site.provision()
     for index in range(5):
         pool.act(Cause.CANCELLED, bundle, index)
-    assert site.step().to_cancel == ["3"]
+    assert site.to_cancel() == ["3"]
     pool.act(Cause.CANCELLED, bundle)
-    assert site.step().to_cancel == ["1", "2", "3"]
+    assert site.to_cancel() == ["1", "2", "3"]
 
 
 def test_a_submission_that_timed_out_is_adopted_and_not_repeated(pool):
     site = pool.site()
     pool.submit()
-    request = site.step().request
-    pool.do(allocations.record_refusal, pool.broker, site.id, request.id, "timed out", uncertain=True)
+    request = site.step().order
+    pool.do(allocations.record_refusal, pool.broker, request.tag, SiteError("timed out", uncertain=True))
     pool.restart()
     pool.now += 600
     site.jobs = {request.tag: Job("77", "pending")}
     site.poll()
     assert site.provision() == []
     pool.act(Cause.CANCELLED, 1)
-    assert site.step().to_cancel == ["77"]
+    assert site.to_cancel() == ["77"]
 
 
 def test_one_listing_without_a_job_proves_nothing_but_two_free_its_tasks(pool):

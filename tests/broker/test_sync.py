@@ -7,7 +7,7 @@ import pytest
 from support.pool import LEASE
 from towline_broker.accounts import ForbiddenError
 from towline_broker.pilots.granting import wake_for_work
-from towline_broker.pilots.membership import age_leases
+from towline_broker.pilots.leases import age_leases
 from towline_core.errors import InputError
 from towline_core.lifecycle import Cause
 from towline_pilot.holdings import last_word

@@ -11,6 +11,7 @@ from towline_broker.sites import allocations, management
 from towline_broker.store.writer import StoreError
 from towline_core.lifecycle import Cause
 from towline_core.site import Shape
+from towline_sites import SiteError
 from towline_wire.units import GB
 
 
@@ -171,10 +172,10 @@ def test_a_scheduler_that_does_not_answer_is_no_reason_to_give_up(pool):
     for _ in range(5):
         pool.pass_time(600)
         site.lose_all_jobs()
-        request = site.step().request
-        pool.do(allocations.record_refusal, pool.broker, site.id, request.id, "it is down", uncertain=True)
+        request = site.step().order
+        pool.do(allocations.record_refusal, pool.broker, request.tag, SiteError("it is down", uncertain=True))
     (reason,) = pool.why(bundle)
-    assert (reason.message, reason.stuck) == ("the scheduler of site cluster does not answer: it is down", False)
+    assert (reason.message, reason.stuck) == ("site cluster does not answer: it is down", False)
 
 
 def test_holds(pool):
@@ -251,10 +252,10 @@ def test_an_interrupted_run_is_paused_and_causes_no_allocation(pool):
     site.provision()
     pilot = site.start()
     pool.do(management.end_run, pool.broker, pool.user("alice"), bundle)
-    assert site.step().to_cancel == ["2"]
+    assert site.to_cancel() == ["2"]
     assert pilot.deliver(pilot.request())["leave"]
     pilot.leave()
-    assert site.step().to_cancel == ["1", "2"]
+    assert site.to_cancel() == ["1", "2"]
     assert (site.provision(), pool.pilot().running) == ([], [])
     assert said(pool, bundle) == [("paused", 8, "its run ended early, so the bundle is paused")]
 

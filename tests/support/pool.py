@@ -11,9 +11,9 @@ import sqlalchemy as sa
 
 from towline_broker import accounts
 from towline_broker.broker import Broker
-from towline_broker.pilots import membership
+from towline_broker.pilots import leases, membership
 from towline_broker.pilots.sync import sync
-from towline_broker.sites import allocations, management
+from towline_broker.sites import allocations, management, planning
 from towline_broker.store import tables
 from towline_broker.store.blobs import BlobStore
 from towline_broker.store.engine import open_database
@@ -24,6 +24,7 @@ from towline_core.lifecycle import Cause, State
 from towline_core.site import Shape, SiteSpec
 from towline_pilot.holdings import Holdings
 from towline_sites import Job
+from towline_sites.outpost import Listing
 from towline_wire.sync import SyncRequest
 from towline_wire.units import GB
 
@@ -55,7 +56,7 @@ class Pool:
 
     def pass_time(self, seconds):
         self.now += seconds
-        self.do(membership.age_leases, self.broker, seconds)
+        self.do(leases.age_leases, self.broker, seconds)
 
     def user(self, name, *, admin=False, group=None):
         if name not in self._callers:
@@ -207,28 +208,33 @@ class Site:
         self._pool = pool
 
     def step(self):
-        return self._pool.do(allocations.next_steps, self._pool.broker, self.id)
+        return self._pool.do(planning.next_steps, self._pool.broker, self.id)
 
     def provision(self, reason="Resources"):
         """Submit all that is asked for, and give the shapes."""
         shapes = []
-        while request := self.step().request:
+        while request := self.step().order:
             self.requests.append(request)
-            self.jobs[request.tag] = Job(str(request.id), "pending", reason)
-            self._pool.do(allocations.record_submission, request.id, str(request.id))
+            self.jobs[request.tag] = Job(str(len(self.requests)), "pending", reason)
+            self._pool.do(allocations.record_submission, request.tag, str(len(self.requests)))
             shapes.append(request.shape)
         return shapes
 
     def poll(self, output=""):
-        for gone in self._pool.do(allocations.record_listing, self._pool.broker, self.id, self.jobs):
-            self._pool.do(allocations.record_end, self._pool.broker, gone, output)
+        for gone in self._pool.do(allocations.record_listing, self._pool.broker, self.id, Listing(self.jobs)):
+            self._pool.do(allocations.record_end, self._pool.broker, gone.tag, output)
 
     def start(self, number=0, **description):
         request = self.requests[number]
-        self.jobs[request.tag] = Job(str(request.id), "running")
-        return self._pool.pilot(
-            token=request.token, cpus=request.shape.cpus, walltime=request.shape.walltime, **description
-        )
+        self.jobs[request.tag] = Job(self.jobs[request.tag].id, "running")
+        return self._pool.pilot(token=request.token, cpus=request.shape.cpus, walltime=request.walltime, **description)
+
+    def steer(self, mode, drain_by=None):
+        broker = self._pool.broker
+        self._pool.do(lambda tx: management.set_mode(tx, broker, broker.sites.all(tx)[self.id], mode, drain_by))
+
+    def to_cancel(self):
+        return list(self.step().to_cancel)
 
     def lose_all_jobs(self, output=""):
         self.jobs.clear()

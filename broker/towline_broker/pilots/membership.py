@@ -1,6 +1,7 @@
 """Pilots join, hold a lease, and leave or are lost."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sa
@@ -11,7 +12,8 @@ from towline_broker.pilots.reports import take_back
 from towline_broker.scheduling.demand import PREFETCH_SECONDS
 from towline_broker.scheduling.offers import NO_SITE, Offer, Terms, pilot_offer
 from towline_broker.scheduling.pool import Session
-from towline_broker.sites.registry import shape_key
+from towline_broker.sites.registry import KnownSite, shape_key
+from towline_broker.sites.setbacks import note_joined
 from towline_broker.store.tables import IS_LENT, Loan, allocations, pilots, sites, tasks, tokens
 from towline_broker.store.writer import Tx
 from towline_core.errors import InputError
@@ -83,6 +85,10 @@ def open_session(tx: Tx, broker: Broker, pilot_id: int) -> Session:
         deadline=row.joined + first_time_left,
         bound_to=row.bound_to,
     )
+    if row.allocation_id:
+        allocation = _allocation(tx, row.allocation_id)
+        session.site_id, session.dismissed = allocation.site_id, bool(allocation.unwanted or allocation.ended)
+        session.relayed = broker.sites.all(tx)[allocation.site_id].may_relay
     broker.pool.add(session)
     return session
 
@@ -108,14 +114,22 @@ def refresh_offers(tx: Tx, broker: Broker) -> None:
 
 def offer_of(tx: Tx, broker: Broker, pilot: sa.Row[Any]) -> Offer:
     if pilot.allocation_id:
-        allocation = tx.db.execute(allocations.select().where(allocations.c.id == pilot.allocation_id)).one()
+        allocation = _allocation(tx, pilot.allocation_id)
         site = broker.sites.all(tx)[allocation.site_id]
-        return pilot_offer(pilot.description, site.terms, site.spec, allocation.shape["walltime"])
+        return pilot_offer(pilot.description, terms_of(site, allocation), site.spec, allocation.walltime)
     token = tx.db.execute(tokens.select().where(tokens.c.id == pilot.token_id)).one()
     users = token.terms["users"]
     bundles = frozenset({token.bundle_id}) if token.bundle_id else None
     terms = Terms(None if users is None else frozenset(users), token.terms["trusted"], bundles)
     return pilot_offer(pilot.description, terms, None, pilot.description["walltime"])
+
+
+def terms_of(site: KnownSite, allocation: sa.Row[Any]) -> Terms:
+    terms = replace(site.terms, closes_at=-math.inf) if allocation.retiring else site.terms
+    if allocation.user is None:
+        return terms
+    own = frozenset({allocation.user})
+    return replace(terms, users=own if terms.users is None else own & terms.users)
 
 
 def read_holdings(tx: Tx, broker: Broker, session: Session) -> list[GrantId]:
@@ -139,23 +153,22 @@ def remove_pilot(tx: Tx, broker: Broker, session: Session, why: str) -> None:
     broker.signal(tx, broker.work_appeared)
 
 
-def age_leases(tx: Tx, broker: Broker, seconds: float) -> None:
-    if broker.rolled_back:
-        restore_sessions(tx, broker)
-    pool = broker.pool
-    pool.clock += seconds
-    for session in [session for session in pool.sessions.values() if pool.clock - session.heard_at > broker.lease]:
-        remove_pilot(tx, broker, session, "stopped answering")
-
-
 def _note_arrival(tx: Tx, broker: Broker, allocation_id: int, description: PilotDescription) -> str:
     """A pilot proves its site, and shows what the site's nodes are like. Gives the site's name."""
-    allocation = tx.db.execute(allocations.select().where(allocations.c.id == allocation_id)).one()
+    allocation = _allocation(tx, allocation_id)
+    if allocation.ended:
+        raise ForbiddenError("this token's allocation has ended")
     site = tx.db.execute(sites.select().where(sites.c.id == allocation.site_id)).one()
     tx.update(allocations, allocation_id, pilots=allocation.pilots + 1)
+    if allocation.is_test and not allocation.unwanted:
+        tx.update(allocations, allocation_id, unwanted=tx.now)
     seen = site.seen | {shape_key(Shape.from_dict(allocation.shape)): description}
-    recovered = {"failures": 0, "last_error": None, "retry_at": 0.0} if site.failures else {}
-    tx.update(sites, site.id, seen=seen, **recovered)
+    tx.update(sites, site.id, seen=seen)
+    note_joined(tx, allocation)
     broker.sites.forget()
     broker.signal(tx, broker.sites_changed)
     return str(site.name)
+
+
+def _allocation(tx: Tx, allocation_id: int) -> sa.Row[Any]:
+    return tx.db.execute(allocations.select().where(allocations.c.id == allocation_id)).one()

@@ -29,7 +29,8 @@ def sync(tx: Tx, broker: Broker, caller: Caller, request: SyncRequest) -> SyncRe
     tx.update(pilots, session.id, last_sync=request["number"], left=None)
     session.heard_at = broker.pool.clock
     session.deadline = tx.now + (math.inf if request["time_left"] is None else request["time_left"])
-    session.working = request["phase"] == "working" and not session.dismissed
+    session.relayed, session.resting = request["relayed"], request["resting"]
+    session.working = request["phase"] == "working" and not (session.dismissed or session.resting)
     with broker.ledger(tx) as ledger:
         stale = take_reports(ledger, broker, session, request)
     revoked = membership.read_holdings(tx, broker, session)

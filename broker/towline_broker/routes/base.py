@@ -14,7 +14,7 @@ from towline_broker.sites.driver import SiteDrivers
 from towline_broker.store.writer import StoreError
 from towline_core.errors import AccessError, InputError, NotFoundError, TowlineError
 
-_PILOT_ROUTES = "/v1/pilot/"
+_ROLES = {"/v1/pilot/": "pilot", "/v1/agent/": "site"}
 _STATUSES = ((NotFoundError, 404), (InputError, 400), (ForbiddenError, 403), (AccessError, 401), (StoreError, 507))
 
 
@@ -61,7 +61,7 @@ class Gatekeeper:
             return await self._app(scope, receive, send)
         headers = dict(scope["headers"])
         scheme, _, token = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
-        role = "pilot" if scope["path"].startswith(_PILOT_ROUTES) else "user"
+        role = next((role for start, role in _ROLES.items() if scope["path"].startswith(start)), "user")
         try:
             caller = await self._broker.store.run(authenticate, token.strip() if scheme.lower() == "bearer" else "")
             if caller.role != role:

@@ -14,11 +14,12 @@ from towline_broker.accounts import ForbiddenError
 from towline_broker.broker import Broker, wait_for
 from towline_broker.pilots.sync import sync
 from towline_broker.routes.base import Json, blob_response
+from towline_broker.sites.allocations import record_start_failure
 from towline_broker.store import blobs
 from towline_broker.store.tables import bundles, pilots, tasks
 from towline_broker.store.writer import Tx
 from towline_core.errors import InputError, NotFoundError
-from towline_wire.sync import BLOB_ROUTE, PARK_SECONDS, SYNC_ROUTE, WAKE_ROUTE, ZIPAPP_ROUTE, SyncRequest
+from towline_wire.sync import BLOB_ROUTE, FAILURE_ROUTE, PARK_SECONDS, SYNC_ROUTE, WAKE_ROUTE, ZIPAPP_ROUTE, SyncRequest
 
 _OWNER_IF_HELD = (
     sa.select(bundles.c.owner_id)
@@ -31,6 +32,10 @@ _OWNER_IF_HELD = (
 
 class _Parking(msgspec.Struct):
     pilot: str
+
+
+class _Failure(msgspec.Struct):
+    output: str
 
 
 async def _sync(request: Request) -> Response:
@@ -76,6 +81,12 @@ async def _upload(request: Request) -> Response:
     return Json(None)
 
 
+async def _failure(request: Request) -> Response:
+    output = (await _message(request, _Failure)).output.encode(errors="replace").decode()
+    await request.app.state.drivers.broker.store.run(record_start_failure, request.scope["caller"], output)
+    return Json(None)
+
+
 async def _zipapp(request: Request) -> Response:
     return Response(request.app.state.drivers.zipapp())
 
@@ -102,6 +113,7 @@ async def _message(request: Request, kind: Any) -> Any:
 routes = [
     Route(SYNC_ROUTE, _sync, methods=["POST"]),
     Route(WAKE_ROUTE, _wake, methods=["POST"]),
+    Route(FAILURE_ROUTE, _failure, methods=["POST"]),
     Route(ZIPAPP_ROUTE, _zipapp, methods=["GET"]),
     Route(BLOB_ROUTE, _download, methods=["GET"]),
     Route(BLOB_ROUTE, _upload, methods=["PUT"]),

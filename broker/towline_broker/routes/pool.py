@@ -1,4 +1,4 @@
-"""The pool: its users, sites, pilots and limits."""
+"""The pool: its users, pilots and limits."""
 
 import math
 from typing import Annotated, Any
@@ -10,13 +10,11 @@ from starlette.responses import Response
 from towline_broker import accounts
 from towline_broker.accounts import Caller
 from towline_broker.pilots.membership import issue_pilot_token
-from towline_broker.routes.base import Admin, Json, TheBroker, TheDrivers, User
+from towline_broker.routes.base import Admin, Json, TheBroker, User
 from towline_broker.scheduling import demand
 from towline_broker.scheduling.pool import Pool
-from towline_broker.sites import management
 from towline_broker.store.writer import Tx
 from towline_broker.tasks import listing
-from towline_core.site import SiteSpec
 
 router = APIRouter(prefix="/v1", tags=["pool"])
 
@@ -76,19 +74,6 @@ async def set_limit(
     broker.work_appeared.fire()
 
 
-@router.post("/sites")
-async def add_site(drivers: TheDrivers, caller: Admin, site: dict[str, Any], standing: bool = True) -> int:
-    """Gives its id. A site that is not standing serves only the runs that name it."""
-    spec = SiteSpec.from_dict(site)
-    await drivers.check(spec)
-    return await drivers.broker.store.run(management.save_site, drivers.broker, caller, spec, standing=standing)
-
-
-@router.get("/sites")
-async def sites(broker: TheBroker, caller: User) -> Response:
-    return Json(await broker.store.run(management.list_sites, broker, caller))
-
-
 @router.post("/pilot-tokens")
 async def pilot_token(broker: TheBroker, caller: User, terms: PilotTerms) -> str:
     return await broker.store.run(issue_pilot_token, caller, terms.users, terms.trusted)
@@ -108,6 +93,7 @@ def _list_pilots(tx: Tx, pool: Pool, caller: Caller) -> list[dict[str, Any]]:
             **session.offer.resources._asdict(),
             "busy_cpus": min(session.offer.resources.cpus, session.offer.resources.cpus - session.free.cpus),
             "time_left": None if session.deadline == math.inf else max(0.0, session.deadline - tx.now),
+            "resting": session.resting,
             "silent_for": pool.clock - session.heard_at,
             "bundles": None if session.offer.terms.bundles is None else sorted(session.offer.terms.bundles),
         }

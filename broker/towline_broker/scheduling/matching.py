@@ -54,7 +54,12 @@ class Place:
             obstacle(demand, self.offer, now) is None
             and self.bound_to in (None, demand.group.owner_id)
             and self.has_time(demand, now)
+            and self.stays_open(demand, now)
         )
+
+    def stays_open(self, demand: Demand, now: float) -> bool:
+        closes_at = self.offer.terms.closes_at
+        return closes_at == math.inf or (demand.runtime is not None and now + demand.runtime < closes_at)
 
     def has_time(self, demand: Demand, now: float) -> bool:
         return self.deadline - now > min(demand.runtime or 0.0, _FRESH * self.first_time_left)

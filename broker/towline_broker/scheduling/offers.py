@@ -26,6 +26,7 @@ class Terms:
     users: frozenset[str] | None  # None: everyone
     trusted: bool = False  # its users trust each other, so a bare task binds it to no one
     bundles: frozenset[int] | None = None  # None: any of its users' bundles
+    closes_at: float = math.inf  # it takes only tasks that are known to end before this time
 
 
 @dataclass(eq=False)
@@ -56,7 +57,8 @@ def shape_offer(site: SiteSpec, shape: Shape, terms: Terms, seen: PilotDescripti
     sized = Resources(*seen["resources"]) if seen else Resources(0, UNKNOWN_SIZE)
     resources = Resources(shape.cpus, shape.memory or sized.memory, UNKNOWN_SIZE, shape.gpus)
     offer = _offer(site, terms, resources, seen, {})
-    offer.walltime = shape.walltime
+    window = (shape.reservation_end or math.inf) - (shape.reservation_start or 0.0)
+    offer.walltime = min(shape.walltime, window)
     offer.unknown = (
         _PER_NODE if seen else (*_PER_NODE, *_DETECTED, *(() if shape.memory else ("memory", "totalmemory")))
     )

@@ -26,6 +26,9 @@ class Session(Place):
     token_id: int
     owner_id: int
     host: str
+    site_id: int | None = None
+    relayed: bool = False  # it comes through its site's relay, or may do so
+    resting: str | None = None  # why it takes no task for now
     working: bool = False  # it has synced with this broker process, and takes tasks
     heard_at: float = 0.0  # on the pool's clock
     parked: bool = False
@@ -49,6 +52,7 @@ class Pool:
         self.sessions: dict[int, Session] = {}
         self.by_name: dict[str, Session] = {}
         self.clock = 0.0  # seconds in which this broker has served: leases age on it
+        self.links: dict[int, tuple[float, float]] = {}  # for a site's relay: when it was last up, and for how long
         self.user_cores: Counter[int] = Counter()
         self.size_cores: Counter[Size] = Counter()
         self.draining: Counter[int] = Counter()  # pilots that are making room, by group id

@@ -1,59 +1,101 @@
-"""Carry out the provisioner's decisions at each site. Batch commands run on the site's own thread."""
+"""Carry out the provisioner's decisions, with a loop for each site."""
 
 import asyncio
 import logging
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
 
 from towline_broker.broker import Broker, wait_for
-from towline_broker.sites import allocations
+from towline_broker.listeners import Listeners
+from towline_broker.pilots.leases import note_link
+from towline_broker.sites import allocations, planning
+from towline_broker.sites.channels import AgentChannel, Channel, ThreadChannel
+from towline_broker.sites.registry import KnownSite
 from towline_core.errors import TowlineError
 from towline_core.site import SiteSpec
-from towline_sites import Adapter, Launch, SiteError, open_adapter
-
-T = TypeVar("T")
+from towline_sites.outpost import Order, Outpost
+from towline_sites.ways import Address
 
 _STEP_SECONDS = 1.0
 _DORMANT_SECONDS = 3600.0
 _CLOSING_POLL_SECONDS = 0.3
 _SLOWEST_POLL_SECONDS = 30.0
+_OUTAGE_POLL_SECONDS = 10.0
 
 log = logging.getLogger(__name__)
 
 
-class Addresses(Protocol):
-    async def for_site(self, spec: SiteSpec, route: str | None) -> tuple[str, str | None]:
-        """The URL by which the site's pilots reach the broker, and the fingerprint that they pin."""
+@dataclass(frozen=True)
+class _Home:
+    """This broker, for the outposts' threads."""
+
+    identity: str
+    zipapp: Callable[[], bytes]
+    listeners: Listeners
+    loop: asyncio.AbstractEventLoop
+    is_here: bool = True
+
+    def direct(self, spec: SiteSpec, route: str | None) -> Address:
+        return Address(*asyncio.run_coroutine_threadsafe(self.listeners.for_site(spec, route), self.loop).result(60))
+
+    def public(self) -> Address | None:
+        address = self.listeners.for_anyone()
+        return Address(*address) if address else None
+
+    def gate(self) -> Address:
+        return Address(*asyncio.run_coroutine_threadsafe(self.listeners.for_relays(), self.loop).result(60))
 
 
 class SiteDrivers:
-    def __init__(self, broker: Broker, addresses: Addresses, logs: Path, zipapp: Callable[[], bytes]) -> None:
+    def __init__(self, broker: Broker, listeners: Listeners, folder: Path, zipapp: Callable[[], bytes]) -> None:
         self.broker = broker
-        self.addresses = addresses
+        self.listeners = listeners
         self.zipapp = zipapp
-        self._logs = logs
+        self._folder = folder
+        self._home = _Home(broker.identity, zipapp, listeners, asyncio.get_running_loop())
+        self._agents: dict[int, AgentChannel] = {}
 
-    def adapter(self, spec: SiteSpec) -> Adapter:
-        return open_adapter(spec, self._logs / spec.name)
+    async def check(self, spec: SiteSpec) -> str | None:
+        """Raise unless the site could be used. Gives the sudo rule that it needs, if any."""
+        with closing(self._thread_channel(spec, self._folder / spec.name / "check")) as channel:
+            return await channel.call(Outpost.check)
 
-    async def check(self, spec: SiteSpec) -> None:
-        """Raise unless the site could grant every shape, and its pilots would have an address to call."""
-        adapter = self.adapter(spec)
-        await asyncio.to_thread(adapter.check)
-        await self.addresses.for_site(spec, await asyncio.to_thread(adapter.route))
+    def channel(self, site: KnownSite) -> Channel:
+        if site.has_agent:
+            return self.agent(site.id, site.spec.name)
+        return self._thread_channel(site.spec, self._folder / site.spec.name / str(site.id))
+
+    def agent(self, site_id: int, name: str) -> AgentChannel:
+        if site_id not in self._agents:
+            self._agents[site_id] = AgentChannel(name)
+        return self._agents[site_id]
+
+    def part_with_agent(self, site_id: int, *, is_replaced: bool = False) -> None:
+        """What it was asked may or may not have been done, and its successor must not do that again."""
+        if agent := self._agents.get(site_id):
+            agent.close()
+        if is_replaced:
+            self._agents.pop(site_id, None)
 
     async def run(self) -> None:
         driven: set[int] = set()
-        async with asyncio.TaskGroup() as drivers:
-            while True:
-                changed = self.broker.sites_changed.next
-                for site_id in set(await self.broker.store.run(self.broker.sites.all)) - driven:
-                    driven.add(site_id)
-                    drivers.create_task(_Driver(self, site_id).run())
-                await changed.wait()
+        try:
+            async with asyncio.TaskGroup() as drivers:
+                while True:
+                    changed = self.broker.sites_changed.next
+                    for site_id in set(await self.broker.store.run(self.broker.sites.all)) - driven:
+                        driven.add(site_id)
+                        drivers.create_task(_Driver(self, site_id).run())
+                    await changed.wait()
+        finally:
+            for agent in self._agents.values():
+                agent.close()
+
+    def _thread_channel(self, spec: SiteSpec, folder: Path) -> ThreadChannel:
+        return ThreadChannel(lambda: Outpost(spec, folder, self._home))
 
 
 class _Driver:
@@ -62,10 +104,12 @@ class _Driver:
         self._broker = drivers.broker
         self._store = drivers.broker.store
         self._site_id = site_id
-        self._thread = ThreadPoolExecutor(1)
+        self._channel: Channel | None = None
+        self._opened_for = 0.0  # the site's latest change at that time
         self._polled_at = 0.0
         self._changed_at = time.monotonic()
         self._cancelled: set[str] = set()
+        self._is_tending = False
 
     async def run(self) -> None:
         while True:
@@ -79,58 +123,68 @@ class _Driver:
 
     async def _step(self) -> float:
         """Gives the pause before the next step."""
-        steps = await self._store.run(allocations.next_steps, self._broker, self._site_id)
-        if steps.dormant:
+        steps = await self._store.run(planning.next_steps, self._broker, self._site_id)
+        if not (steps.site.in_use or steps.has_allocations or self._is_tending):
             return _DORMANT_SECONDS
-        adapter = self._drivers.adapter(steps.spec)
-        if steps.request:
-            await self._submit(adapter, steps.spec, steps.request)
+        channel = self._channel_to(steps.site)
+        if steps.order:
+            await self._submit(channel, steps.site.spec, steps.order)
             return 0.0
-        if set(steps.to_cancel) - self._cancelled:
+        if steps.has_allocations or self._is_tending:
+            await self._tend(channel, steps.has_allocations)
+        if steps.to_cancel.keys() - self._cancelled:
             self._changed_at, self._polled_at = time.monotonic(), 0.0
         # The longer nothing has happened, the less we trouble the batch system.
         quiet = time.monotonic() - self._changed_at
-        interval = min((_CLOSING_POLL_SECONDS if steps.closing else 1.0) + quiet / 10, _SLOWEST_POLL_SECONDS)
-        if steps.needs_poll and time.monotonic() - self._polled_at >= interval:
-            await self._cancel_and_poll(adapter, steps.to_cancel)
+        slowest = _OUTAGE_POLL_SECONDS if steps.has_outage else _SLOWEST_POLL_SECONDS
+        interval = min((_CLOSING_POLL_SECONDS if steps.closing else 1.0) + quiet / 10, slowest)
+        has_news = isinstance(channel, AgentChannel) and channel.is_connected == steps.has_outage
+        if (steps.needs_poll or has_news) and time.monotonic() - self._polled_at >= interval:
+            await self._cancel(channel, steps.to_cancel)
+            await self._poll(channel, steps.users)
         return min(interval, _STEP_SECONDS)
 
-    async def _submit(self, adapter: Adapter, spec: SiteSpec, request: allocations.Request) -> None:
-        self._changed_at = time.monotonic()
+    def _channel_to(self, site: KnownSite) -> Channel:
+        if self._channel is None or site.changed != self._opened_for:
+            if isinstance(self._channel, ThreadChannel):
+                self._channel.close()
+            self._channel, self._opened_for = self._drivers.channel(site), site.changed
+            self._changed_at, self._polled_at = time.monotonic(), 0.0
+        return self._drivers.channel(site) if site.has_agent else self._channel
+
+    async def _submit(self, channel: Channel, spec: SiteSpec, order: Order) -> None:
+        self._changed_at, self._is_tending = time.monotonic(), True
         try:
-            url, pin = await self._drivers.addresses.for_site(spec, await self._call(adapter.route))
-            args = [f"--url={url}", f"--idle-timeout={spec.idle_timeout}", f"--orphan-timeout={spec.orphan_timeout}"]
-            args += ["--batch", *([f"--pin={pin}"] if pin else [])]
-            launch = Launch(request.tag, request.shape, self._drivers.zipapp(), request.token, args)
-            job_id = await self._call(adapter.submit, launch)
+            job_id = await channel.call(Outpost.submit, order)
         except TowlineError as error:
             log.warning("site %s refused an allocation: %s", spec.name, error)
-            uncertain = isinstance(error, SiteError) and error.uncertain
-            record = allocations.record_refusal
-            await self._store.run(record, self._broker, self._site_id, request.id, str(error), uncertain=uncertain)
+            await self._store.run(allocations.record_refusal, self._broker, order.tag, error)
         else:
-            log.info("site %s queued job %s: %s", spec.name, job_id, request.shape.describe())
-            await self._store.run(allocations.record_submission, request.id, job_id)
+            log.info("site %s queued job %s: %s", spec.name, job_id, order.shape.describe())
+            await self._store.run(allocations.record_submission, order.tag, job_id)
 
-    async def _cancel_and_poll(self, adapter: Adapter, to_cancel: list[str]) -> None:
-        self._cancelled = set(to_cancel)
-        try:
-            if to_cancel:
-                await self._call(adapter.cancel, to_cancel)
-        except SiteError as error:
-            log.warning("could not cancel jobs %s: %s", ", ".join(to_cancel), error)
-        try:
-            jobs = await self._call(adapter.poll)
-        except SiteError as error:
-            await self._store.run(allocations.record_outage, self._site_id, str(error))
-            return
-        finally:
-            self._polled_at = time.monotonic()
-        for allocation in await self._store.run(allocations.record_listing, self._broker, self._site_id, jobs):
-            self._changed_at = time.monotonic()
-            output = await self._call(adapter.output, allocation.tag)
-            await self._store.run(allocations.record_end, self._broker, allocation, output)
-            await self._call(adapter.forget, allocation.tag)
+    async def _tend(self, channel: Channel, has_allocations: bool) -> None:
+        self._is_tending = has_allocations
+        with suppress(TowlineError):  # the next poll will say what is wrong
+            if link := await channel.call(Outpost.tend, has_allocations):
+                await self._store.run(note_link, self._broker, self._site_id, link.silent_for, link.steady_for)
 
-    async def _call(self, command: Callable[..., T], *args: Any) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, command, *args)
+    async def _cancel(self, channel: Channel, jobs: dict[str, str | None]) -> None:
+        self._cancelled = set(jobs)
+        for user in set(jobs.values()):
+            job_ids = [job_id for job_id in jobs if jobs[job_id] == user]
+            try:
+                await channel.call(Outpost.cancel, user, job_ids)
+            except TowlineError as error:
+                log.warning("could not cancel jobs %s: %s", ", ".join(job_ids), error)
+
+    async def _poll(self, channel: Channel, users: list[str]) -> None:
+        try:
+            listing = await channel.call(Outpost.poll, users)
+            for gone in await self._store.run(allocations.record_listing, self._broker, self._site_id, listing):
+                self._changed_at = time.monotonic()
+                output = await channel.call(Outpost.conclude, gone.tag)
+                await self._store.run(allocations.record_end, self._broker, gone.tag, output)
+        except TowlineError as error:
+            await self._store.run(allocations.record_outage, self._site_id, error)
+        self._polled_at = time.monotonic()

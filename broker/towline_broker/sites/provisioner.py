@@ -1,18 +1,21 @@
 """Decide what to ask of a site, and which allocations are no longer needed."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from towline_broker.scheduling.demand import Demand, Queue
-from towline_broker.scheduling.matching import Place, obstacle
-from towline_broker.scheduling.offers import Offer
-from towline_broker.sites.registry import KnownSite
-from towline_core.site import Shape
+from towline_broker.scheduling.matching import Place
+from towline_broker.sites.situation import Situation, is_ahead
+from towline_core.site import Shape, SiteSpec
 from towline_wire.resources import Resources
 
 # Work that the pilots we have would finish this soon is not worth another allocation.
 _SOON_SECONDS = 10.0
+_FREE_SPREAD_SECONDS, _PAID_SPREAD_SECONDS = 30.0, 300.0
+
+# Allocations that wait behind one another: a site's id, a queue and a reservation.
+Line = tuple[int, str | None, str | None]
 
 
 @dataclass(eq=False)
@@ -20,6 +23,27 @@ class Room(Place):
     """What one pilot has free, or will have once it has joined."""
 
     free: Resources
+    line: Line | None = None  # while it is queued
+    waited: float = 0.0  # infinite if it cannot start for now
+
+
+@dataclass(frozen=True)
+class Wish:
+    demand: Demand
+    shape: Shape
+
+
+def line_of(site_id: int, shape: Shape) -> Line:
+    return site_id, shape.queue, shape.reservation
+
+
+def spread_after(spec: SiteSpec) -> float:
+    return spec.spread_after or (_PAID_SPREAD_SECONDS if spec.is_paid else _FREE_SPREAD_SECONDS)
+
+
+def supply(rooms: list[Room], line: Line, spec: SiteSpec) -> list[Room]:
+    """As one line sees it: what is slow to start elsewhere is not counted on."""
+    return [room for room in rooms if room.line in (None, line) or room.waited < spread_after(spec)]
 
 
 def needed_allocations(queue: Queue, rooms: list[Room], now: float) -> set[int | None]:
@@ -27,8 +51,10 @@ def needed_allocations(queue: Queue, rooms: list[Room], now: float) -> set[int |
     return _pack(queue, rooms, queue.available, now)[1]
 
 
-def next_shape(site: KnownSite, queue: Queue, rooms: list[Room], lanes: dict[int, int], now: float) -> Shape | None:
-    """The shape for the oldest tasks that no room would take. `lanes` is how many of each group run at a time."""
+def wishes(
+    here: Situation, others: list[Situation], queue: Queue, rooms: list[Room], lanes: dict[int, int]
+) -> list[Wish]:
+    """The best shape for each group that no room would take, in order. `lanes` is how many of each run at a time."""
 
     def wanted(demand: Demand) -> int:
         if not demand.samples:
@@ -36,31 +62,78 @@ def next_shape(site: KnownSite, queue: Queue, rooms: list[Room], lanes: dict[int
         enough = math.ceil((demand.ready + demand.lent) * max(demand.typical, 1e-6) / _SOON_SECONDS)
         return max(0, min(queue.available(demand), enough - lanes.get(demand.group.id, 0)))
 
-    for demand, count in _pack(queue, rooms, wanted, now)[0]:
-        if fitting := {shape: offer for shape, offer in site.offers.items() if not obstacle(demand, offer, now)}:
-            return min(fitting, key=lambda shape: _waste(shape, fitting[shape], demand, count))
-    return None
+    site = here.site
+    lines = {line_of(site.id, shape) for shape in site.offers}
+    unmet = {line: _pack(queue, supply(rooms, line, site.spec), wanted, here.now)[0] for line in lines}
+    found = []
+    for demand in _in_order(queue):
+        counts = {line: left[demand] for line, left in unmet.items() if demand in left}
+        if not counts or not here.may_ask_for(demand.group.owner) or any(cheaper_sites(here, others, demand)):
+            continue
+        if shapes := [shape for shape in _sensible(here, demand) if line_of(site.id, shape) in counts]:
+            best = min(shapes, key=lambda shape: _waste(here, shape, demand, counts[line_of(site.id, shape)]))
+            found.append(Wish(demand, best))
+    return found
 
 
-def _waste(shape: Shape, offer: Offer, demand: Demand, count: int) -> tuple[float, ...]:
-    """Orders shapes: no idle GPUs, then the right time, then the smallest that takes all the tasks."""
-    lanes = demand.group.resources.copies_in(offer.resources) * shape.nodes
+def cheaper_sites(here: Situation, others: list[Situation], demand: Demand) -> Iterator[Situation]:
+    """Those that would run these tasks for less, and have not had their chance yet."""
+    if not here.site.spec.is_paid:
+        return
+    for other in others:
+        setback, untried = other.setback(demand.group.owner), other.untried(demand.group.owner)
+        is_sound = other.is_open and not setback.failures and other.now >= setback.retry_at
+        has_hope = here.now - untried[0].created < spread_after(here.site.spec) if untried else not other.is_at_cap
+        if (
+            is_sound
+            and has_hope
+            and not (setback.full and not untried)
+            and _price(other, demand) < _price(here, demand)
+        ):
+            yield other
+
+
+def _price(site: Situation, demand: Demand) -> tuple[bool, float]:
+    """Whether it cannot be had at all just now, and the least that a CPU costs."""
+    unstated = math.inf if site.site.spec.kind == "ec2" else 0.0
+    shapes = [shape for shape in site.obtainable(demand) if not is_ahead(shape, site.now)]
+    prices = (unstated if shape.price is None else shape.price / shape.cpus for shape in shapes)
+    return not shapes, min(prices, default=math.inf)
+
+
+def _sensible(here: Situation, demand: Demand) -> list[Shape]:
+    """A slow queue is no reason to leave GPUs idle."""
+    shapes = here.obtainable(demand)
+    return shapes if demand.group.resources.gpus else [shape for shape in shapes if not shape.gpus] or shapes
+
+
+def _waste(here: Situation, shape: Shape, demand: Demand, count: int) -> tuple[float, ...]:
+    """Orders shapes: one that can be had now, then the right time, the price, and the smallest that takes all."""
+    resources, walltime = here.site.offers[shape].resources, here.walltime(shape)
+    lanes = demand.group.resources.copies_in(resources) * shape.nodes
     if demand.runtime is None or demand.group.needs.outlasted:
-        time = (0, -shape.walltime)
+        time = (0, -walltime)
     else:
         whole = max(2 * demand.runtime, demand.runtime * demand.ready / lanes)
-        time = (0, shape.walltime) if shape.walltime >= whole else (1, -shape.walltime)
-    idle_gpus = bool(shape.gpus) and not demand.group.resources.gpus
-    return idle_gpus, *time, -min(lanes, count), shape.cpus * shape.nodes, offer.resources.memory
+        time = (0, walltime) if walltime >= whole else (1, -walltime)
+    setback = here.setback(demand.group.owner)
+    has_failed = bool(setback.failures) and setback.shape == shape.to_dict()
+    price = (shape.price or 0.0) * shape.nodes / min(lanes, count)
+    size = -min(lanes, count), shape.cpus * shape.nodes, resources.memory
+    return has_failed, is_ahead(shape, here.now), bool(shape.price), *time, price, *size
+
+
+def _in_order(queue: Queue) -> list[Demand]:
+    return sorted(queue.demands, key=lambda demand: -demand.group.needs.priority)
 
 
 def _pack(
     queue: Queue, rooms: list[Room], wanted: Callable[[Demand], int], now: float
-) -> tuple[list[tuple[Demand, int]], set[int | None]]:
+) -> tuple[dict[Demand, int], set[int | None]]:
     """Gives the tasks that are left over, and the allocations that took some."""
     open_rooms = [replace(room) for room in rooms if room.free.cpus > 0]
-    left_over, used = [], set()
-    for demand in sorted(queue.demands, key=lambda demand: -demand.group.needs.priority):
+    left_over, used = {}, set()
+    for demand in _in_order(queue):
         group, count = demand.group, wanted(demand)
         for room in open_rooms:
             taken = min(count, group.resources.copies_in(room.free)) if count and room.free.cpus else 0
@@ -71,5 +144,5 @@ def _pack(
                 if room.is_bound_by(group):
                     room.bound_to = group.owner_id
         if count:
-            left_over.append((demand, count))
+            left_over[demand] = count
     return left_over, used

@@ -1,7 +1,9 @@
 """The registered sites as the matcher sees them, cached until one changes."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -15,7 +17,12 @@ from towline_core.site import Shape, SiteSpec
 class KnownSite:
     id: int
     owner_id: int
+    owner: str
     standing: bool
+    has_agent: bool
+    mode: str
+    drain_by: float | None
+    changed: float
     spec: SiteSpec
     terms: Terms
     offers: dict[Shape, Offer]
@@ -24,6 +31,10 @@ class KnownSite:
     @property
     def in_use(self) -> bool:
         return self.terms.bundles != frozenset()
+
+    @property
+    def may_relay(self) -> bool:
+        return bool(self.has_agent or self.spec.ssh or self.spec.hosts)
 
 
 class SiteRegistry:
@@ -41,19 +52,29 @@ class SiteRegistry:
 
 def shape_key(shape: Shape) -> str:
     """Shapes that differ only in time or in node count get the same kind of node."""
-    return repr((shape.cpus, shape.memory, shape.gpus, shape.queue, shape.constraint, shape.directives))
+    return repr((shape.cpus, shape.memory, shape.gpus, shape.queue, shape.constraint, shape.directives, shape.options))
 
 
 def _load(tx: Tx) -> dict[int, KnownSite]:
     attached = defaultdict(set)
     for site_id, bundle_id in tx.db.execute(site_bundles.select()):
         attached[site_id].add(bundle_id)
-    known = {}
     query = sa.select(sites, users.c.name.label("owner")).join(users, users.c.id == sites.c.owner_id)
-    for row in tx.db.execute(query.order_by(sites.c.id)):
-        spec = SiteSpec.from_dict(row.spec)
-        served = frozenset(spec.users) or (None if spec.share else frozenset({row.owner}))
-        terms = Terms(served, spec.share == "trusted", None if row.standing else frozenset(attached[row.id]))
-        offers = {shape: shape_offer(spec, shape, terms, row.seen.get(shape_key(shape))) for shape in spec.shapes}
-        known[row.id] = KnownSite(row.id, row.owner_id, row.standing, spec, terms, offers, bool(row.seen))
-    return known
+    return {row.id: _known(row, attached[row.id]) for row in tx.db.execute(query.order_by(sites.c.id))}
+
+
+def _known(row: sa.Row[Any], bundles: set[int]) -> KnownSite:
+    spec = SiteSpec.from_dict(row.spec)
+    terms = Terms(
+        users=frozenset(spec.users) or (None if spec.share or spec.run_as else frozenset({row.owner})),
+        trusted=spec.share == "trusted",
+        bundles=None if row.standing else frozenset(bundles),
+        closes_at=math.inf if row.mode == "active" else row.drain_by or -math.inf,
+    )
+    return KnownSite(
+        *(row.id, row.owner_id, row.owner, row.standing, row.has_agent, row.mode, row.drain_by, row.changed),
+        spec=spec,
+        terms=terms,
+        offers={shape: shape_offer(spec, shape, terms, row.seen.get(shape_key(shape))) for shape in spec.shapes},
+        proven=bool(row.seen),
+    )

@@ -56,7 +56,7 @@ class User(SQLModel, table=True):
 
 
 class Token(SQLModel, table=True):
-    """A user's or, with `terms`, a pilot's. Revoking deletes the row."""
+    """A user's, a site agent's or a pilot's. Revoking deletes the row."""
 
     __table_args__ = _IDS_NEVER_REUSED
     id: int = Field(primary_key=True)
@@ -64,6 +64,7 @@ class Token(SQLModel, table=True):
     role: str
     user_id: int
     created: float
+    site_id: int | None = None
     allocation_id: int | None = Field(default=None, index=True)
     bundle_id: int | None = Field(default=None, index=True)  # the only bundle that its pilots serve
     terms: dict[str, Any] | None = Field(default=None, sa_type=JSON)
@@ -238,13 +239,16 @@ class Site(SQLModel, table=True):
     name: str
     owner_id: int
     standing: bool  # added for good, under a name of its own, rather than for the runs in `site_bundle`
+    has_agent: bool = False  # if so, the broker runs no command for it
+    mode: str = "active"  # or paused, draining or removed
+    drain_by: float | None = None
+    changed: float  # when it was last added or resumed
     spec: dict[str, Any] = Field(sa_type=JSON)
+    sudo_rule: str | None = None
     seen: dict[str, Any] = Field(sa_type=JSON)  # the latest pilot's description, for each shape
-    failures: int = 0  # allocations in a row that were refused or brought no pilot
-    idle_starts: int = 0  # allocations in a row whose pilots took none of the tasks that they were sent for
-    retry_at: float = 0.0
-    last_error: str | None = None  # of the latest of those
-    outage: str | None = None  # why its scheduler did not answer the latest command
+    setbacks: dict[str, Any] = Field(sa_type=JSON)  # a `Setback` for each user under `run_as`, else one under ""
+    outage: str | None = None  # why it did not answer the latest command
+    needs_login: bool = False  # that was for want of a login
 
 
 class SiteBundle(SQLModel, table=True):
@@ -259,9 +263,16 @@ class Allocation(SQLModel, table=True):
     site_id: int
     tag: str = Field(unique=True)
     shape: dict[str, Any] = Field(sa_type=JSON)
+    walltime: float  # the shape's, or less
+    user: str | None = None  # whose Unix account it runs under
+    is_test: bool = False
+    cost: float  # until it has ended, the most that it can cost
     job_id: str | None = None
-    state: str  # submitting, a `towline_sites.Job` state, or ended
+    state: str  # wished, submitting, a `towline_sites.Job` state, or ended
     reason: str = ""
+    failed_at: str | None = None  # the step at which its submission failed
+    output: str | None = None  # its last words, unless it did any work
+    retiring: bool = False  # its pilots take no more tasks
     unwanted: float | None = None  # since when
     misses: int = 0  # good listings in a row that lacked it
     pilots: int = 0  # how many have joined

@@ -1,11 +1,13 @@
 """Put together the reasons for a bundle or a task."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import sqlalchemy as sa
 
 from towline_broker.broker import Broker
+from towline_broker.pilots.leases import overdue
 from towline_broker.scheduling.demand import Demand, Queue, load_queue
 from towline_broker.store.tables import IS_TROUBLED, Loan, bundles, tasks
 from towline_broker.store.writer import Tx
@@ -33,6 +35,7 @@ def explain_bundle(tx: Tx, broker: Broker, bundle: int) -> list[Reason]:
     if broker.blobs.trouble and "running" in states:
         fix = "Make room there. Pilots keep the outputs, and go on trying."
         reasons.insert(0, Reason("storage", states["running"], broker.blobs.trouble, fix))
+    reasons += _cut_off(broker, bundle)
     if "held" in states and releases_pending(tx, broker, bundle):
         reasons.append(Reason("releasing", states["held"], "periodic_release will let held tasks run again"))
     if starting:
@@ -75,6 +78,15 @@ def _paused(tx: Tx, bundle: int, count: int) -> list[Reason]:
         return []
     fix = f"The same `towline run` command resumes it, and `towline release {bundle}` gives it to the pool."
     return [Reason("paused", count, "its run ended early, so the bundle is paused", fix)]
+
+
+def _cut_off(broker: Broker, bundle: int) -> list[Reason]:
+    held: Counter[str] = Counter()
+    for session in overdue(broker):
+        held[session.offer.site] += sum(count for group, count in session.held.items() if group.bundle == bundle)
+    message = "with pilots at site {0}, whose relay is down; their results come home once it is back"
+    fix = "`towline site show {0}` says what is wrong, and `towline site remove {0}` lets the tasks run elsewhere."
+    return [Reason("cut_off", count, message.format(site), fix.format(site)) for site, count in held.items() if count]
 
 
 def _candidates(tx: Tx, broker: Broker) -> list[Candidate]:

@@ -1,39 +1,40 @@
 """Words for ready tasks that something could run: what stands between them and it."""
 
-import math
 from collections import Counter
-from typing import Any
-
-import sqlalchemy as sa
 
 from towline_broker.broker import Broker
 from towline_broker.scheduling.demand import Demand, Queue
 from towline_broker.scheduling.matching import obstacle
 from towline_broker.scheduling.pool import Session
 from towline_broker.scheduling.shares import load_shares
-from towline_broker.sites.allocations import TRIAL_ALLOCATIONS, open_allocations
-from towline_broker.sites.registry import KnownSite
-from towline_broker.store.tables import sites
+from towline_broker.sites.situation import situation
 from towline_broker.store.writer import Tx
+from towline_broker.why.at_sites import at_site
 from towline_broker.why.reason import Reason
 from towline_core.wording import counted, listed
 from towline_wire.units import format_duration
 
 # Where pilots and sites each have a reason, the first of these kinds leads, and the others are its details.
-_TELLING = ("site_error", "batch_queue", "draining", "priority", "share", "cap")
+_TELLING = (
+    "site_error",
+    "site_closed",
+    "batch_queue",
+    "reservation",
+    "spending",
+    "draining",
+    "priority",
+    "share",
+    "cap",
+)
 
 
 def waiting(tx: Tx, broker: Broker, queue: Queue, demand: Demand) -> Reason:
     if not queue.available(demand):
         return capped(queue, demand)
     sessions = [session for session in broker.pool.sessions.values() if not obstacle(demand, session.offer, tx.now)]
-    fitting_sites = [
-        site
-        for site in broker.sites.all(tx).values()
-        if any(not obstacle(demand, offer, tx.now) for offer in site.offers.values())
-    ]
+    situations = [situation(tx, site) for site in broker.sites.all(tx).values() if site.in_use]
     reasons = [_at_pilots(tx, queue, demand, sessions)] if sessions else []
-    reasons += [_at_site(tx, demand, site) for site in fitting_sites]
+    reasons += [at_site(demand, here, situations) for here in situations if here.fitting(demand)]
     first, *others = sorted(reasons, key=lambda r: _TELLING.index(r.kind) if r.kind in _TELLING else len(_TELLING))
     first.details += [f"Also: {other.message}" for other in others]
     first.stuck = all(reason.stuck for reason in reasons)
@@ -54,6 +55,13 @@ def capped(queue: Queue, demand: Demand) -> Reason:
 
 def _at_pilots(tx: Tx, queue: Queue, demand: Demand, sessions: list[Session]) -> Reason:
     group, count = demand.group, demand.ready
+    present = [session for session in sessions if session.stays_open(demand, tx.now)]
+    if not present:
+        return Reason("leaving", count, "the pilots that fit take no such task now, and leave as their tasks end")
+    if all(session.resting for session in present):
+        said = listed(sorted({f"{session.host}, as {session.resting}" for session in present}), 3)
+        return Reason("resting", count, f"the desktops that fit take no task now: {said}")
+    sessions = [session for session in present if not session.resting]
     suited = [session for session in sessions if session.suits(demand, tx.now)]
     if not suited:
         if any(session.has_time(demand, tx.now) for session in sessions):
@@ -100,36 +108,3 @@ def _share(tx: Tx, demand: Demand, sessions: list[Session]) -> str:
     if all(shares.claim(owner, cores) < shares.claim(other, cores) for other in others):
         return f"by fair share you are next, as running tasks end; {has}"
     return f"by fair share with {counted(len(others), 'other user')} {has}"
-
-
-def _at_site(tx: Tx, demand: Demand, site: KnownSite) -> Reason:
-    name, count = site.spec.name, demand.ready
-    health = tx.db.execute(sa.select(sites).where(sites.c.id == site.id)).one()
-    current = open_allocations(tx, site.id)
-    if health.outage:
-        return Reason("site_error", count, f"the scheduler of site {name} does not answer: {health.outage}")
-    if health.failures or health.retry_at > tx.now:
-        return _failing(tx, demand, site, health)
-    if pending := [each for each in current if not each.pilots and not each.unwanted]:
-        said = sorted({each.reason for each in pending if each.reason and each.state == "pending"})
-        where = "waiting in the queue of" if any(each.state != "running" for each in pending) else "starting at"
-        message = f"{counted(len(pending), 'allocation')} {where} site {name}"
-        return Reason("batch_queue", count, message + (f", which says: {listed(said, 3)}" if said else ""))
-    if len(current) >= site.spec.max_allocations:
-        return Reason("cap", count, f"site {name} is at its cap, max_allocations = {site.spec.max_allocations}")
-    return Reason(
-        "provisioning", count, f"site {name} is asked for more if the pilots at hand will not finish them soon"
-    )
-
-
-def _failing(tx: Tx, demand: Demand, site: KnownSite, health: sa.Row[Any]) -> Reason:
-    pause = math.ceil(health.retry_at - tx.now)
-    details = [f"The next try is in {format_duration(pause)}."] if pause > 0 else []
-    return Reason(
-        "site_error",
-        demand.ready,
-        f"site {site.spec.name} is failing: {health.last_error}",
-        "If the site file is at fault, correct it, and repeat `site add` or `run`.",
-        details,
-        stuck=not site.proven and health.failures >= TRIAL_ALLOCATIONS,
-    )

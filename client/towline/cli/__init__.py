@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from towline._warnings import TowlineWarning
-from towline.cli import admin, image, inspecting, piloting, running, serving, steering, submitting
+from towline.cli import admin, image, inspecting, piloting, running, serving, sites, steering, submitting
 from towline.cli.output import complain
 from towline_core.errors import InputError, TowlineError
 
@@ -24,7 +24,7 @@ _PANELS = {
 for _panel, _commands in _PANELS.items():
     for _command in _commands:
         app.command(rich_help_panel=_panel)(_command)
-for _name, _group in (("site", admin.site), ("user", admin.user), ("group", admin.group), ("image", image.app)):
+for _name, _group in (("site", sites.app), ("user", admin.user), ("group", admin.group), ("image", image.app)):
     app.add_typer(_group, name=_name, rich_help_panel="Set up")
 
 

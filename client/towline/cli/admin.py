@@ -1,54 +1,16 @@
-"""`site`, `user`, `group` and `limit`."""
+"""`user`, `group` and `limit`."""
 
-from pathlib import Path
 from typing import Annotated
 from urllib.parse import quote
 
 import typer
 
 from towline.cli.arguments import AsJson, connect
-from towline.cli.output import note, print_json, print_table, report, say
-from towline.cli.site_files import add_site
+from towline.cli.output import print_json, print_table, report, say
 from towline_core.errors import InputError
-from towline_core.site_file import read_site_file
-from towline_core.wording import counted
 
-site = typer.Typer(help="Register and list clusters.", no_args_is_help=True)
 user = typer.Typer(help="Add users, and put them in groups.", no_args_is_help=True)
 group = typer.Typer(help="Weigh groups of users for fair share.", no_args_is_help=True)
-
-
-@site.command("add")
-def _site_add(file: Annotated[Path, typer.Argument(metavar="SITE.toml")], as_json: AsJson = False) -> None:
-    """Register a cluster, or update one of that name. The broker sends it pilots whenever tasks wait."""
-    spec = read_site_file(file)
-    add_site(connect(), file, spec, standing=True)
-    limits = f"{counted(len(spec.shapes), 'shape')}, at most {counted(spec.max_allocations, 'allocation')} at a time"
-    report(as_json, {"site": spec.name}, f"Added site {spec.name}: {limits}.")
-    if spec.users or spec.share:
-        note("All who use this site run under the broker's Unix account, and so gain that account's access.")
-
-
-@site.command("list")
-def _site_list(as_json: AsJson = False) -> None:
-    """List the sites, with their allocations and last error."""
-    listing = connect()._api.get("sites")
-    if as_json:
-        print_json(listing)
-        return
-    rows = (
-        (
-            *(each["name"], each["kind"], each["pilots"]),
-            ", ".join(f"{count} {state}" for state, count in each["allocations"].items()) or "none",
-            *(each["max_allocations"], "; ".join(each["shapes"])),
-        )
-        for each in listing
-    )
-    header = ("SITE", "KIND", "PILOTS", "ALLOCATIONS", "CAP", "SHAPES")
-    print_table(header, rows, if_empty="No sites. `towline site add SITE.toml` registers one.")
-    for each in listing:
-        if each["last_error"]:
-            say(f"Last error at {each['name']}: {each['last_error']}")
 
 
 @user.command("add")

@@ -1,0 +1,92 @@
+"""Sites: adding, looking at, steering and testing them."""
+
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Body
+from starlette.responses import Response
+
+from towline_broker.accounts import Caller, ForbiddenError
+from towline_broker.routes.base import Json, TheBroker, TheDrivers, User
+from towline_broker.sites import describing, management, trials
+from towline_broker.store.writer import Tx
+from towline_core.site import SiteSpec
+
+router = APIRouter(prefix="/v1", tags=["sites"])
+
+
+@router.post("/sites")
+async def add(drivers: TheDrivers, caller: User, site: dict[str, Any], standing: bool = True) -> int:
+    """Gives its id. A site that is not standing serves only the runs that name it."""
+    spec, broker = _spec_to_drive(caller, site), drivers.broker
+    rule = await drivers.check(spec)
+    return await broker.store.run(management.save_site, broker, caller, spec, standing=standing, sudo_rule=rule)
+
+
+@router.get("/sites")
+async def list_all(broker: TheBroker, caller: User) -> Response:
+    return Json(await broker.store.run(describing.list_sites, broker, caller))
+
+
+@router.get("/sites/{name:path}")
+async def show(broker: TheBroker, caller: User, name: str) -> Response:
+    def job(tx: Tx) -> dict[str, Any]:
+        return describing.show_site(tx, broker, caller, management.find_site(tx, broker, caller, name))
+
+    return Json(await broker.store.run(job))
+
+
+@router.patch("/sites/{name:path}")
+async def steer(
+    broker: TheBroker,
+    caller: User,
+    name: str,
+    mode: Annotated[Literal["active", "paused", "draining"], Body()],
+    within: Annotated[float | None, Body(ge=0, le=1e9)] = None,
+) -> None:
+    """`within` is the seconds after which a site that is draining stops the tasks that are left."""
+
+    def job(tx: Tx) -> None:
+        drain_by = tx.now + within if mode == "draining" and within is not None else None
+        management.set_mode(tx, broker, management.find_own_site(tx, broker, caller, name), mode, drain_by)
+
+    await broker.store.run(job)
+
+
+@router.delete("/sites/{name:path}")
+async def remove(broker: TheBroker, caller: User, name: str) -> list[str]:
+    """Gives the jobs that could not be cancelled."""
+
+    def job(tx: Tx) -> list[str]:
+        return management.remove_site(tx, broker, management.find_own_site(tx, broker, caller, name))
+
+    return await broker.store.run(job)
+
+
+@router.post("/site-tests")
+async def begin_test(broker: TheBroker, caller: User, site: Annotated[str | dict[str, Any], Body(embed=True)]) -> str:
+    """Takes a site's name, or a site that need not have been added. Gives the test's tag."""
+
+    def job(tx: Tx) -> str:
+        if isinstance(site, str):
+            return trials.begin_trial(tx, broker, caller, management.find_own_site(tx, broker, caller, site))
+        site_id = management.save_site(tx, broker, caller, _spec_to_drive(caller, site), standing=False)
+        return trials.begin_trial(tx, broker, caller, broker.sites.all(tx)[site_id])
+
+    return await broker.store.run(job)
+
+
+@router.get("/site-tests/{tag}")
+async def report_test(broker: TheBroker, caller: User, tag: str) -> Response:
+    return Json(await broker.store.run(trials.report_trial, broker, caller, tag))
+
+
+@router.delete("/site-tests/{tag}")
+async def end_test(broker: TheBroker, caller: User, tag: str) -> None:
+    await broker.store.run(trials.end_trial, broker, caller, tag)
+
+
+def _spec_to_drive(caller: Caller, site: dict[str, Any]) -> SiteSpec:
+    if not caller.admin:
+        cause = f"only an admin may have the broker drive a site, and {caller.name} is not one"
+        raise ForbiddenError(cause, fix="Drive it yourself, with `towline site agent SITE.toml`.")
+    return SiteSpec.from_dict(site)
