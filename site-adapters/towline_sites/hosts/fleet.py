@@ -6,10 +6,9 @@ from collections.abc import Collection, Iterable
 from concurrent.futures import Future, as_completed, wait
 from dataclasses import dataclass
 
-from towline_sites.adapter import SiteError
+from towline_sites.adapter import LoginError, OutageError, SiteError
 from towline_sites.hosts.host import Host
 from towline_sites.hosts.room import Room
-from towline_sites.shell import LoginError
 
 _LONGEST_PAUSE = 60.0
 
@@ -51,7 +50,7 @@ class Fleet:
 
     def _outcome(self, host: Host, look: Future[Room]) -> Room | None:
         if not look.done():
-            self.set_aside(host, SiteError(f"{host.name} does not answer", fix="Check that host."), look)
+            self.set_aside(host, OutageError(f"{host.name} does not answer", fix="Check that host."), look)
             return None
         try:
             room = look.result()

@@ -9,11 +9,11 @@ from importlib.resources import files
 from typing import Any
 
 from towline_core.site import Shape, SiteSpec
-from towline_sites.adapter import Launch, SiteError
+from towline_sites.adapter import Launch, OutageError, SiteError
 from towline_sites.hosts.room import Booking, Room
 from towline_sites.logs import HomeLogs
 from towline_sites.script import Dialect, batch_script, errand_script
-from towline_sites.shell import LoginError, SshShell
+from towline_sites.shell import SshShell
 from towline_sites.shell.words import word
 
 _GRACE_SECONDS = 30
@@ -55,10 +55,11 @@ class Host:
     def _ask(self, request: dict[str, Any]) -> dict[str, Any]:
         try:
             result = self.shell.run(["bash", "-s"], timeout=self._timeout, stdin=self._errand + json.dumps(request))
+        except OutageError:
+            raise
         except SiteError as error:
-            if isinstance(error, LoginError) or error.cause.startswith("cannot reach"):
-                raise
-            raise SiteError(f"{self.name}: {error.cause}", fix="Check that host.", uncertain=error.uncertain) from None
+            cause = f"{self.name}: {error.cause}"
+            raise OutageError(cause, fix="Check that host.", uncertain=error.uncertain) from None
         if answer := _ANSWER.search(result.stdout):
             return dict(json.loads(answer[0]))
         # With status 1, the errand or the keeper has said why it did nothing.
