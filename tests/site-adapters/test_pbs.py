@@ -8,13 +8,17 @@ from shlex import quote
 import pytest
 
 from support.batch import write_command
+from support.commands import lines_of
 from towline_core.errors import InputError
 from towline_core.site import Shape
 from towline_sites import Job, SiteError
+from towline_sites.pbs.listings import allocations, json_records
 from towline_sites.pbs.options import pbs_options, torque_options
 from towline_wire.units import GB, MB
 
 RECORDINGS = Path(__file__).parents[1] / "support" / "openpbs"
+# The whole set, of which the repository holds a part.
+ALL_RECORDINGS = Path(__file__).parents[3] / "shared" / "cases" / "openpbs"
 NEVER = "Can Never Run: Insufficient amount of resource: ncpus (R: 64 A: 8 T: 8)"
 
 
@@ -24,15 +28,23 @@ def kind():
 
 
 def recording(name):
-    [path] = RECORDINGS.glob(f"???-{name}.json")
-    return json.loads(path.read_text())
+    paths = [*RECORDINGS.glob(f"???-{name}.json"), *ALL_RECORDINGS.glob(f"???-{name}.json")]
+    if not paths and not ALL_RECORDINGS.is_dir():
+        pytest.skip("only the whole set has this recording")
+    return json.loads(paths[0].read_text())
+
+
+def recorded(pattern):
+    """The names of all recordings at hand that match."""
+    names = {path.stem[4:] for folder in (RECORDINGS, ALL_RECORDINGS) for path in folder.glob("*.json")}
+    return sorted(name for name in names if re.fullmatch(pattern, name))
 
 
 def answer(name):
     """As shell lines. Every recorded job becomes one of ours."""
-    recorded = recording(name)
-    stdout = recorded["stdout"].replace("Job_Name = ", "Job_Name = towline-")
-    return f"printf %s {quote(stdout)}; printf %s {quote(recorded['stderr'])} >&2; exit {recorded['exit']}"
+    command = recording(name)
+    stdout = command["stdout"].replace("Job_Name = ", "Job_Name = towline-")
+    return f"printf %s {quote(stdout)}; printf %s {quote(command['stderr'])} >&2; exit {command['exit']}"
 
 
 @pytest.fixture
@@ -63,6 +75,9 @@ def poll(fake, replay, site):
         ("qstat-f-env-comma", {"env-comma": Job("151.head", "pending", "held")}),
         ("qstat-f-finished-history-off", {}),
         ("qstat-f-finished-history-on", {}),
+        ("qstat-f-x-finished", {}),
+        ("qstat-finished-history-off", {}),
+        ("qstat-finished-history-on", {}),
         (
             "qstat-f-unknown-among-known",
             {"pilot-a1": Job("135.head", "running"), "pilot-held": Job("140.head", "pending", "held")},
@@ -78,9 +93,43 @@ def test_a_waiting_job_keeps_the_schedulers_reason(poll):
     assert (job.state, job.reason.partition(":")[0]) == ("pending", "Not Running")
 
 
-def test_no_jobs_need_no_second_query(replay, site):
-    replay("qselect", "qselect-no-match")
-    assert site().poll() == {}
+@pytest.mark.parametrize(
+    ("name", "jobs"),
+    [
+        ("qstat-json-reservation-not-started", [("pending", "Not Running: Queue not started.")]),
+        ("qstat-json-reservation-running", [("running", "")] * 2),
+        ("qstat-json-x-reservation-ended", []),
+        ("qstat-json-queue-not-started", [("pending", "Not Running: Queue not started.")]),
+        ("qstat-json-waiting", [("pending", "")]),
+        ("qstat-json-in-routing-queue", [("pending", "")]),
+        ("qstat-json-never-runnable-ngpus", [("pending", "Can Never Run")]),
+        ("qstat-json-never-runnable-scatter", [("pending", "Can Never Run")]),
+        ("qstat-json-all-nodes-offline", [("pending", "Not Running")]),
+        ("qstat-json-vnodes", [("running", "")]),
+        *((name, []) for name in recorded("qstat-json-x-(deleted|walltime|exit|finished$|output).*")),
+    ],
+)
+def test_states_that_were_recorded_only_as_json_are_read_too(name, jobs):
+    records = json_records(recording(name)["stdout"], "Jobs")
+    listed = allocations({key: job | {"Job_Name": f"towline-{key}"} for key, job in records.items()})
+    assert records
+    for job, (state, reason) in zip(listed.values(), jobs, strict=True):
+        assert (job.state, job.reason[: len(reason)]) == (state, reason)
+
+
+@pytest.mark.parametrize("name", recorded("qselect-.*"))
+def test_poll_asks_about_exactly_the_selected_jobs_and_never_takes_a_complaint_for_none(
+    fake, replay, site, tmp_path, name
+):
+    replay("qselect", name)
+    fake("qstat", then=f'shift; echo "$@" >{tmp_path}/asked; printf "qstat: Unknown Job Id %s\\n" "$@" >&2; exit 153')
+    if recording(name)["stderr"]:
+        with pytest.raises(SiteError, match="qselect"):
+            site().poll()
+    else:
+        assert site().poll() == {}
+        selected = recording(name)["stdout"].split()
+        assert lines_of(tmp_path / "asked") == ([" ".join(selected)] if selected else [])
 
 
 @pytest.mark.parametrize(
@@ -110,13 +159,13 @@ def test_poll_survives_long_ids_odd_states_and_other_jobs(fake, site):
     assert site().poll() == {"towline-a": Job(f"999999999999.{server}", "unknown", "state S")}
 
 
-@pytest.mark.parametrize("name", ["qsub-ok-directives", "qsub-ok-options", "qsub-ok-route-no-destination"])
+@pytest.mark.parametrize("name", [name for name in recorded("qsub-.*") if not recording(name)["exit"]])
 def test_submit_gives_the_whole_id(replay, site, stand_in, name):
     replay("qsub", name)
     assert site().submit(stand_in.launch(Shape(1, 60))) == recording(name)["stdout"].strip()
 
 
-@pytest.mark.parametrize("name", sorted(path.stem[4:] for path in RECORDINGS.glob("*qsub*-refused-*")))
+@pytest.mark.parametrize("name", [name for name in recorded("qsub-.*") if recording(name)["exit"]])
 def test_a_refusal_keeps_its_words_and_only_a_lost_server_is_uncertain(replay, site, stand_in, name):
     replay("qsub", name)
     with pytest.raises(SiteError, match=re.escape(recording(name)["stderr"].strip())) as raised:
@@ -124,9 +173,7 @@ def test_a_refusal_keeps_its_words_and_only_a_lost_server_is_uncertain(replay, s
     assert raised.value.uncertain == name.endswith("server-down")
 
 
-@pytest.mark.parametrize(
-    "name", sorted(path.stem[4:] for path in RECORDINGS.glob("*-qdel-*") if "qstat" not in path.name)
-)
+@pytest.mark.parametrize("name", [name for name in recorded("qdel-.*") if recording(name)["argv"][0] == "qdel"])
 def test_cancel_fails_only_for_jobs_that_may_go_on(replay, site, name):
     replay("qdel", name)
     job_ids = recording(name)["argv"][1:]
@@ -139,12 +186,10 @@ def test_cancel_fails_only_for_jobs_that_may_go_on(replay, site, name):
 
 @pytest.fixture
 def check(replay, site, tmp_path):
-    def check_shape(shape, queues="qstat-Q-json", nodes="pbsnodes-json-idle"):
+    def check_shape(shape, queues="qstat-Q-json", nodes="pbsnodes-json-idle", server="qstat-B-json"):
         replay("qselect", "qselect-no-match")
         replay("pbsnodes", nodes)
-        write_command(
-            tmp_path / "bin", "qstat", f'if [ "$1" = -B ]; then {answer("qstat-B-json")}; fi; {answer(queues)}'
-        )
+        write_command(tmp_path / "bin", "qstat", f'if [ "$1" = -B ]; then {answer(server)}; fi; {answer(queues)}')
         site(shape).check()
 
     return check_shape
@@ -156,6 +201,9 @@ def check(replay, site, tmp_path):
         (Shape(8, 86400, 16 * GB, gpus=2), {}),
         (Shape(8, 60, 16 * GB, gpus=2), {"nodes": "pbsnodes-json-vnodes"}),
         (Shape(8, 60, gpus=2), {"nodes": "pbsnodes-json-offline"}),
+        (Shape(8, 60, 16 * GB, gpus=2), {"nodes": "pbsnodes-json-busy"}),
+        (Shape(8, 60, 16 * GB, gpus=2), {"nodes": "pbsnodes-json-reservation"}),
+        (Shape(1, 86400), {"server": "qstat-B-json-history-on"}),
         (Shape(1, 1800, queue="route"), {}),
         (Shape(1, 60, queue="closed"), {}),
         (Shape(1, 60, queue="stopped"), {}),
@@ -178,6 +226,7 @@ def test_check_accepts_the_limits_themselves_and_what_is_only_out_of_service(che
         (Shape(1, 1801, queue="short"), {"queues": "qstat-Q-json-two-limits.newer-qstat"}, "at most 30m"),
         (Shape(1, 3600, queue="route"), {}, "short may have at most 30m"),
         (Shape(6, 60, reservation="R190"), {"queues": "qstat-Q-json-reservation"}, "R190 may have at most 4 CPUs"),
+        (Shape(1, 60, reservation="R190.head"), {}, "there is no queue 'R190'"),
         (Shape(1, 60, queue="workq", reservation="R190"), {}, "Remove queue or reservation"),
         (Shape(1, 60, qos="high"), {}, "PBS has no qos"),
         (Shape(1, 60, constraint="a=b+2:ncpus=8"), {}, "cannot be asked for"),
@@ -195,6 +244,16 @@ def test_check_refuses_what_pbs_would_queue_for_ever_or_drop(check, shape, recor
 def test_check_does_not_blame_the_shape_for_a_lost_server(check, recordings):
     with pytest.raises(SiteError, match="PBS is up"):
         check(Shape(1, 60), **recordings)
+
+
+def test_a_reservation_is_asked_for_in_the_way_that_pbs_accepted():
+    def queue_in(argv):
+        return argv[argv.index("-q") + 1]
+
+    granted = recording("pbs_rsub-ok")["stdout"].split()[0]
+    assert queue_in(recording("qsub-reservation-full-id")["argv"]) == granted
+    ours = pbs_options(Shape(2, 600, reservation=granted), "towline-a")
+    assert queue_in(ours) == queue_in(recording("qsub-ok-in-reservation")["argv"])
 
 
 def test_each_family_member_gets_its_own_spelling():
