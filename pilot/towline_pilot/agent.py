@@ -16,6 +16,8 @@ from towline_containers import find_runtime
 from towline_pilot import node, stranding
 from towline_pilot.checks import run_checks
 from towline_pilot.connection import BrokerError, Connection, RefusedError, UnreachableError
+from towline_pilot.desktop.rules import Rules
+from towline_pilot.desktop.watch import watch_owner
 from towline_pilot.doubts import Doubts
 from towline_pilot.errands import Errands, Inbox
 from towline_pilot.folders import remove_tree
@@ -75,7 +77,9 @@ class Agent:
         transfers = errands(_TRANSFER_THREADS), errands(_TRANSFER_THREADS)
         self._doubts = Doubts()
         doubts = self._doubts if options.batch else None
-        self._runner = Runner(self._holdings, cache, self._selector, *transfers, folder, environment, doubts)
+        self._runner = Runner(
+            self._holdings, cache, self._selector, *transfers, folder, environment, doubts, options.desktop
+        )
 
         self._in_flight = self._parked = self._woken = self._connected = False
         self._unspooling = self._unspooled = self._tried_spooling = self._spooled = False
@@ -114,17 +118,30 @@ class Agent:
         for descriptor in (signals, self._lifeline):
             self._selector.register(descriptor, selectors.EVENT_READ, partial(self._on_eviction, descriptor))
         self._selector.register(self._inbox, selectors.EVENT_READ, self._inbox.deliver)
+        if self._options.desktop:
+            rules = Rules(self._options.hours, self._options.idle_after, self._options.max_load)
+            self._rest(watch_owner(rules, partial(self._inbox.post, self._rest)))
+
+    def _rest(self, reason: str | Exception | None) -> None:
+        if isinstance(reason, Exception):
+            raise reason
+        if reason == self._holdings.resting:
+            return
+        log(f"resting: {reason}" if reason else "taking tasks")
+        self._holdings.resting, self._woken = reason, True
+        if reason:
+            self._stop_running("evicted")
 
     def _advance(self, now: float) -> None:
         holdings = self._holdings
-        if holdings.phase == "working":
+        if holdings.phase == "working" and not holdings.resting:
             # Once the lease is out, the broker may have lent these tasks to others.
             if now - self._heard_at < holdings.lease:
                 self._runner.advance(now)
         else:
             for task in list(holdings.waiting.values()):
                 self._runner.stop(task, "returned")
-            if not holdings.has_tasks:
+            if holdings.phase == "draining" and not holdings.has_tasks:
                 holdings.phase = "leaving"
         if holdings.has_tasks:
             self._busy_at = now
@@ -156,7 +173,8 @@ class Agent:
 
     def _first_contact_seconds(self) -> float:
         options = self._options
-        return min(_SELF_TEST_CONTACT_SECONDS if options.self_test else _FIRST_CONTACT_SECONDS, options.orphan_timeout)
+        usual = math.inf if options.desktop else _FIRST_CONTACT_SECONDS
+        return min(_SELF_TEST_CONTACT_SECONDS if options.self_test else usual, options.orphan_timeout)
 
     def _is_stranded(self, now: float) -> bool:
         """Whether it is time to leave the results in the spool."""
@@ -189,7 +207,10 @@ class Agent:
         self._woken = True  # to learn at once whether the broker is there
         # Finished tasks' outputs are worth sending until we are killed, or the wall time's margin is used up.
         self._give_up_at = self._retry_at + (60.0 if holdings.uploading else _FAREWELL_SECONDS)
-        for task in list(holdings.running.values()):
+        self._stop_running(outcome)
+
+    def _stop_running(self, outcome: Outcome) -> None:
+        for task in list(self._holdings.running.values()):
             self._runner.stop(task, outcome)
 
     def _next_sync_at(self) -> float:

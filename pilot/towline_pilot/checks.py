@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from towline_wire.sync import Check
 from towline_wire.units import format_size
 
 _PATIENCE_SECONDS = 60.0
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _RANK_SAYS = "towline: a rank ran"
 _SCRATCH_FIX = "Set `scratch` in the site file to a folder on the nodes that has room and is not mounted noexec."
 _LOAD_RUNTIME = "If tasks need containers, load a working Apptainer or Singularity in the site file's `setup`."
@@ -88,7 +90,7 @@ def _output(argv: list[str], folder: str, environment: dict[str, str]) -> str:
     with tempfile.TemporaryFile(dir=folder) as file:
         done = subprocess.run(argv, cwd=folder, env=environment, stdin=subprocess.DEVNULL, stdout=file, stderr=file)
         file.seek(0)
-        output = file.read().decode(errors="replace").strip()
+        output = _COLOUR.sub("", file.read().decode(errors="replace")).strip()
     if done.returncode:
         raise ValueError(f"{output} (exit status {done.returncode})")
     return output

@@ -39,6 +39,7 @@ class Holdings:
         self.running: dict[GrantId, Task] = {}
         self.uploading: dict[GrantId, Task] = {}
         self.phase: sync.Phase = "working"
+        self.resting: str | None = None  # why it takes no task for now
         self.lease = 60.0
         self.site = ""
         self.number = 0  # of the last sync that was sent
@@ -116,6 +117,7 @@ class Holdings:
         request = _blank_request(self.pilot_id, self.number + 1)
         request.update({"applied": self._applied, "epoch": self._epoch, "time_left": time_left, "ended": ended})
         request["phase"] = "draining" if self.phase == "leaving" and unsent else self.phase
+        request["resting"] = self.resting
         starts = self._unreported_starts
         if not self.in_step:
             held = [*self.waiting, *self.running, *self.uploading, *unsent]

@@ -29,6 +29,10 @@ class _LeftBehindError(Exception):
 def bring_home(spool: Spool, ways: Ways) -> list[str]:
     """Says why each entry that is left is. Raises BrokerError if the broker cannot be reached at all."""
     spool.sweep()
+    if spool.entries():
+        # Before any claim: a process that is cut off must not stand in the way of one that is not.
+        with contextlib.closing(Connection(ways)) as connection:
+            connection.greet()
     claims: dict[str, Claim] = {}
     problems: dict[str, str] = {}
     give_up_at = time.monotonic() + _WAIT_FOR_OTHERS_SECONDS

@@ -36,8 +36,10 @@ def task_environment(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def describe(options: Options, folder: str, gpus: list[Gpu], *, containers: bool) -> PilotDescription:
-    memory = options.memory or usable_memory()
-    resources = Resources(options.cpus or usable_cpus(), memory, shutil.disk_usage(folder).free, len(gpus))
+    divisor = 2 if options.desktop else 1  # the owner's programs stay in memory, and the fans stay quiet
+    cpus = options.cpus or max(usable_cpus() // divisor, 1)
+    memory = options.memory or usable_memory() // divisor
+    resources = Resources(cpus, memory, shutil.disk_usage(folder).free, len(gpus))
     return {
         "host": options.host or socket.gethostname(),
         "account": _account(),

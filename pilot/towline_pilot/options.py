@@ -8,6 +8,7 @@ import re
 import sys
 from urllib.parse import urlsplit
 
+from towline_pilot.desktop.hours import Hours
 from towline_wire.tls import parse_pin
 
 
@@ -32,6 +33,10 @@ class Options(argparse.Namespace):
     tether: bool
     batch: bool
     self_test: bool
+    desktop: bool
+    hours: Hours | None
+    idle_after: float
+    max_load: float
 
 
 def parse_options(argv: list[str]) -> Options:
@@ -50,6 +55,7 @@ def parse_options(argv: list[str]) -> Options:
     parser.add_argument("--tether", action="store_true", help="leave when standard input closes")
     parser.add_argument("--batch", action="store_true", help="a batch system may signal the tasks themselves")
     parser.add_argument("--self-test", action="store_true", help="tell the broker what works on this node")
+    _add_desktop(parser)
     options = parser.parse_args(argv, Options())
     if options.spool and not options.broker_id:
         parser.error("--spool needs --broker-id")
@@ -91,6 +97,13 @@ def _add_token(parser: argparse.ArgumentParser) -> None:
 def _add_spool(parser: argparse.ArgumentParser, *, required: bool) -> None:
     parser.add_argument("--spool", type=_path, required=required, help="where cut-off pilots leave their results")
     parser.add_argument("--broker-id", type=_name, required=required, help="keeps brokers apart in the spool")
+
+
+def _add_desktop(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--desktop", action="store_true", help="work only while the owner does not need the machine")
+    parser.add_argument("--hours", type=Hours, help="when a desktop may work, such as 19:00-07:00,sat,sun")
+    parser.add_argument("--idle-after", type=float, default=300.0, help="seconds after its owner's last input")
+    parser.add_argument("--max-load", type=float, default=25.0, help="percent of its CPUs, for other programs")
 
 
 def _completed(parser: argparse.ArgumentParser, options: Options) -> Options:

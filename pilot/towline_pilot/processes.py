@@ -13,12 +13,30 @@ from collections.abc import Callable, Collection, Iterable
 
 _PR_SET_CHILD_SUBREAPER = 36
 _SWEEP_SECONDS = 10.0
+_AUTOGROUP_TRIES = 100
 
 
 def adopt_orphans() -> None:
     """Make orphaned descendants children of this process. Only Linux can."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def lower_priority() -> None:
+    """To the lowest, for this process and all that it starts."""
+    os.setpriority(os.PRIO_PROCESS, 0, 19)
+    # Linux may share the CPUs between sessions first, and each has a priority of its own.
+    os.setsid()
+    for _ in range(_AUTOGROUP_TRIES):
+        try:
+            with open("/proc/self/autogroup", "wb", buffering=0) as group:
+                group.write(b"19")
+        except BlockingIOError:  # the kernel allows ten such changes a second
+            time.sleep(0.1)
+            continue
+        except OSError:
+            pass
+        return
 
 
 def fork(main: Callable[[], int]) -> int:

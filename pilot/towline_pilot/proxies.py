@@ -24,7 +24,7 @@ def proxy_for(url: str, environ: Mapping[str, str]) -> Proxy | None:
     target = urlsplit(url)
     host, name = target.hostname or "", f"{target.scheme}_proxy"
     setting = _variable(environ, name)
-    exempt = ["localhost", "127.0.0.0/8", "::1", *_variable(environ, "no_proxy").lower().replace(",", " ").split()]
+    exempt = ["localhost", "127.0.0.0/8", "[::1]", *_variable(environ, "no_proxy").lower().replace(",", " ").split()]
     if not setting or any(_covers(pattern, host, target.port) for pattern in exempt):
         return None
     try:

@@ -39,6 +39,7 @@ class Runner:
         folder: str,
         environment: dict[str, str],
         doubts: Doubts | None,
+        polite: bool,
     ) -> None:
         self._holdings = holdings
         self._cache = cache
@@ -48,6 +49,7 @@ class Runner:
         self._folder = folder
         self._environment = environment
         self._doubts = doubts
+        self._polite = polite
         self._slot_numbers = count()
         self._idle: list[SlotProcess] = []
         self._busy: dict[SlotProcess, Task] = {}
@@ -113,7 +115,7 @@ class Runner:
             slot.channel.send(job)
 
     def _fork_slot(self) -> SlotProcess:
-        slot = fork_slot(self._folder, next(self._slot_numbers), self._environment)
+        slot = fork_slot(self._folder, next(self._slot_numbers), self._environment, polite=self._polite)
         self._selector.register(slot.channel, selectors.EVENT_READ, partial(self._on_report, slot))
         return slot
 

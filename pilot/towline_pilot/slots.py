@@ -10,7 +10,7 @@ from towline_pilot.channel import Channel
 from towline_pilot.holdings import Task
 from towline_pilot.mpi import mpi_command
 from towline_pilot.node import task_environment
-from towline_pilot.processes import fork
+from towline_pilot.processes import fork, lower_priority
 from towline_pilot.slot import Job, Slot
 from towline_pilot.staging import Staged
 
@@ -31,7 +31,7 @@ class SlotProcess(NamedTuple):
     temp: str
 
 
-def fork_slot(folder: str, number: int, environment: dict[str, str]) -> SlotProcess:
+def fork_slot(folder: str, number: int, environment: dict[str, str], *, polite: bool) -> SlotProcess:
     work, temp = os.path.join(folder, f"work{number}"), os.path.join(folder, f"tmp{number}")
     ours, theirs = socket.socketpair()
 
@@ -39,6 +39,8 @@ def fork_slot(folder: str, number: int, environment: dict[str, str]) -> SlotProc
         # With a copy of the pilot's end of any channel, no slot would notice the pilot's death.
         os.closerange(3, theirs.fileno())
         os.closerange(theirs.fileno() + 1, max(1024, 4 * number))
+        if polite:
+            lower_priority()
         return Slot(Channel(theirs), work, temp, environment).serve()
 
     with theirs:

@@ -1,0 +1,1 @@
+"""Borrow a machine only while its owner does not need it."""
