@@ -6,7 +6,8 @@ IN_VENV := PATH="$$PWD/.venv/bin:$$PATH"
 # Most end-to-end tests wait on other processes, so more workers than cores still pays.
 PYTEST := pytest -n 3 --dist loadfile
 LIST_DEPENDENCIES := import tomllib; p = tomllib.load(open("pyproject.toml", "rb")); \
-	print(*p["project"]["dependencies"], *p["build-system"]["requires"], sep="\n")
+	print(*p["project"]["dependencies"], *p["project"]["optional-dependencies"]["all"], \
+	*p["build-system"]["requires"], sep="\n")
 
 .PHONY: help demo test test-all components lint bench
 .NOTPARALLEL:
@@ -14,7 +15,7 @@ LIST_DEPENDENCIES := import tomllib; p = tomllib.load(open("pyproject.toml", "rb
 help:
 	@echo "make demo       run a small sweep on this machine"
 	@echo "make test       run the tests that need only Python"
-	@echo "make test-all   also install Slurm, Grid Engine, Apptainer and MPI, and test against them"
+	@echo "make test-all   also install Slurm, Kubernetes, Apptainer, MPI and others, and test against them"
 	@echo "make lint       check style, types and imports"
 	@echo "make bench      measure dispatch, matching and fair share"
 
@@ -60,8 +61,8 @@ bench: .venv/.installed
 
 # The tests that build and install Towline have no network, so their wheels are fetched beforehand.
 .components/.filled: .venv/.installed
-	@echo "Installing HTCondor's bindings, and fetching wheels into .components"
-	@$(PIP) install -c constraints.txt -e '.[dev,oracle]'
+	@echo "Installing the extras, moto and HTCondor's bindings, and fetching wheels into .components"
+	@$(PIP) install --no-compile -c constraints.txt -e '.[all,dev,oracle]'
 	@rm -rf .components/wheels && mkdir -p .components/wheels
 	@.venv/bin/python -c '$(LIST_DEPENDENCIES)' >.components/requirements.txt
 	@$(PIP) wheel -c constraints.txt -r .components/requirements.txt --wheel-dir .components/wheels

@@ -1,5 +1,6 @@
 """A stand-in for the pilot, which reports how it was started, and batch commands with fixed answers."""
 
+import contextlib
 import io
 import json
 import os
@@ -12,22 +13,29 @@ from shlex import quote
 import pytest
 
 from support.batch import cluster, gridengine, write_command  # noqa: F401 (fixtures)
+from support.benches import bench  # noqa: F401 (fixtures)
+from support.containers import public_folder
+from support.ec2 import moto, region  # noqa: F401 (fixtures)
+from support.front import Server
+from support.kubernetes import control_plane, namespace  # noqa: F401 (fixtures)
 from towline_core.site import Shape, SiteSpec
 from towline_sites import Launch, open_adapter
+from towline_wire.sync import ZIPAPP_ROUTE
 
 STAND_IN = """
 import json, os, signal, sys
 if sys.argv[1] == "report-failure":
     sys.exit(open(sys.argv[2] + ".failure", "w").write(sys.stdin.read()) < 0)
 reports, mode = sys.argv[1:3]
-options = dict(zip(sys.argv[1::2], sys.argv[2::2]))
+words = [word for word in sys.argv if not word.startswith(("--url=", "--pin="))]
+options = dict(zip(words[1::2], words[2::2]))
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGINT])
 
 def report(kind, **facts):
     path = os.path.join(reports, options["--host"])
-    with open(path + ".new", "w") as file:
+    with open(f"{path}.{os.getpid()}", "w") as file:
         json.dump(facts, file)
-    os.rename(path + ".new", path + "." + kind)
+    os.rename(file.name, path + "." + kind)
 
 scratch = options["--scratch"]
 os.makedirs(os.path.join(scratch, "read-only", "left-behind"))
@@ -36,7 +44,7 @@ print("stand-in on", options["--host"], flush=True)
 report(
     "started", argv=sys.argv, options=options, env=dict(os.environ), token=sys.stdin.read(), python=sys.executable,
     isolated=bool(sys.flags.isolated and sys.flags.no_site), scratch_mode=os.stat(scratch).st_mode & 0o777,
-    ignores_interrupt=signal.getsignal(signal.SIGINT) == signal.SIG_IGN,
+    ignores_interrupt=signal.getsignal(signal.SIGINT) == signal.SIG_IGN, uid=os.getuid(), parent=os.getppid(),
 )
 if mode == "stay":
     signal.sigtimedwait([signal.SIGTERM], 100)
@@ -50,6 +58,8 @@ sys.exit(int(mode) if mode.isdigit() else 0)
 class StandIn:
     def __init__(self, reports: Path) -> None:
         self.reports = reports
+        self.url = None  # of a broker, for nodes that fetch their pilot
+        self._zipapps = {}
 
     def launch(self, shape: Shape, mode: str = "0", *, args=(), token="secret-token") -> Launch:
         """`mode` is an exit status, or "stay" to wait for TERM."""
@@ -58,7 +68,13 @@ class StandIn:
             zipapp.writestr("__main__.py", STAND_IN)
             zipapp.writestr("ballast", secrets.token_bytes(300_000))  # more than a pipe or an argument holds
         tag = f"towline-{secrets.token_hex(6)}"
-        return Launch(tag, shape, archive.getvalue(), token, [str(self.reports), mode, *args])
+        self._zipapps[f"Bearer {token}"] = archive.getvalue()
+        urls = [f"--url={self.url}"] if self.url else []
+        return Launch(tag, shape, archive.getvalue(), token, [str(self.reports), mode, *args, *urls])
+
+    def as_broker(self, request):
+        zipapp = self._zipapps.get(request.headers.get("Authorization"))
+        return (200, zipapp) if zipapp and request.path == ZIPAPP_ROUTE else (401, b"")
 
     def read(self, kind: str, count: int = 1) -> list[dict]:
         """Wait for this many pilots to report."""
@@ -77,6 +93,25 @@ class StandIn:
 def stand_in(tmp_path) -> StandIn:
     (tmp_path / "reports").mkdir()
     return StandIn(tmp_path / "reports")
+
+
+@pytest.fixture
+def open_folder():
+    """One that every user can write to, since pods and instances are not run as root."""
+    with public_folder() as folder:
+        folder.chmod(0o777)
+        yield folder
+
+
+@pytest.fixture
+def served(open_folder):
+    """A stand-in that any user can run, and that a pretend broker serves."""
+    stand_in = StandIn(open_folder / "reports")
+    stand_in.reports.mkdir()
+    stand_in.reports.chmod(0o777)
+    with contextlib.closing(Server(stand_in.as_broker)) as broker:
+        stand_in.url = broker.url
+        yield stand_in
 
 
 @pytest.fixture

@@ -57,6 +57,19 @@ def write_command(folder, name, lines):
     (folder / name).chmod(0o755)
 
 
+class Wrappers:
+    """Puts shell lines in the place of a command, which they can call as `real`, for those who use `path`."""
+
+    def __init__(self, folder, real_path):
+        self.folder, self.path, self._real_path = folder, f"{folder}:{real_path}", real_path
+
+    def __call__(self, name, lines):
+        write_command(self.folder, name, f'real() {{ {shutil.which(name, path=self._real_path)} "$@"; }}\n{lines}')
+
+    def remove_all(self):
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
 @pytest.fixture(scope="session")
 def gridengine():
     """One host with 8 slots, 16 GB and 2 counted GPUs."""

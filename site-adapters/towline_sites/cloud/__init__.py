@@ -1,0 +1,1 @@
+"""What the adapters for Kubernetes and EC2 share."""
