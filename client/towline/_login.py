@@ -15,7 +15,7 @@ class Login:
     url: str
     token: str = field(repr=False)
     pin: str | None = None
-    source: str = "argument"  # argument, environment, login, broker or personal
+    source: str = "argument"  # argument, environment, login, broker, personal or site
 
 
 def checked_login(url: str, token: str | None, pin: str | None, source: str) -> Login:

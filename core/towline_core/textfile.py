@@ -17,14 +17,22 @@ _MARKS = (
 
 def read_text(path: Path, *, limit: int, named_at: Position | None = None) -> str:
     """The file's text with plain newlines. `named_at` is where another file names this one."""
+    return _read(path, str(path), limit, named_at)
+
+
+def read_standard_input(*, limit: int) -> str:
+    return _read(0, "standard input", limit, None)
+
+
+def _read(source: Path | int, name: str, limit: int, named_at: Position | None) -> str:
     try:
-        with path.open("rb") as file:
+        with open(source, "rb", closefd=isinstance(source, Path)) as file:
             data = file.read(limit + 1)
     except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}", fix="Check the path.", place=named_at) from None
+        raise InputError(f"cannot read {name}: {error.strerror}", fix="Check the path.", place=named_at) from None
     if len(data) > limit:
-        raise InputError(f"{path} is larger than the limit of {format_size(limit)}", fix="Split it.", place=named_at)
-    return _decode(data, str(path)).replace("\r\n", "\n").replace("\r", "\n")
+        raise InputError(f"{name} is larger than the limit of {format_size(limit)}", fix="Split it.", place=named_at)
+    return _decode(data, name).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _decode(data: bytes, name: str) -> str:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import os
 import stat
 import struct
+import sys
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
@@ -76,7 +77,7 @@ class Packer:
 
     def _add_file(self, path: str, name: str, status: os.stat_result) -> None:
         with open(path, "rb", buffering=0) as file:
-            self._header(FILE, name, bool(status.st_mode & stat.S_IXUSR), status.st_size)
+            self._header(FILE, name, is_executable(path, status.st_mode), status.st_size)
             for block in _blocks(file, status.st_size, f"{path} shrank while it was being read"):
                 self._write(block)
 
@@ -85,11 +86,17 @@ class Packer:
         self._write(_HEADER.pack(kind, executable, len(encoded), size) + encoded)
 
 
+def is_executable(path: str, mode: int) -> bool:
+    """Windows has no such bit, so there a file is judged by how it begins."""
+    if sys.platform == "win32":
+        with open(path, "rb") as file:
+            return file.read(4).startswith((b"#!", b"\x7fELF"))
+    return bool(mode & stat.S_IXUSR)
+
+
 def is_safe_name(name: str) -> bool:
-    """Whether the name stays below the folder that it is joined to."""
-    if "\0" in name or (os.name == "nt" and ("\\" in name or ":" in name)):
-        return False
-    return all(piece not in ("", ".", "..") for piece in name.split("/"))
+    """Whether the name stays below the folder that it is joined to, on a POSIX system."""
+    return "\0" not in name and all(piece not in ("", ".", "..") for piece in name.split("/"))
 
 
 def read_entries(source: Readable) -> Iterator[Entry]:
@@ -109,7 +116,7 @@ def read_entries(source: Readable) -> Iterator[Entry]:
 
 
 def unpack(source: Readable, folder: str, *, keep_links: bool = False) -> None:
-    """Unpack into a folder that holds no links."""
+    """Unpack into a folder that holds no links, on a node."""
     links = []
     for entry in read_entries(source):
         path = os.path.join(folder, entry.name)

@@ -16,6 +16,7 @@ from towline._deliver.names import Namer
 from towline._deliver.notices import Notices
 from towline._deliver.outputs import OutputWriter
 from towline._deliver.payloads import read_payload
+from towline._deliver.spelling import same_file_key
 from towline._home import locked, read_json, write_json
 from towline._status import Status
 from towline_core.description import BundleDescription
@@ -38,7 +39,7 @@ class Courier:
         self._bundle = bundle
         self._route = f"bundles/{bundle}/deliveries"
         notes = api.get(f"bundles/{bundle}/notes")
-        self._protected = set(notes.get("protected", ()))
+        self._protected = set(map(same_file_key, notes.get("protected", ())))
         self._folder = _folder(home, notes["key"])
         self._journal = Journal(self._folder / "journal")
         self._notices = Notices(self._folder / "notices")

@@ -6,6 +6,8 @@ import os
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from towline._deliver.spelling import same_file_key
+
 
 class Held(NamedTuple):
     """The content at a path, and who returned it."""
@@ -65,4 +67,4 @@ class Journal:
 
 def _key(path: str) -> bytes:
     # A million whole paths would take too much memory.
-    return hashlib.blake2b(os.fsencode(path), digest_size=12).digest()
+    return hashlib.blake2b(os.fsencode(same_file_key(path)), digest_size=12).digest()

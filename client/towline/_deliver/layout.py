@@ -4,6 +4,8 @@ import os
 import posixpath
 from typing import Any
 
+from towline._deliver.spelling import local_spelling
+
 
 def landing(name: str, is_folder: bool, destination: dict[str, Any]) -> str | None:
     """The path for an entry of a task's archive; None if the submission did not ask for it."""
@@ -14,13 +16,14 @@ def landing(name: str, is_folder: bool, destination: dict[str, Any]) -> str | No
         relative = _as_declared(name, is_folder, declared, destination.get("preserve_relative_paths", False))
     if relative is None:
         return None
-    return os.path.normpath(os.path.join(destination["folder"], _remapped(name, relative, is_folder, destination)))
+    path = _remapped(name, relative, is_folder, destination)
+    return os.path.normpath(os.path.join(destination["folder"], local_spelling(relative) if path is None else path))
 
 
 def stream_landing(written: str, destination: dict[str, Any]) -> str:
     """The path for `output` or `error`. A remap applies only to a plain name."""
-    relative = written if os.path.dirname(written) else _remapped(written, written, False, destination)
-    return os.path.normpath(os.path.join(destination["folder"], relative))
+    relative = None if os.path.dirname(written) else _remapped(written, written, False, destination)
+    return os.path.normpath(os.path.join(destination["folder"], relative or written))
 
 
 def _as_declared(name: str, is_folder: bool, declared: list[str], preserve: bool) -> str | None:
@@ -38,15 +41,15 @@ def _as_declared(name: str, is_folder: bool, declared: list[str], preserve: bool
     return None
 
 
-def _remapped(name: str, relative: str, is_folder: bool, destination: dict[str, Any]) -> str:
+def _remapped(name: str, relative: str, is_folder: bool, destination: dict[str, Any]) -> str | None:
     for written, target in destination.get("remaps") or ():
         source = posixpath.normpath(written)
         for candidate in (relative, name):
             if candidate.startswith(source + "/"):
-                return os.path.join(target, candidate[len(source) + 1 :])
+                return os.path.join(target, local_spelling(candidate[len(source) + 1 :]))
             if candidate == source:
                 into = not is_folder and (
-                    target.endswith("/") or os.path.isdir(os.path.join(destination["folder"], target))
+                    target.endswith(("/", os.sep)) or os.path.isdir(os.path.join(destination["folder"], target))
                 )
-                return os.path.join(target, posixpath.basename(candidate)) if into else str(target)
-    return relative
+                return os.path.join(target, local_spelling(posixpath.basename(candidate))) if into else str(target)
+    return None

@@ -9,6 +9,7 @@ from typing import Any
 from towline._api import Api
 from towline._deliver.journal import Held, Journal
 from towline._deliver.notices import Notices
+from towline._deliver.spelling import same_file_key
 
 # Leaves room for a task's id within the usual limit of 255 bytes.
 _LONGEST_STEM = 200
@@ -39,7 +40,7 @@ class Namer:
         """The path to write to: this one, unless another task's different content is there."""
         held = self._journal.holders(path)
         own = self._journal.holders(self._own_path(path)) if self._is_replay else None
-        if self._given.get(path, content) != content or (own and own.content == content):
+        if self._given.get(same_file_key(path), content) != content or (own and own.content == content):
             return self.beside(path, content, "collision")
         if held and held.content != content and not (is_stream and held.content == _EMPTY) and self._is_others(held):
             if not (is_stream and content == _EMPTY):
@@ -51,13 +52,13 @@ class Namer:
 
     def beside(self, path: str, content: str, why: str) -> str:
         candidates = (self._own_path(path, f"-{copy}" if copy > 1 else "") for copy in count(1))
-        own = next(candidate for candidate in candidates if self._given.get(candidate, content) == content)
+        own = next(each for each in candidates if self._given.get(same_file_key(each), content) == content)
         if not self._is_replay:
             self._notices.add(why, self._index, [f"{os.path.basename(path)} as {os.path.basename(own)}"])
         return self._record(own, content)
 
     def _record(self, path: str, content: str) -> str:
-        self._given[path] = content
+        self._given[same_file_key(path)] = content
         self._journal.record(path, content, self._index, None if self._succeeded else self._attempt)
         return path
 
@@ -77,7 +78,7 @@ class Namer:
 
     def _drop_earlier_copy(self, path: str) -> None:
         own = self._own_path(path) if self._attempt > 1 and not self._is_replay else None
-        if own and own not in self._given and self._journal.holders(own):
+        if own and same_file_key(own) not in self._given and self._journal.holders(own):
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(own)
 

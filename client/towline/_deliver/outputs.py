@@ -12,6 +12,7 @@ from towline._deliver.layout import landing, stream_landing
 from towline._deliver.names import Namer, content_hasher
 from towline._deliver.notices import Notices
 from towline._deliver.payloads import BlockReader
+from towline._deliver.spelling import local_spelling, same_file_key
 from towline_core.errors import NotFoundError
 from towline_wire.archive import FILE, FOLDER, read_entries
 from towline_wire.sync import Payload
@@ -75,6 +76,8 @@ class OutputWriter:
             if path is None:
                 self._notices.add("unasked", self._index, [entry.name])
                 continue
+            if local_spelling(entry.name) != entry.name and not self._only_missing:
+                self._notices.add("respelled", self._index, [os.path.basename(path)])
             with self._noting_errors(path):
                 if is_folder:
                     os.makedirs(path, exist_ok=True)
@@ -99,7 +102,7 @@ class OutputWriter:
         if is_named and existing is not None and os.path.islink(path):
             path = os.path.realpath(path)
         is_read_only = existing is not None and not existing & stat.S_IWUSR
-        if not is_named and (is_special or is_read_only or path in self._protected):
+        if not is_named and (is_special or is_read_only or same_file_key(path) in self._protected):
             self._rename_into_place(path, blocks, mode, partial(self._namer.beside, why="protected"))
         else:
             self._rename_into_place(path, blocks, mode, partial(self._namer.claim, is_stream=is_stream))

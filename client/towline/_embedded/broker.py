@@ -9,12 +9,14 @@ from pathlib import Path
 
 from towline._embedded.personal import ALREADY_RUNNING
 from towline._embedded.tenancy import TakenError, announce, tenancy
+from towline._embedded.windows import refuse_on_windows
 from towline._home import private_folder, read_json, write_json
 from towline_broker.settings import Ready, Settings
 from towline_core.errors import TowlineError
 
 
 def run_broker(home: Path, settings: Settings, on_ready: Callable[[Ready], object] = lambda ready: None) -> None:
+    refuse_on_windows("run a broker")
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     with tenancy(private_folder(home), personal=settings.personal) as record:
         # Imported only now, so that one that loses the race to start has not spent a second on it.

@@ -10,8 +10,7 @@ from pathlib import Path
 from towline._api import Api
 from towline._deliver.courier import BACKLOG, Courier
 from towline._embedded.background import start_module
-from towline._embedded.personal import ensure_broker, running_login
-from towline._embedded.tenancy import ended_cleanly
+from towline._embedded.personal import revive_after_crash
 from towline._home import locked, private_folder
 from towline._login import Login
 from towline._status import Status, status_from
@@ -23,6 +22,8 @@ _PATIENCE_SECONDS = 86400.0
 
 def follow(api: Api, home: Path, bundle: int | None = None) -> None:
     """Add a bundle to those that are followed, and start the follower if there are any and it is not running."""
+    if api.login.source == "site":
+        return  # the way to that broker ends with this process
     if bundle is None and not any((home / "following").glob("*/[0-9]*")):
         return
     broker = api.get("me")
@@ -84,10 +85,7 @@ class _Follower:
 
     def _revive(self) -> Login:
         """A broker that crashed is started again. After a clean end we leave, and the next command brings us back."""
-        login = running_login(self._home)
-        if login is None and ended_cleanly(self._home):
-            sys.exit(0)
-        return replace(login or ensure_broker(self._home), token=self._api.login.token)
+        return replace(revive_after_crash(self._home), token=self._api.login.token)
 
 
 def _finish(courier: Courier, status: Status) -> None:

@@ -2,11 +2,13 @@
 
 import os
 import signal
+import sys
 import time
 from pathlib import Path
 
 from towline._embedded.background import start_module
-from towline._embedded.tenancy import find_tenant, is_here, taken
+from towline._embedded.tenancy import ended_cleanly, find_tenant, is_here, taken
+from towline._embedded.windows import refuse_on_windows
 from towline._home import read_json
 from towline._login import Login
 from towline_core.errors import TowlineError
@@ -28,6 +30,7 @@ def running_login(home: Path) -> Login | None:
 
 
 def ensure_broker(home: Path) -> Login:
+    refuse_on_windows("start a personal broker")
     log = home / "broker.log"
     process = None
     deadline = time.monotonic() + _START_SECONDS
@@ -40,6 +43,14 @@ def ensure_broker(home: Path) -> Login:
             process = start_module("towline._embedded.broker", home, log)
         time.sleep(0.01)
     return login
+
+
+def revive_after_crash(home: Path) -> Login:
+    """For a background process. After the broker's clean end, that process ends too."""
+    login = running_login(home)
+    if login is None and ended_cleanly(home):
+        sys.exit(0)
+    return login or ensure_broker(home)
 
 
 def stop_broker(home: Path) -> bool:
@@ -55,7 +66,7 @@ def stop_broker(home: Path) -> bool:
     os.kill(record["pid"], signal.SIGTERM)
     deadline = time.monotonic() + _STOP_SECONDS
     while (current := find_tenant(home)) and current["pid"] == record["pid"]:
-        if time.monotonic() > deadline:
+        if sys.platform != "win32" and time.monotonic() > deadline:
             os.kill(record["pid"], signal.SIGKILL)  # all that it has acknowledged is on disk
         time.sleep(0.01)
     return True

@@ -20,6 +20,15 @@ class TakenError(TowlineError):
     """Another broker is running from this folder."""
 
 
+class ElsewhereError(TakenError):
+    """It is on another machine, which shares the folder."""
+
+    def __init__(self, home: Path, host: str) -> None:
+        fix = f"Work on {host}, or use `towline stop` there, or set TOWLINE_HOME to another folder."
+        super().__init__(f"the broker of {home} is running on {host}", fix=fix)
+        self.host = host
+
+
 def find_tenant(home: Path) -> dict[str, Any] | None:
     """What the running broker has recorded: `host`, `pid` and `personal`, and `url` and `pin` once it is ready."""
     record_path = home / "broker.json"
@@ -47,8 +56,7 @@ def is_here(record: dict[str, Any]) -> bool:
 
 def taken(home: Path, record: dict[str, Any] | None) -> TakenError:
     if record and not is_here(record):
-        fix = f"Work on {record['host']}, or use `towline stop` there, or set TOWLINE_HOME to another folder."
-        return TakenError(f"the broker of {home} is running on {record['host']}", fix=fix)
+        return ElsewhereError(home, record["host"])
     process = f", as process {record['pid']}" if record else ""
     end = "Use `towline stop`" if record and record["personal"] else "End that one"
     return TakenError(

@@ -1,6 +1,7 @@
 """Describe a bundle from Python: a command with `$(name)` in its words, and the items that fill those."""
 
 import os
+import posixpath
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -59,10 +60,10 @@ def describe_command(
         return text_hole(pieces)
 
     program = os.fspath(command[0])
-    is_relative_path = not os.path.isabs(program) and ("/" in program or isinstance(command[0], os.PathLike))
+    is_path = "/" in program or os.sep in program or isinstance(command[0], os.PathLike)
     template = {
         "executable": word(program),
-        "transfer_executable": is_relative_path,
+        "transfer_executable": is_path and not posixpath.isabs(program),
         "args": list(map(word, command[1:])),
     }
     template |= {key: _setting(key, value, word) for key, value in settings.items() if value is not None}

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from towline._api import Api
 from towline_core.errors import InputError, did_you_mean
-from towline_wire.archive import Packer
+from towline_wire.archive import Packer, is_executable
 from towline_wire.sync import INLINE_BYTES
 
 _BLOCK = 1 << 20
@@ -78,9 +78,10 @@ class Files:
             return Content(self._note(self._pack(path, role, keep_links)), "archive")
         if not stat.S_ISREG(mode):
             raise InputError(f"the {role} {path} is neither a file nor a folder")
-        if mode & stat.S_IXUSR or path.lower().endswith(_SCRIPT_SUFFIXES):
+        is_program = is_executable(path, mode)
+        if is_program or path.lower().endswith(_SCRIPT_SUFFIXES):
             self.scripts.add(path)
-        return Content(self._note(path), "program" if mode & stat.S_IXUSR else "file")
+        return Content(self._note(path), "program" if is_program else "file")
 
     def _pack(self, folder: str, role: str, keep_links: bool) -> str:
         self._archives = self._archives or tempfile.TemporaryDirectory(prefix="towline-")

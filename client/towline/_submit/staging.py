@@ -3,7 +3,8 @@
 import os
 import posixpath
 import re
-from pathlib import Path
+import sys
+from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
 from towline._submit.files import Files, missing
@@ -35,6 +36,8 @@ class Stager:
 
     def existing_initialdir(self, task: Task) -> str:
         folder = self.initialdir(task)
+        if task.get("in_place") and sys.platform == "win32":
+            raise InputError(f"no node shares the Windows folder {folder}", fix="Set should_transfer_files = YES.")
         if not os.path.isdir(folder) and not task.get("in_place"):
             raise missing(folder, "initialdir")
         return folder
@@ -72,7 +75,8 @@ class Stager:
         path = os.path.abspath(os.path.join(self.initialdir(task), written.removeprefix("file://")))
         on_node = written.startswith(("file://", _NODE_IMAGES)) or task.get("in_place")
         if on_node or task.get("transfer_container") is False:
-            return path
+            given = written.removeprefix("file://")
+            return posixpath.normpath(given) if posixpath.isabs(given) else path
         if not os.path.exists(path):
             error = missing(path, "container_image")
             error.fix = f"{error.fix} For a path on the nodes write file://PATH, and for a registry docker://NAME."
@@ -96,15 +100,23 @@ class Stager:
             raise InputError(cause, fix="Download it first, or let the task fetch it.")
         path = os.path.abspath(os.path.join(self.initialdir(task), written))
         content = self._files.add(path, "input")
-        relative = posixpath.normpath(written)
+        slashed = _with_slashes(written)
+        relative = posixpath.normpath(slashed)
         if task.get("preserve_relative_paths") and is_safe_name(relative):
             name = relative
         else:
-            name = "" if content.kind == "archive" and written.endswith("/") else os.path.basename(path)
+            name = "" if content.kind == "archive" and slashed.endswith("/") else os.path.basename(path)
         return {"name": name, "digest": content.digest, "kind": content.kind}
 
     def _digest(self, path: str) -> str:
         return self._files.add(path, "executable").digest
+
+
+def _with_slashes(written: str) -> str:
+    """As a node would read the path. One that names a drive stays absolute."""
+    if sys.platform == "win32":
+        return ("/" if PureWindowsPath(written).drive else "") + written.replace("\\", "/")
+    return written
 
 
 def check_distinct(inputs: list[dict[str, str]]) -> None:

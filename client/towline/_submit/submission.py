@@ -103,12 +103,11 @@ class Submission:
 
     def fingerprints(self) -> dict[str, str]:
         """Of the files that describe the tasks, of the tasks, and of the tasks with their inputs' contents."""
-        sources = [_file_digest(path) for path in self.description.sources if path.is_file()]
         # The environment differs from shell to shell, and that is no reason to call a run changed.
         tasks = [({**part.template, "inherited_env": None}, part.count, part.rows) for part in self.description.parts]
         inputs = [({**part.template["command"], "inherited_env": None}, part.rows) for part in self._parts]
         return {
-            "sources": json_digest([str(self.description.folder), sources]),
+            "sources": sources_fingerprint(self.description),
             "tasks": json_digest(tasks),
             "inputs": json_digest(inputs),
         }
@@ -119,6 +118,11 @@ class Submission:
             raise self.description.refusals[0]
         stager = Stager(self.description.folder, self._files)
         self._parts = [pack_part(part, stager, late_values=self._late_values) for part in self.description.parts]
+
+
+def sources_fingerprint(description: BundleDescription) -> str:
+    sources = [_file_digest(path) for path in description.sources if path.is_file()]
+    return json_digest([str(description.folder), sources])
 
 
 def find_problems(description: BundleDescription) -> list[InputError]:

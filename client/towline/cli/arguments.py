@@ -9,6 +9,7 @@ import typer
 from towline._bundle import Bundle
 from towline._client import Client
 from towline._embedded.follower import follow
+from towline.cli.placing import chosen_client
 from towline_core.errors import InputError
 
 T = TypeVar("T")
@@ -25,7 +26,7 @@ AllowCommands = Annotated[bool, typer.Option("--allow-commands", help="Let the f
 
 def connect() -> Client:
     """Also brings the follower back, if it left with work undone."""
-    client = Client()
+    client = chosen_client()
     follow(client._api, client._home)
     return client
 

@@ -13,6 +13,7 @@ from typing import Annotated
 
 import typer
 
+from towline._embedded.windows import refuse_on_windows
 from towline.cli.arguments import AsJson
 from towline_containers import ContainerError, images
 from towline_containers.references import is_url
@@ -68,6 +69,7 @@ def inspect(image: Annotated[str, typer.Argument(help="A SIF or an image folder.
 
 @contextmanager
 def _as_towline_errors() -> Iterator[None]:
+    refuse_on_windows("build or inspect images")
     try:
         yield
     except ContainerError as error:

@@ -3,7 +3,9 @@
 import codecs
 import io
 import json
+import os
 import re
+import shlex
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -11,21 +13,31 @@ from typing import Any
 from towline._status import Status
 from towline_core.wording import counted
 
+ON_VARIABLE = "TOWLINE_ON"
+
 # Names, reasons and tasks' output come from others, and must not steer the terminal.
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def harmless(text: str) -> str:
-    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], _COLOURS.sub("", text).replace("\r\n", "\n"))
+    plain = _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], _COLOURS.sub("", text).replace("\r\n", "\n"))
+    encoding = sys.stdout.encoding  # on Windows, that of a pipe lacks most characters
+    return plain.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def _aimed(text: str) -> str:
+    """The commands that we suggest must reach the same broker, since another has other bundles of those numbers."""
+    on = os.environ.get(ON_VARIABLE)
+    return text.replace("`towline ", f"`towline --on {shlex.quote(on)} ") if on else text
 
 
 def say(text: str) -> None:
-    print(harmless(text), flush=True)
+    print(harmless(_aimed(text)), flush=True)
 
 
 def note(text: str) -> None:
-    print(harmless(text), file=sys.stderr, flush=True)
+    print(harmless(_aimed(text)), file=sys.stderr, flush=True)
 
 
 def complain(kind: str, message: str) -> None:

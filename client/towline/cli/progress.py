@@ -36,6 +36,7 @@ class Progress:
                 *(progress.BarColumn(24), progress.MofNCompleteColumn(), progress.TimeElapsedColumn()),
                 progress.TextColumn("{task.description}", markup=False, table_column=table.Column(ratio=1)),
                 console=console.Console(stderr=True),
+                auto_refresh=False,  # it would draw over a question from ssh
                 transient=True,
                 expand=True,
             )
@@ -71,7 +72,7 @@ class Progress:
     def _update_bar(self, status: Status, why: str) -> None:
         text = states_text(status.states) + (": " + " ".join(why.split()) if why else "")
         ended = sum(status.states.get(state, 0) for state in ("done", *TROUBLES))
-        self._bar.update(self._bar.task_ids[0], completed=ended, description=harmless(text))
+        self._bar.update(self._bar.task_ids[0], completed=ended, description=harmless(text), refresh=True)
 
     def _print_line(self, status: Status, why: str) -> None:
         line = (states_text(status.states), why if status.active else "outputs and log lines are still coming home")

@@ -7,9 +7,10 @@ from typing import Any
 
 import typer
 
+from towline._bundle import Bundle
 from towline._client import Client
 from towline._status import Status, status_from
-from towline._submit.submission import Describe, Submission, json_digest
+from towline._submit.submission import Describe, Submission, json_digest, sources_fingerprint
 from towline._warnings import warn
 from towline.cli.output import note, states_text
 from towline_core.errors import InputError
@@ -36,8 +37,12 @@ def unfinished_run(client: Client, key: str) -> EarlierRun | None:
     return None
 
 
-def take_up(client: Client, earlier: EarlierRun, describe: Describe, file: str, *, resume: bool) -> bool:
-    """Make the earlier bundle ready to go on. False if the user would rather start anew."""
+def is_edited(earlier: EarlierRun, describe: Describe) -> bool:
+    return bool(earlier.notes["fingerprints"]["sources"] != sources_fingerprint(describe(earlier.status.bundle)))
+
+
+def revise(client: Client, earlier: EarlierRun, describe: Describe, file: str, *, resume: bool) -> bool:
+    """Give the earlier bundle what has changed since. False if the user would rather start anew."""
     status = earlier.status
     with Submission(describe, late_values=True, number=status.bundle) as current:
         then, now = earlier.notes["fingerprints"], current.fingerprints()
@@ -61,11 +66,15 @@ def take_up(client: Client, earlier: EarlierRun, describe: Describe, file: str, 
             current.publish({"fingerprints": now})
             what = file if edited else "An input or the executable"
             note(f"{what} has changed; tasks that are not done get the new one.")
+    return True
+
+
+def reopen(bundle: Bundle, earlier: EarlierRun) -> None:
+    status = earlier.status
     note(f"Resuming bundle {status.bundle}: {states_text(status.states)}.")
     if earlier.notes["concluded"] or not (status.active or status.paused):
         bundle.retry()
         bundle.release()
-    return True
 
 
 def retire(client: Client, earlier: EarlierRun) -> None:

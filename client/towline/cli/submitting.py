@@ -7,12 +7,13 @@ from typing import Annotated
 import typer
 
 from towline._bundle import Bundle
-from towline._client import Client, file_describer
+from towline._client import file_describer
 from towline._embedded.follower import follow
 from towline._submit.submission import find_problems
 from towline._warnings import warn
 from towline.cli.arguments import AllowCommands, AsJson, BundleNumber, Macros, SubmitFile, find_bundle, parse_pairs
 from towline.cli.output import note, print_json_list, print_table, report, say, summary
+from towline.cli.placing import chosen_client
 from towline.cli.progress import Progress
 from towline.cli.reasons import conclude
 from towline_core.description import BundleDescription
@@ -34,7 +35,7 @@ def submit(
     if dry_run:
         _preview(file_describer(file, parse_pairs(macros), allow_commands)(1), as_json)
         return
-    client = Client()
+    client = chosen_client()
     bundle = client.submit_file(file, parse_pairs(macros), allow_commands=allow_commands)
     follow(client._api, client._home, bundle.number)
     submitted = f"Submitted bundle {bundle.number}: {counted(bundle.count, 'task')}."

@@ -18,7 +18,7 @@ from towline_core.submit.queue import Queue
 from towline_core.submit.rows import BLANK, Listing, Table, check_header, split_rows, table_layout
 from towline_core.submit.spreadsheets import SpreadsheetCheck, without_header
 from towline_core.submit.state import State
-from towline_core.textfile import read_text
+from towline_core.textfile import read_standard_input
 
 
 @dataclass
@@ -69,7 +69,7 @@ def _listing(queue: Queue, line: Line, following: Iterator[Line], state: State) 
 @cache
 def _standard_input() -> str:
     """Kept, because a file is read again if its bundle gets another number than was expected."""
-    return read_text(Path("/dev/stdin"), limit=MAX_ITEM_LIST_SIZE)
+    return read_standard_input(limit=MAX_ITEM_LIST_SIZE)
 
 
 def _between_parentheses(first: Line, following: Iterator[Line]) -> list[Line]:
@@ -134,5 +134,5 @@ def _glob(pattern: str, folder: Path) -> list[str]:
     if len(pattern) > MAX_PATTERN_LENGTH:
         raise InputError(f"this pattern is longer than {MAX_PATTERN_LENGTH:,} characters", fix="Use a shorter one.")
     unescaped = re.sub(r"\\(.)", lambda escape: glob.escape(escape[1]), pattern.replace("[^", "[!"))
-    names = glob.glob(unescaped, root_dir=folder)
+    names = [name.replace(os.sep, "/") for name in glob.glob(unescaped, root_dir=folder)]
     return sorted(name.removesuffix("/") + "/" if os.path.isdir(folder / name) else name for name in names)
