@@ -19,6 +19,7 @@ SANDBOX = Path(__file__).parents[2] / "tools" / "slurm-sandbox"
 class SlurmCluster:
     folder: Path
     user: str | None = None
+    prefix: tuple[str, ...] = ()  # a command that enters its namespaces
 
     @property
     def env(self) -> dict[str, str]:
@@ -31,7 +32,9 @@ class SlurmCluster:
         identity = {}
         if self.user:
             identity = {"user": self.user, "group": pwd.getpwnam(self.user).pw_gid, "extra_groups": []}
-        done = subprocess.run(argv, env=env, cwd="/", capture_output=True, text=True, timeout=120, **identity)
+        done = subprocess.run(
+            [*self.prefix, *argv], env=env, cwd="/", capture_output=True, text=True, timeout=120, **identity
+        )
         assert done.returncode == 0, f"{argv} failed: {done.stderr}"
         return done.stdout
 
@@ -41,13 +44,13 @@ class SlurmCluster:
 
 
 @contextmanager
-def slurm_cluster(user: str | None = None) -> Iterator[SlurmCluster]:
+def slurm_cluster(user: str | None = None, prefix: tuple[str, ...] = ()) -> Iterator[SlurmCluster]:
     """A running cluster whose daemons belong to `user`, which only root may name."""
     # Socket paths must be short, and another user may be unable to read the checkout.
     with tempfile.TemporaryDirectory(prefix="slurm-", dir="/tmp") as name:
         os.chmod(name, 0o755)
         sandbox = shutil.copy(SANDBOX, name)
-        cluster = SlurmCluster(Path(name, "cluster"), user)
+        cluster = SlurmCluster(Path(name, "cluster"), user, prefix)
         if user:
             shutil.chown(name, user)
         cluster.run(sandbox, "start", str(cluster.folder))
