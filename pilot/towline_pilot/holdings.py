@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from itertools import islice
 
 from towline_wire import sync
+from towline_wire.command import Command
 from towline_wire.resources import Resources
-from towline_wire.sync import Command, GrantId, Outcome, Result
+from towline_wire.sync import GrantId, Outcome, Result
 from towline_wire.template import Filler, compile_template
 
 # The broker grants about a second of work ahead. What waits much longer would be better off elsewhere.

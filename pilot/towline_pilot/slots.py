@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from towline_pilot.channel import Channel
 from towline_pilot.holdings import Task
+from towline_pilot.limits import limits_of
 from towline_pilot.mpi import mpi_command
 from towline_pilot.node import task_environment
 from towline_pilot.processes import fork, lower_priority
@@ -75,6 +76,7 @@ def make_job(task: Task, staged: Staged, slot: SlotProcess, *, site: str) -> Job
         "argv": argv,
         "env": env,
         "whole_env": staged.image is not None,
+        "limits": limits_of(task),
         "inputs": staged.inputs,
         "stdin": command.get("stdin"),
         "merge_streams": bool(command.get("merge_streams")),

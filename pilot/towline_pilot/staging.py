@@ -13,7 +13,8 @@ from towline_pilot.connection import Connection
 from towline_pilot.folders import remove_tree
 from towline_pilot.holdings import Task
 from towline_wire.archive import is_safe_name, unpack
-from towline_wire.sync import GrantId, Input
+from towline_wire.command import Input
+from towline_wire.sync import GrantId
 
 
 class Staged(NamedTuple):

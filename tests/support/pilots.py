@@ -112,6 +112,8 @@ class Recorder(ThreadingHTTPServer):
         return [message for route, message in self.requests if route == SYNC_ROUTE]
 
     def answer(self, route, message):
+        if route == "/healthz":
+            return 200, {}
         if route == WAKE_ROUTE:
             return 200, self._closed.wait(20)
         if status := next((status for end, status in self.statuses.items() if route.endswith(end)), None):

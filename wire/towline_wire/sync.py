@@ -28,6 +28,8 @@ GrantId = tuple[int, int, int]
 
 Phase = Literal["working", "draining", "leaving"]
 
+Limit = Literal["memory", "disk", "runtime"]
+
 Outcome = Literal[
     "exited",  # the task's process ended by itself
     "error",  # it could not be started, or the node failed it
@@ -44,29 +46,6 @@ class Payload(TypedDict, total=False):
     data: str
     digest: str
     size: int
-
-
-class Input(TypedDict):
-    name: str  # relative to the task's folder; empty to unpack an archive right there
-    digest: str
-    kind: Literal["file", "program", "archive"]
-
-
-class Command(TypedDict, total=False):
-    """What a pilot needs to know to run one task."""
-
-    executable: str
-    staged: bool  # the executable is one of the inputs
-    args: list[str]
-    env: dict[str, str]
-    inherited_env: dict[str, str]
-    inputs: list[Input]
-    stdin: str | None
-    merge_streams: bool
-    outputs: list[str] | None  # None: every new or changed file at the top of the task's folder
-    folder: str | None  # run in this folder of the node, and collect no files
-    image: str | Input | None  # a URL, a path on the node, or a blob
-    mpi_ranks: int | None
 
 
 class Check(TypedDict):
@@ -100,6 +79,10 @@ class Result(TypedDict, total=False):
     signal: int
     cpu_time: float
     peak_memory: int
+    peak_disk: int
+    rank_memory: list[int]  # the peak of each MPI rank on this node
+    exceeded: Limit  # it was stopped for this, and `error` says by how much
+    blames_node: bool  # `error` is the node's or its runtime's fault, so the task may fare better elsewhere
     error: str  # why the task counts as failed, whatever its exit code
     stdout: Payload
     stderr: Payload

@@ -35,7 +35,12 @@ class Needs(BaseModel):
     disk: _Count | str = 0
     gpus: _Count | str = 0
     mpi_ranks: Annotated[int, Field(ge=1, lt=2**20)] | None = None
+    mpi_ranks_per_node: Annotated[int, Field(ge=1, lt=2**20)] | None = None
     container: bool = False
+    shared_paths: list[str] = []  # of the submitter's, which the node must see too
+    schemes: list[str] = []  # of URLs for which the node must have a transfer plugin
+    bulky: list[str] = []  # the keys of large inputs and images, which a node may have in its cache
+    retry_memory: list[_Count] = []  # the larger requests to try, in order
     expected_runtime: _Seconds | None = None
     outlasted: _Seconds | None = None  # the wall time to insist on, after a shorter one has killed the task
     requirements: str | None = None

@@ -22,7 +22,7 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 def harmless(text: str) -> str:
     plain = _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], _COLOURS.sub("", text).replace("\r\n", "\n"))
-    encoding = sys.stdout.encoding  # on Windows, that of a pipe lacks most characters
+    encoding = sys.stdout.encoding or "utf-8"  # on Windows, that of a pipe lacks most characters
     return plain.encode(encoding, "backslashreplace").decode(encoding)
 
 
