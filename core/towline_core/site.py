@@ -16,6 +16,7 @@ _Checks = dict[str, Callable[[Value], Any]]
 
 BATCH_KINDS = ("slurm", "pbs", "torque", "gridengine", "lsf")
 KINDS = (*BATCH_KINDS, "kubernetes", "ec2", "ssh")
+MPI_LAUNCHERS = ("mpiexec", "srun-pmi2", "srun-pmix")
 # Other packages add kinds under this group of entry points.
 KINDS_GROUP = "towline.sites"
 
@@ -71,6 +72,9 @@ class SiteSpec:
     setup: str | None = None  # bash lines, run on each node before its pilot
     scratch: str | None = None
     spool: str | None = None  # where a pilot that is cut off leaves its results
+    image_cache: str | None = None  # where the site's pilots share images
+    shared_paths: tuple[str, ...] = ()  # folders that the nodes have in common with submitters
+    mpi: str = "mpiexec"  # one of `MPI_LAUNCHERS`
     broker_url: str | None = None  # the broker as this site's nodes reach it
     python: str | None = None
     start: str | None = None  # a ClassAd expression: which tasks the site takes
@@ -90,14 +94,13 @@ class SiteSpec:
         return self.kind == "ec2" or any(shape.price for shape in self.shapes)
 
     def to_dict(self) -> dict[str, Any]:
-        lists = {key: list(getattr(self, key)) for key in ("users", "ssh_options", "hosts")}
+        lists = {key: list(getattr(self, key)) for key in ("users", "ssh_options", "hosts", "shared_paths")}
         return asdict(self) | {"shapes": [shape.to_dict() for shape in self.shapes], **lists}
 
     @staticmethod
     def from_dict(data: object) -> "SiteSpec":
         """The inverse of `to_dict`. Raises `InputError` for anything that a site file could not have said."""
         fields = _checked(Value(data), _SITE, {"name": 'name = "cluster"', "kind": 'kind = "slurm"', "shapes": _ASK})
-        fields.pop("mpi", None)  # its one accepted value is what pilots do anyway
         spec = SiteSpec(**fields)
         _check_together(spec, Value(data))
         return spec
@@ -115,6 +118,8 @@ def _check_together(spec: SiteSpec, site: Value) -> None:
                 raise site.child(key).error(f'kind = "{spec.kind}" takes no {key}', fix)
     if spec.ssh_options and not (spec.ssh or spec.hosts):
         raise site.child("ssh_options").error("there are ssh_options, but no ssh", 'Add ssh = "alice@host".')
+    if spec.mpi != "mpiexec" and spec.kind in KINDS and spec.kind != "slurm":
+        raise site.child("mpi").error(f'kind = "{spec.kind}" has no srun', 'Use mpi = "mpiexec".')
     if spec.max_spend is not None and any(shape.price is None for shape in spec.shapes):
         fix = "Give each shape what one node costs for an hour, such as price = 0.10."
         raise site.child("max_spend").error("max_spend needs a price on every shape", fix)
@@ -179,17 +184,11 @@ def _attributes(table: Value) -> dict[str, Attribute]:
     return site_values.attributes(table)
 
 
-def _one_of(supported: tuple[str, ...], unsupported: tuple[str, ...]) -> Callable[[Value], str]:
-    def check(value: Value) -> str:
-        if value.text(f'"{supported[0]}"') in supported:
-            return value.text()
-        choices = " or ".join(f'"{choice}"' for choice in supported)
-        fix = f"Only {value.key} = {choices} is available."
-        if value.raw in unsupported:
-            raise value.error(f'this version does not support {value.key} = "{value.raw}"', fix)
-        raise value.error(f"unknown {value.key} {value.raw!r}", did_you_mean(value.raw, supported) or fix)
-
-    return check
+def _launcher(value: Value) -> str:
+    if value.text('"mpiexec"') not in MPI_LAUNCHERS:
+        fix = did_you_mean(value.raw, MPI_LAUNCHERS) or f"The launchers are {', '.join(MPI_LAUNCHERS)}."
+        raise value.error(f"unknown mpi {value.raw!r}", fix)
+    return value.text()
 
 
 def _kind(value: Value) -> str:
@@ -206,7 +205,6 @@ def _refuse(value: Value) -> None:
 _ASK = 'a [[shapes]] line, and below it cpus = 8 and walltime = "2h"'
 
 _UNSUPPORTED = {
-    "shared_paths": "Tasks can use shared storage through should_transfer_files = NO.",
     "forecast": "Allocations are asked for as soon as tasks wait.",
 }
 
@@ -264,6 +262,8 @@ _SITE: _Checks = {
     "share": site_values.just("trusted"),
     "attributes": _attributes,
     "options": site_values.options,
-    "mpi": _one_of(("mpiexec",), ("srun-pmi2", "srun-pmix")),
+    "image_cache": site_values.node_folder,
+    "shared_paths": lambda value: value.each(site_values.shared_folder, '["/data"]'),
+    "mpi": _launcher,
     **dict.fromkeys(_UNSUPPORTED, _refuse),
 }

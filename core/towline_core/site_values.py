@@ -2,6 +2,7 @@
 
 import json
 import math
+import posixpath
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -121,6 +122,13 @@ def node_folder(value: Value) -> str:
     if not value.text('"/scratch"').startswith(("/", "~", "$")):
         raise value.must_be("a path on the nodes that starts with /, ~ or a $VARIABLE", '"/scratch/$USER"')
     return value.text()
+
+
+def shared_folder(value: Value) -> str:
+    """It is compared with submitters' paths, so nothing in it can be left for the nodes to expand."""
+    if not value.text('"/data"').startswith("/"):
+        raise value.must_be("a list of whole paths, each the same here and on the nodes", '["/data", "/home"]')
+    return "/" + posixpath.normpath(value.text()).lstrip("/")
 
 
 def broker_url(value: Value) -> str:

@@ -57,6 +57,7 @@ def _summary(broker: Broker, caller: Caller, here: Situation) -> dict[str, Any]:
         "owner": here.site.owner,
         "state": _state(here, setback),
         "shapes": [shape.describe() for shape in spec.shapes],
+        "shared_paths": list(spec.shared_paths),
         "max_allocations": spec.max_allocations,
         "allocations": dict(Counter(map(_job_state, here.current))),
         "pilots": sum(session.allocation_id in ids for session in broker.pool.sessions.values()),

@@ -90,6 +90,7 @@ class Bundle(SQLModel, table=True):
     run_key: str | None = Field(default=None, index=True)
     paused: bool = False  # its `run` was interrupted
     concluded: bool = False  # a `run` has seen it to its end
+    purged: float | None = None  # when its files were deleted
     notes: dict[str, Any] = Field(sa_type=JSON)  # the client's own
 
 
@@ -182,7 +183,9 @@ class Attempt(SQLModel, table=True):
     signal: int | None = None
     cpu_time: float | None = None
     peak_memory: int | None = Field(default=None, sa_type=BigInteger)
-    outputs: str | None = None  # JSON: stdout, stderr, files and left_behind, as the pilot reported them
+    peak_disk: int | None = Field(default=None, sa_type=BigInteger)
+    rank_memory: list[int] | None = Field(default=None, sa_type=JSON(none_as_null=True))
+    outputs: str | None = None  # JSON: stdout, stderr, files, more_files and left_behind, as they were reported
 
 
 class Placement(SQLModel, table=True):
@@ -195,6 +198,20 @@ class Placement(SQLModel, table=True):
     position: int = Field(primary_key=True)
     pilot_id: int
     cpus: int
+
+
+class Seat(SQLModel, table=True):
+    """One pilot's part in a task that is lent to several. Such a task has no `pilot_id`."""
+
+    bundle_id: int = Field(primary_key=True)
+    idx: int = Field(primary_key=True)
+    position: int = Field(primary_key=True)
+    group_id: int  # the task's, when it was lent
+    pilot_id: int = Field(index=True)
+    ranks: int
+    gang: dict[str, Any] | None = Field(sa_type=JSON(none_as_null=True))  # what its pilot has yet to be told
+    stop_at: float | None = None
+    result: dict[str, Any] | None = Field(default=None, sa_type=JSON(none_as_null=True))
 
 
 class Event(SQLModel, table=True):
@@ -306,4 +323,4 @@ settings, user_groups, users, tokens = map(_table, (Setting, UserGroup, User, To
 bundles, parts, chunks, task_groups, tasks = map(_table, (Bundle, Part, Chunk, TaskGroup, Task))
 attempts, placements, events, blobs, blob_uses = map(_table, (Attempt, Placement, Event, Blob, BlobUse))
 sites, site_bundles, allocations, pilots = map(_table, (Site, SiteBundle, Allocation, Pilot))
-concurrency_limits = _table(ConcurrencyLimit)
+concurrency_limits, seats = map(_table, (ConcurrencyLimit, Seat))

@@ -18,8 +18,8 @@ from towline_wire.sync import Result
 
 # The typical run time follows about this many of the latest tasks.
 _RUNTIME_MEMORY = 20
-_OUTPUT_KEYS = ("stdout", "stderr", "files", "left_behind")
-_MEASURES = ("outcome", "runtime", "exit_code", "signal", "cpu_time", "peak_memory")
+_OUTPUT_KEYS = ("stdout", "stderr", "files", "more_files", "left_behind")
+_MEASURES = ("outcome", "runtime", "exit_code", "signal", "cpu_time", "peak_memory", "peak_disk", "rank_memory")
 _TALLIES = (*(state.label for state in State), "ready", "attempts", "core_seconds", "cpu_seconds", "gpu_seconds")
 
 TaskKey = tuple[int, int]

@@ -33,7 +33,7 @@ class Needs(BaseModel):
     cpus: _Count | str = 1
     memory: _Count | str = 0
     disk: _Count | str = 0
-    gpus: _Count | str = 0
+    gpus: _Count | Annotated[float, Field(gt=0, lt=1)] | str = 0
     mpi_ranks: Annotated[int, Field(ge=1, lt=2**20)] | None = None
     mpi_ranks_per_node: Annotated[int, Field(ge=1, lt=2**20)] | None = None
     container: bool = False
@@ -76,9 +76,11 @@ class Needs(BaseModel):
         texts = [*expression_texts(dict(self)), *self.attributes.values()]
         return [parse(text) for text in texts]
 
-    def resources(self) -> Resources:
-        cpus, memory, disk, gpus = map(self._request, _REQUESTS)
-        ranks = self.mpi_ranks or 1
+    def resources(self, ranks: int | None = None) -> Resources:
+        """Of the whole task on one node, or of so many of its ranks."""
+        cpus, memory, disk, whole_gpus = map(self._request, _REQUESTS)
+        gpus: Any = self.gpus if isinstance(self.gpus, float) else whole_gpus
+        ranks = ranks or self.mpi_ranks or 1
         return Resources(max(cpus, 1) * ranks, memory * ranks, disk, gpus)
 
     def ad(self, **facts: Value) -> Ad:
@@ -94,9 +96,9 @@ class Needs(BaseModel):
         )
 
     def _request(self, key: str) -> int:
-        request: int | str = getattr(self, key)
-        if isinstance(request, int):
-            return request
+        request: float | str = getattr(self, key)
+        if not isinstance(request, str):
+            return math.ceil(request)
         name, unit = _REQUESTS[key]
         value = self._own_ad().evaluate(name)
         if isinstance(value, int | float) and 0 <= value * unit < 2**62:

@@ -60,7 +60,7 @@ def _at_pilots(tx: Tx, queue: Queue, demand: Demand, sessions: list[Session]) ->
         return Reason("leaving", count, "the pilots that fit take no such task now, and leave as their tasks end")
     if all(session.resting for session in present):
         said = listed(sorted({f"{session.host}, as {session.resting}" for session in present}), 3)
-        return Reason("resting", count, f"the desktops that fit take no task now: {said}")
+        return Reason("resting", count, f"the pilots that fit take no task now: {said}")
     sessions = [session for session in present if not session.resting]
     suited = [session for session in sessions if session.suits(demand, tx.now)]
     if not suited:

@@ -53,6 +53,8 @@ def upgrade() -> None:
         sa.Column("signal", sa.Integer()),
         sa.Column("cpu_time", sa.Float()),
         sa.Column("peak_memory", sa.BigInteger()),
+        sa.Column("peak_disk", sa.BigInteger()),
+        sa.Column("rank_memory", sa.JSON()),
         sa.Column("outputs", sa.String()),
         sa.PrimaryKeyConstraint("bundle_id", "idx", "number"),
     )
@@ -87,6 +89,7 @@ def upgrade() -> None:
         sa.Column("run_key", sa.String()),
         sa.Column("paused", sa.Boolean(), nullable=False),
         sa.Column("concluded", sa.Boolean(), nullable=False),
+        sa.Column("purged", sa.Float()),
         sa.Column("notes", sa.JSON(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
@@ -169,6 +172,20 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("bundle_id", "idx", "attempt", "position"),
         sqlite_with_rowid=False,
     )
+    op.create_table(
+        "seat",
+        sa.Column("bundle_id", sa.Integer(), nullable=False),
+        sa.Column("idx", sa.Integer(), nullable=False),
+        sa.Column("position", sa.Integer(), nullable=False),
+        sa.Column("group_id", sa.Integer(), nullable=False),
+        sa.Column("pilot_id", sa.Integer(), nullable=False),
+        sa.Column("ranks", sa.Integer(), nullable=False),
+        sa.Column("gang", sa.JSON()),
+        sa.Column("stop_at", sa.Float()),
+        sa.Column("result", sa.JSON()),
+        sa.PrimaryKeyConstraint("bundle_id", "idx", "position"),
+    )
+    op.create_index("ix_seat_pilot_id", "seat", ["pilot_id"])
     op.create_table(
         "setting",
         sa.Column("name", sa.String(), nullable=False),
