@@ -1,5 +1,7 @@
 """What is asked of sites, and what is given back."""
 
+import pytest
+
 from support.pool import LEASE
 from towline_broker.sites import allocations, management
 from towline_core.lifecycle import Cause
@@ -18,7 +20,7 @@ def test_demand_becomes_just_enough_allocations(pool):
     assert site.provision() == []
 
 
-def test_the_cap_holds_whatever_state_the_jobs_are_in(pool):
+def test_s2_the_cap_holds_whatever_state_the_jobs_are_in(pool):
     site = pool.site(max_allocations=2)
     pool.submit(100)
     site.provision()
@@ -36,7 +38,7 @@ def test_a_new_site_is_tried_before_it_is_filled(pool):
     assert len(site.provision()) == 7
 
 
-def test_tasks_that_are_held_or_fit_no_shape_cause_no_allocation(pool):
+def test_s1_tasks_that_are_held_or_fit_no_shape_cause_no_allocation(pool):
     site = pool.site(Shape(4, 3600, 8 * GB))
     for needs in ({"hold": True}, {"cpus": 5}, {"memory": 9 * GB}, {"gpus": 1}, {"expected_runtime": 4000}):
         pool.submit(**needs)
@@ -44,14 +46,18 @@ def test_tasks_that_are_held_or_fit_no_shape_cause_no_allocation(pool):
     pool.submit(sites=["elsewhere"])
     pool.submit(user="bob")
     assert site.provision() == []
+    assert [pool.why(bundle)[0].kind for bundle in range(1, 9)] == ["held", *["no_match"] * 7]
 
 
-def test_spare_capacity_counts_only_if_the_task_fits_it(pool):
-    site = pool.site(Shape(4, 3600, 32 * GB))
-    pool.pilot(cpus=4, memory=GB)
-    pool.submit(4)
+@pytest.mark.parametrize("needs", [{"memory": 2 * GB}, {"gpus": 1}, {"expected_runtime": 300}])
+def test_s3_spare_capacity_counts_only_if_the_task_fits_it(pool, needs):
+    site = pool.site(Shape(4, 3600, 32 * GB, gpus=1))
+    pilot = pool.pilot(cpus=4, memory=GB, walltime=600)
+    pool.now += 400
+    pilot.sync()
+    pool.submit(3)
     assert site.provision() == []
-    pool.submit(memory=2 * GB)
+    pool.submit(**needs)
     assert len(site.provision()) == 1
 
 
@@ -98,7 +104,7 @@ def test_queued_allocations_that_are_no_longer_needed_are_cancelled(pool):
     assert site.to_cancel() == ["1", "2", "3"]
 
 
-def test_a_submission_that_timed_out_is_adopted_and_not_repeated(pool):
+def test_s4_a_submission_that_timed_out_is_adopted_and_not_repeated(pool):
     site = pool.site()
     pool.submit()
     request = site.step().order
@@ -112,7 +118,7 @@ def test_a_submission_that_timed_out_is_adopted_and_not_repeated(pool):
     assert site.to_cancel() == ["77"]
 
 
-def test_one_listing_without_a_job_proves_nothing_but_two_free_its_tasks(pool):
+def test_s6_one_listing_without_a_job_proves_nothing_but_two_free_its_tasks(pool):
     site, bundle = pool.site(), pool.submit()
     site.provision()
     site.start()
@@ -124,7 +130,29 @@ def test_one_listing_without_a_job_proves_nothing_but_two_free_its_tasks(pool):
     assert len(site.provision()) == 1
 
 
-def test_a_site_whose_pilots_fail_at_start_is_backed_off_until_one_joins(pool):
+def test_s6_a_requeued_job_is_a_new_pilot_in_the_same_place(pool):
+    site, bundle = pool.site(max_allocations=1), pool.submit()
+    site.provision()
+    first = site.start()
+    first.leave()
+    site.jobs = {tag: Job(job.id, "pending", "BeginTime") for tag, job in site.jobs.items()}
+    site.poll()
+    assert (site.provision(), site.to_cancel()) == ([], [])
+    assert site.start().running == [(bundle, 0)]
+    assert pool.task(bundle)["attempts"] == 2
+
+
+def test_s8_reaching_the_wall_time_is_no_failure_of_the_site(pool):
+    site = pool.site(SHORT, max_allocations=1)
+    pool.submit(100, expected_runtime=10)
+    for _ in range(5):
+        assert site.provision() == [SHORT]
+        site.start(-1).end_all().sync().leave("walltime")
+        site.lose_all_jobs("CANCELLED DUE TO TIME LIMIT")
+    assert site.show()["last_error"] is None
+
+
+def test_s8_a_site_whose_pilots_fail_at_start_is_backed_off_until_one_joins(pool):
     site = pool.site()
     pool.submit(100)
     for _ in range(40):
@@ -132,6 +160,8 @@ def test_a_site_whose_pilots_fail_at_start_is_backed_off_until_one_joins(pool):
         site.lose_all_jobs("module: command not found")
         pool.pass_time(1)
     assert len(site.requests) == 4
+    assert "module: command not found" in site.show()["last_error"]
+    assert "module: command not found" in pool.why(1)[0].message
     pool.pass_time(LEASE)
     assert len(site.provision()) == 1
     site.start(-1)

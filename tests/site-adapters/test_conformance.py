@@ -103,7 +103,7 @@ def test_a_failing_setup_ends_the_job_and_shows_why(site, stand_in):
     assert list(stand_in.reports.iterdir()) == []
 
 
-def test_jobs_are_listed_in_bulk_and_cancelled_behind_any_banner(site, bench, lasting, stand_in):
+def test_s7_jobs_are_listed_in_bulk_and_cancelled_behind_any_banner(site, bench, lasting, stand_in):
     bench.watch()
     adapter = site()
     assert adapter.poll() == {}
@@ -121,7 +121,7 @@ def test_jobs_are_listed_in_bulk_and_cancelled_behind_any_banner(site, bench, la
     stand_in.until(lambda: not adapter.poll())
 
 
-def test_a_submission_that_got_no_answer_is_found_by_its_tag(site, bench, lasting):
+def test_s4_a_submission_that_got_no_answer_is_found_by_its_tag(site, bench, lasting):
     bench.lose_the_answer_to_submit()
     launch = lasting()
     with pytest.raises(SiteError) as raised:
@@ -130,7 +130,7 @@ def test_a_submission_that_got_no_answer_is_found_by_its_tag(site, bench, lastin
     assert list(site().poll()) == [launch.tag]
 
 
-def test_a_failed_or_partial_listing_is_never_an_empty_queue(site, bench, lasting):
+def test_s7_a_failed_or_partial_listing_is_never_an_empty_queue(site, bench, lasting):
     launch = lasting()
     site().submit(launch)
     for how in ("failed", "blank", "cut"):

@@ -13,7 +13,7 @@ from towline_broker import accounts
 from towline_broker.broker import Broker
 from towline_broker.pilots import leases, membership
 from towline_broker.pilots.sync import sync
-from towline_broker.sites import allocations, management, planning
+from towline_broker.sites import allocations, describing, management, planning
 from towline_broker.store import tables
 from towline_broker.store.blobs import BlobStore
 from towline_broker.store.engine import open_database
@@ -130,7 +130,9 @@ class Pool:
 
 
 class Pilot:
-    def __init__(self, pool, caller, cpus=1, memory=8 * GB, disk=100 * GB, gpus=0, walltime=None, **traits):
+    def __init__(
+        self, pool, caller, cpus=1, memory=8 * GB, disk=100 * GB, gpus=0, walltime=None, relayed=False, **traits
+    ):
         description = {
             "host": "node",
             "account": "nobody",
@@ -147,7 +149,7 @@ class Pilot:
         self.holdings = Holdings(self.name, description, [str(number) for number in range(gpus)])
         self.told_to_stop = []
         self.caller = caller
-        self._pool = pool
+        self._pool, self._relayed = pool, relayed
         self._deadline = walltime and pool.now + walltime
 
     @property
@@ -156,7 +158,8 @@ class Pilot:
         return sorted(grant[:2] for grant in self.holdings.running)
 
     def request(self):
-        return self.holdings.next_request(self._pool.now, self._deadline and self._deadline - self._pool.now)
+        time_left = self._deadline and self._deadline - self._pool.now
+        return self.holdings.next_request(self._pool.now, time_left) | {"relayed": self._relayed}
 
     def deliver(self, request):
         """The broker's reply, with both messages as JSON carries them."""
@@ -230,8 +233,17 @@ class Site:
         return self._pool.pilot(token=request.token, cpus=request.shape.cpus, walltime=request.walltime, **description)
 
     def steer(self, mode, drain_by=None):
+        self._manage(management.set_mode, mode=mode, drain_by=drain_by)
+
+    def show(self):
+        return self._manage(describing.show_site, self._pool.user("alice"))
+
+    def remove(self):
+        return self._manage(management.remove_site)
+
+    def _manage(self, job, *before, **options):
         broker = self._pool.broker
-        self._pool.do(lambda tx: management.set_mode(tx, broker, broker.sites.all(tx)[self.id], mode, drain_by))
+        return self._pool.do(lambda tx: job(tx, broker, *before, broker.sites.all(tx)[self.id], **options))
 
     def to_cancel(self):
         return list(self.step().to_cancel)
