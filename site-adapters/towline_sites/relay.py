@@ -87,7 +87,8 @@ class Relay:
                     await asyncio.wait([running], timeout=0.1)
                 self.settled.clear()
         finally:
-            writer.transport.abort()
+            if not writer.transport.is_closing():
+                writer.transport.abort()
             await asyncio.wait([complaints], timeout=2.0)
 
     async def _greeting(

@@ -222,3 +222,13 @@ def test_trusted_users_share_a_pilot(pool):
     pool.submit(user="bob")
     pool.submit(user="carol")
     assert pool.pilot(cpus=2, trusted=True).running == [(1, 0), (2, 0)]
+
+
+def test_a_pilot_that_has_the_inputs_is_preferred_but_not_waited_for(pool):
+    cold, warm = pool.pilot(), pool.pilot()
+    request = warm.request() | {"cached": ["genome"]}
+    warm.holdings.apply(request, warm.deliver(request), pool.now)
+    bundle = pool.submit(bulky=["genome"])
+    assert (cold.sync().running, warm.sync().running) == ([], [(bundle, 0)])
+    second = pool.submit(bulky=["genome"])
+    assert cold.sync().running == [(second, 0)]

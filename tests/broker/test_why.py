@@ -47,7 +47,11 @@ def test_the_nearest_fit(pool, needs, message):
     "needs, pilot, message",
     [
         ({"disk": 200 * GB}, {}, "asks 200 GB of disk; the largest pilot has 100 GB, which rules out 1 pilot"),
-        ({"container": True}, {"containers": False}, "needs Apptainer or Singularity, which rules out 1 pilot"),
+        (
+            {"container": True},
+            {"containers": False},
+            "needs a container runtime for its image, which rules out 1 pilot",
+        ),
         ({"mpi_ranks": 1}, {"mpi": False}, "needs an MPI launcher (mpiexec), which rules out 1 pilot"),
         ({"sites": ["mlp"]}, {}, "sites = mlp rules out 1 pilot"),
         ({"user": "bob"}, {}, "serving only other users rules out 1 pilot"),

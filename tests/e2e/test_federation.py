@@ -1,6 +1,7 @@
 """Real clusters behind real SSH servers, firewalls and sudo."""
 
 import contextlib
+import getpass
 import json
 import os
 import re
@@ -8,6 +9,7 @@ import shutil
 import signal
 import subprocess
 from collections import Counter
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -33,6 +35,12 @@ def relays(head):
     return list(head.home.glob(".towline/relays/*"))
 
 
+def remove_sites(towline, *names):
+    for name in names:
+        towline("site", "remove", name)
+    eventually(lambda: towline.json("site", "list") == [])
+
+
 def shown(towline, name="sandbox"):
     return towline.json("site", "show", name)
 
@@ -53,9 +61,8 @@ def test_one_bundle_spans_slurm_behind_ssh_grid_engine_and_a_desktop(towline, he
         (site, "done", 1) for site in ("sandbox", "cell", "local")
     }
     assert head.logins == 1
-    for name in ("sandbox", "cell"):
-        towline("site", "remove", name)
-    eventually(lambda: towline.json("site", "list") == [] and relays(head) == [])
+    remove_sites(towline, "sandbox", "cell")
+    eventually(lambda: relays(head) == [])
 
 
 def test_nodes_that_reach_only_the_login_node(towline, ssh_servers):
@@ -113,7 +120,7 @@ def test_s9_a_site_with_no_unattended_login_is_paused_until_a_person_renews_it(t
     towline("site", "resume", "sandbox", **person)
     towline("wait", 1)
     assert head.logins == 2
-    towline("site", "remove", "sandbox")
+    remove_sites(towline, "sandbox")
 
 
 def test_any_user_may_drive_a_site_through_an_agent_which_can_be_restarted(towline, head, tmp_path):
@@ -180,19 +187,40 @@ def test_a_failing_setup_behind_ssh_is_quoted_by_show_and_why(towline, head, slu
     towline("submit", towline.job("true", queue="queue 50"))
     eventually(lambda: "module: command not found" in towline("site", "show", "sandbox").stdout)
     assert "module: command not found" in towline("why", 1).stdout
-    towline("site", "remove", "sandbox")
+    remove_sites(towline, "sandbox")
+
+
+def test_pilots_are_queued_for_a_reservation_and_run_in_it(towline, slurm):
+    towline.env |= slurm.env
+    booking = ("ReservationName=r1", "StartTime=now+3600", "Duration=30", "Nodes=n2", f"Users={getpass.getuser()}")
+    slurm.run("scontrol", "create", "reservation", *booking)
+    try:
+        site, start = write_site(towline), (datetime.now() + timedelta(hours=1)).isoformat()
+        towline.write(site, (towline.work / site).read_text() + f'reservation = "r1"\nreservation_start = {start}')
+        towline("site", "add", site)
+        towline("submit", towline.job("true"))
+        eventually(lambda: slurm.jobs() and "queued for reservation r1 at site sandbox" in towline("why", 1).stdout)
+        slurm.run("scontrol", "update", "ReservationName=r1", "StartTime=now")
+        towline("wait", 1)
+        assert towline.json("tasks", 1)[0]["host"] == "n2"
+        remove_sites(towline, "sandbox")
+    finally:
+        slurm.run("scancel", "--me")
+        eventually(lambda: slurm.jobs() == [])
+        slurm.run("scontrol", "delete", "ReservationName=r1")
 
 
 @pytest.mark.parametrize(
     ("mistake", "step", "words"),
     [
-        ("", None, ""),
+        (f'setup = "PATH={os.environ["PATH"]}"', None, ""),
         ("ssh", "login", "Connection refused"),
         ("queue", "submit", "no partition 'nope'"),
         ('setup = "false"', "start", "setup failed"),
         ('python = "/bin/false"', "python", "is not Python 3.9"),
         ('scratch = "/proc/none"', "scratch", "cannot create a folder"),
     ],
+    ids=["none", "login", "submit", "start", "python", "scratch"],
 )
 def test_site_test_names_the_first_step_that_fails(towline, head, slurm, mistake, step, words):
     site = write_site(towline, f"{head.keys}\n{mistake if '=' in mistake else ''}")

@@ -18,7 +18,7 @@ from towline_broker.store import tables
 from towline_broker.store.blobs import BlobStore
 from towline_broker.store.engine import open_database
 from towline_broker.store.writer import Store
-from towline_broker.tasks import control, listing, submission
+from towline_broker.tasks import control, deliveries, listing, submission
 from towline_broker.why.explain import explain_bundle, explain_task
 from towline_core.lifecycle import Cause, State
 from towline_core.site import Shape, SiteSpec
@@ -100,6 +100,10 @@ class Pool:
     def task(self, bundle, index=0):
         return self.do(listing.list_tasks, bundle, range(index, index + 1))[0]
 
+    def outputs(self, bundle):
+        """Of the first delivery."""
+        return self.do(deliveries.next_page, self.broker, bundle, 0, again=False)[0]["outputs"]
+
     def why(self, bundle, index=None):
         return (
             self.do(explain_bundle, self.broker, bundle)
@@ -119,11 +123,16 @@ class Pool:
         events = tables.events.c
         accepted = sa.select(events.bundle_id, events.idx).where(events.cause == Cause.SUCCEEDED.value)
         successes = Counter(map(tuple, self.rows(accepted)))
+        seated = {}
+        for seat in self.rows(tables.seats.select().where(tables.seats.c.result.is_(None))):
+            seated.setdefault((seat.bundle_id, seat.idx), []).append(seat.pilot_id)
         for task in tasks:
             assert attempts[task.bundle_id, task.idx] == task.attempts
             assert successes[task.bundle_id, task.idx] == (task.state == State.DONE)
             assert task.state != State.RUNNING or task.loan == tables.Loan.LENT
-            assert not task.loan or task.pilot_id in self.broker.pool.sessions
+            holders = [task.pilot_id] if task.pilot_id else seated.pop((task.bundle_id, task.idx), [])
+            assert not task.loan or (holders and set(holders) <= self.broker.pool.sessions.keys())
+        assert seated == {}
 
     def _range(self, bundle, index):
         return listing.task_range(self.do(listing.find_bundle, self.user("alice"), bundle), index)

@@ -56,10 +56,15 @@ class Check(TypedDict):
     fix: str
 
 
-class PilotDescription(TypedDict):
+class _Abilities(TypedDict, total=False):
+    addresses: list[str]  # by which the other nodes of its allocation may reach it
+    images: list[str]  # the kinds that it can run: registry, sif and folder
+
+
+class PilotDescription(_Abilities):
     host: str
     account: str
-    resources: list[int]  # a `Resources`
+    resources: list[Any]  # a `Resources`
     walltime: float | None
     containers: bool
     mpi: bool
@@ -87,6 +92,8 @@ class Result(TypedDict, total=False):
     stdout: Payload
     stderr: Payload
     files: Payload  # an archive of the outputs
+    more_files: list[Payload]  # those of a gang's other nodes, as the broker gathers them
+    missing: list[str]  # the declared outputs that one node of a gang lacks
     left_behind: list[str]
 
 
@@ -97,7 +104,11 @@ class Inventory(TypedDict):
     grants: list[GrantId]  # not ended yet
 
 
-class SyncRequest(TypedDict):
+class _News(TypedDict, total=False):
+    cached: list[str]  # the keys of the large inputs and images that it has, when those have changed
+
+
+class SyncRequest(_News):
     protocol: int
     pilot: str
     number: int
@@ -120,7 +131,7 @@ class Grants(TypedDict):
     owner: int
     part: int | None  # None: the template is for these tasks alone
     template: Any  # a `Command` with holes; None if the pilot has it
-    resources: list[int]
+    resources: list[Any]
     tasks: list[tuple[int, int, int, list[Any]]]  # index, grant count, attempt number, item row
 
 
@@ -133,8 +144,10 @@ class SyncReply(TypedDict, total=False):
     site: str
     grants: list[Grants]
     stop: list[GrantId]
+    stay: bool  # however long it has been idle, since other nodes of its allocation are not
     leave: bool  # hand everything back, and exit
 
 
 def payloads(result: Result) -> list[Payload]:
-    return [payload for payload in (result.get("stdout"), result.get("stderr"), result.get("files")) if payload]
+    given = (result.get("stdout"), result.get("stderr"), result.get("files"), *result.get("more_files", ()))
+    return [payload for payload in given if payload]

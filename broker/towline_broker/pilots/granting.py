@@ -1,16 +1,19 @@
 """Lend tasks to a pilot, and wake the pilots that would get some."""
 
+import secrets
 from itertools import groupby
 from typing import Any
 
 import sqlalchemy as sa
 
 from towline_broker.broker import Broker
+from towline_broker.pilots.seats import hand_out
 from towline_broker.scheduling.allot import allot
 from towline_broker.scheduling.demand import load_queue
+from towline_broker.scheduling.matching import layout
 from towline_broker.scheduling.pool import Session, size_of
 from towline_broker.scheduling.shares import load_shares
-from towline_broker.store.tables import IS_READY, Loan, allocations, pilots, tasks
+from towline_broker.store.tables import IS_READY, Loan, allocations, pilots, seats, tasks
 from towline_broker.store.writer import Tx
 from towline_broker.tasks.catalog import Group, Template
 from towline_broker.tasks.late_values import resolve
@@ -18,6 +21,7 @@ from towline_broker.tasks.ledger import add_tallies
 from towline_broker.tasks.policy import HELD_UNEXPANDABLE, Verdict
 from towline_core.errors import InputError
 from towline_core.lifecycle import Cause
+from towline_wire.gang import Gang
 from towline_wire.sync import Grants
 
 _OF_GROUP = (tasks.c.group_id == sa.bindparam("group"), IS_READY)
@@ -38,15 +42,16 @@ def grant(tx: Tx, broker: Broker, session: Session, known_templates: set[int]) -
     pool = broker.pool
     allotment = allot(session, load_queue(tx, broker.catalog), load_shares(tx), pool, tx.now)
     pool.book(session, allotment.lanes, allotment.draining_for)
-    if allotment.bound_to != session.bound_to:
-        session.bound_to = allotment.bound_to
-        tx.update(pilots, session.id, bound_to=session.bound_to)
-    if allotment.grants and not session.held and session.allocation_id:
+    _bind(tx, session, allotment.bound_to)
+    if (allotment.grants or allotment.gangs) and not session.groups and session.allocation_id:
         tx.update(allocations, session.allocation_id, worked=True)
-    granted = []
-    for group, count in allotment.grants.items():
+    for group in (*allotment.grants, *(group for group, _ in allotment.gangs)):
         pool.turn += 1
         pool.last_served[size_of(group)] = pool.turn
+    for group, members in allotment.gangs:
+        _lend_to_gang(tx, broker, members, group)
+    granted = list(hand_out(tx, broker, session)) if session.seats else []
+    for group, count in allotment.grants.items():
         session.held[group] = session.held.get(group, 0) + count
         granted += _lend(tx, broker, session, group, count, known_templates)
     return granted
@@ -61,14 +66,45 @@ def wake_for_work(tx: Tx, broker: Broker) -> None:
     for session in with_room:
         if not any(demand.ready for demand in queue.demands):
             return
-        if allot(session, queue, shares, broker.pool, tx.now).grants:
+        allotment = allot(session, queue, shares, broker.pool, tx.now)
+        if allotment.grants or allotment.gangs or (session.draining_for and not allotment.draining_for):
             broker.wake(tx, [session.id])
 
 
-def _lend(tx: Tx, broker: Broker, session: Session, group: Group, count: int, known: set[int]) -> list[Grants]:
+def _bind(tx: Tx, session: Session, user_id: int | None) -> None:
+    if user_id != session.bound_to:
+        session.bound_to = user_id
+        tx.update(pilots, session.id, bound_to=user_id)
+
+
+def _take_next(tx: Tx, group: Group, count: int, pilot_id: int | None) -> dict[int, sa.Row[Any]]:
     chosen = {row.idx: row for row in tx.db.execute(_NEXT_READY, {"group": group.id, "count": count})}
-    tx.db.execute(_LEND, {"group": group.id, "last": max(chosen), "pilot": session.id})
+    tx.db.execute(_LEND, {"group": group.id, "last": max(chosen), "pilot": pilot_id})
     add_tallies(tx, group.id, ready=-len(chosen))
+    return chosen
+
+
+def _lend_to_gang(tx: Tx, broker: Broker, members: list[Session], group: Group) -> None:
+    leader = members[0]
+    ((index, template, row),) = broker.catalog.items(tx, group.bundle, _take_next(tx, group, 1, None))
+    if (command := _resolved(tx, broker, leader, group, template, index, row)) is None:
+        return
+    ranks, secret = list(layout(group, leader.offer, tx.now)), secrets.token_hex(16)
+    hosts, addresses = [member.host for member in members], [member.addresses for member in members]
+    for place, member in enumerate(members):
+        gang = Gang(
+            secret=secret, place=place, ranks=ranks, hosts=hosts, addresses=addresses, launcher=leader.offer.launcher
+        )
+        where = {"bundle_id": group.bundle, "idx": index, "position": place, "pilot_id": member.id}
+        own = {**command, "gang": gang, "mpi_ranks": ranks[place]}
+        tx.db.execute(seats.insert().values(**where, group_id=group.id, ranks=ranks[place], command=own))
+        broker.pool.seat(member, [*member.seats, (group, group.needs.resources(ranks[place]))])
+        _bind(tx, member, group.owner_id if member.is_bound_by(group) else member.bound_to)
+    broker.wake(tx, [member.id for member in members[1:]])
+
+
+def _lend(tx: Tx, broker: Broker, session: Session, group: Group, count: int, known: set[int]) -> list[Grants]:
+    chosen = _take_next(tx, group, count, session.id)
 
     def batch(part: int | None, command: Any, items: list[tuple[int, Any]]) -> Grants:
         lent = [(index, chosen[index].grants + 1, chosen[index].attempts + 1, row) for index, row in items]
@@ -95,7 +131,9 @@ def _resolved(tx: Tx, broker: Broker, session: Session, group: Group, template: 
     """The task's command for this pilot. If it has none, the task is held."""
     try:
         filled = [template.fill_command(index, row), template.fill_delivery(index, row)]
-        return resolve(filled, group, template, index, row, session.offer.ad)[0]
+        return (resolve(filled, group, template, index, row, session.offer.ad) if template.has_late_values else filled)[
+            0
+        ]
     except (InputError, LookupError, TypeError, ValueError) as error:
         with broker.ledger(tx) as ledger:
             for task in ledger.load([(group.bundle, index)]).values():

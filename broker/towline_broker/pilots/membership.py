@@ -8,7 +8,8 @@ import sqlalchemy as sa
 
 from towline_broker.accounts import Caller, ForbiddenError, issue_token
 from towline_broker.broker import Broker
-from towline_broker.pilots.reports import take_back
+from towline_broker.pilots.reports import take_back, unseat
+from towline_broker.pilots.seats import open_seats
 from towline_broker.scheduling.demand import PREFETCH_SECONDS
 from towline_broker.scheduling.offers import NO_SITE, Offer, Terms, pilot_offer
 from towline_broker.scheduling.pool import Session
@@ -84,6 +85,7 @@ def open_session(tx: Tx, broker: Broker, pilot_id: int) -> Session:
         first_time_left=first_time_left,
         deadline=row.joined + first_time_left,
         bound_to=row.bound_to,
+        addresses=row.description.get("addresses", []),
     )
     if row.allocation_id:
         allocation = _allocation(tx, row.allocation_id)
@@ -116,7 +118,8 @@ def offer_of(tx: Tx, broker: Broker, pilot: sa.Row[Any]) -> Offer:
     if pilot.allocation_id:
         allocation = _allocation(tx, pilot.allocation_id)
         site = broker.sites.all(tx)[allocation.site_id]
-        return pilot_offer(pilot.description, terms_of(site, allocation), site.spec, allocation.walltime)
+        terms, nodes = terms_of(site, allocation), allocation.shape["nodes"]
+        return pilot_offer(pilot.description, terms, site.spec, allocation.walltime, nodes)
     token = tx.db.execute(tokens.select().where(tokens.c.id == pilot.token_id)).one()
     users = token.terms["users"]
     bundles = frozenset({token.bundle_id}) if token.bundle_id else None
@@ -137,6 +140,9 @@ def read_holdings(tx: Tx, broker: Broker, session: Session) -> list[GrantId]:
     rows = tx.db.execute(_HOLDINGS, {"pilot": session.id, "before": tx.now - 2 * PREFETCH_SECONDS}).all()
     session.held = {broker.catalog.group(tx, group_id): count for group_id, count, _, _ in rows}
     session.lasting = {broker.catalog.group(tx, group_id): lasting or 0 for group_id, _, lasting, _ in rows}
+    if session.offer.nodes > 1:
+        seated = [(broker.catalog.group(tx, seat.group_id), seat.ranks) for seat in open_seats(tx, session).values()]
+        broker.pool.seat(session, [(group, group.needs.resources(ranks)) for group, ranks in seated])
     if all(loan != Loan.REVOKED for *_, loan in rows):
         return []
     return [(bundle, index, count) for bundle, index, count in tx.db.execute(_REVOKED, {"pilot": session.id})]
@@ -147,8 +153,9 @@ def remove_pilot(tx: Tx, broker: Broker, session: Session, why: str) -> None:
     with broker.ledger(tx) as ledger:
         for task in ledger.select(tasks.c.pilot_id == session.id, IS_LENT):
             take_back(ledger, task, f"its pilot on {session.host} {why}")
+        unseat(ledger, broker, session)
     tx.update(pilots, session.id, left=tx.now)
-    broker.wake(tx, [session.id])
+    broker.wake(tx, [session.id, *(peer.id for peer in broker.pool.peers(session) if peer.told_to_stay)])
     broker.pool.remove(session)
     broker.signal(tx, broker.work_appeared)
 

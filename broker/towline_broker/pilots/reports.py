@@ -1,8 +1,12 @@
 """Take in what a pilot says of its grants. Only the current grant can change a task, so repeats change nothing."""
 
 import math
+from typing import Any
+
+import sqlalchemy as sa
 
 from towline_broker.broker import Broker
+from towline_broker.pilots import health, seats
 from towline_broker.scheduling.matching import mismatch
 from towline_broker.scheduling.pool import Session
 from towline_broker.store.blobs import used
@@ -16,6 +20,8 @@ from towline_wire.units import format_duration
 
 # A task that was killed after this share of its pilot's whole time would fare no better on another like it.
 _WHOLE_LIFE = 0.85
+# How often a task is tried, free of charge, when it is its node that says it is at fault.
+_TRIES_ON_BAD_NODES = 3
 
 
 def take_reports(ledger: Ledger, broker: Broker, session: Session, request: SyncRequest) -> list[GrantId]:
@@ -31,19 +37,28 @@ def take_reports(ledger: Ledger, broker: Broker, session: Session, request: Sync
         task.loan = task.loan or Loan.LENT  # it lapsed with the lease, and nobody has taken it since
         return task
 
-    stale = [grant for grant in inventory if claim(grant) is None]
+    seated = seats.open_seats(ledger.tx, session)
+    stale = [grant for grant in inventory if claim(grant) is None and grant not in seated]
+    if seated:
+        stale += _take_seat_reports(ledger, broker, session, request, seated)
     for grant, age in request["started"]:
         if task := claim(grant):
             _start(ledger, task, ledger.tx.now - age)
     for result in request["ended"]:
         if task := claim(result["grant"]):
-            _end(ledger, broker, session, task, result)
+            _end(ledger, broker, session, task, result, session.host)
     if request["inventory"]:
         held = set(inventory)
         for task in ledger.select(tasks.c.pilot_id == session.id, IS_LENT):
             if task.loan and (task.bundle_id, task.idx, task.grants) not in held:
                 take_back(ledger, task, f"its pilot on {session.host} no longer had it")
     return stale
+
+
+def unseat(ledger: Ledger, broker: Broker, session: Session) -> None:
+    """For a pilot that has gone. The tasks that it had a part in cannot go on without it."""
+    for seat in seats.open_seats(ledger.tx, session).values():
+        _vacate(ledger, broker, session, seat, _lost(seat))
 
 
 def take_back(ledger: Ledger, task: Task, reason: str) -> None:
@@ -57,6 +72,37 @@ def take_back(ledger: Ledger, task: Task, reason: str) -> None:
     task.loan = Loan.NONE
 
 
+def _take_seat_reports(
+    ledger: Ledger, broker: Broker, session: Session, request: SyncRequest, seated: dict[GrantId, sa.Row[Any]]
+) -> list[GrantId]:
+    """Gives the grants that the pilot must stop."""
+    now, stops = ledger.tx.now, []
+    started, ended = dict(request["started"]), {result["grant"]: result for result in request["ended"]}
+    for grant, seat in seated.items():
+        if grant in started:
+            _start(ledger, ledger.load([grant[:2]])[grant[:2]], now - started[grant])
+        is_dropped = request["inventory"] and not seat.command and grant not in request["inventory"]["grants"]
+        if grant in ended or is_dropped:
+            _vacate(ledger, broker, session, seat, ended.get(grant) or _lost(seat))
+        elif seat.command and (seats.is_called_off(seat, now) or not session.working):
+            _vacate(ledger, broker, session, seat, {"outcome": "returned"})
+        elif seats.is_called_off(seat, now):
+            stops.append(grant)
+    return stops
+
+
+def _lost(seat: sa.Row[Any]) -> Result:
+    return {"outcome": "evicted" if seat.started else "returned"}
+
+
+def _vacate(ledger: Ledger, broker: Broker, session: Session, seat: sa.Row[Any], result: Result) -> None:
+    (task,) = ledger.load([(seat.bundle_id, seat.idx)]).values()
+    if result["outcome"] != "returned":
+        _start(ledger, task, ledger.tx.now - result.get("age", 0.0) - result.get("runtime", 0.0))
+    if last := seats.vacate(ledger, session, seat, result):
+        _end(ledger, broker, session, task, *last)
+
+
 def _start(ledger: Ledger, task: Task, at: float) -> None:
     if not task.started:
         ledger.open_attempt(task, at)
@@ -64,29 +110,49 @@ def _start(ledger: Ledger, task: Task, at: float) -> None:
         ledger.move(task, Cause.STARTED, at=at, in_attempt=True)
 
 
-def _end(ledger: Ledger, broker: Broker, session: Session, task: Task, result: Result) -> None:
+def _end(ledger: Ledger, broker: Broker, session: Session, task: Task, result: Result, host: str) -> None:
     if result["outcome"] != "returned" or task.started:
         _start(ledger, task, ledger.tx.now - result.get("age", 0.0) - result.get("runtime", 0.0))
         if not _has_uploaded(ledger, broker, task, result):
             result = {"outcome": "stopped", "runtime": result.get("runtime", 0.0)}
         ledger.close_attempt(task, result)
         if task.loan == Loan.LENT:
-            _conclude(ledger, broker, session, task, result)
+            _conclude(ledger, broker, session, task, result, host)
     task.loan, task.pilot_id = Loan.NONE, None
 
 
-def _conclude(ledger: Ledger, broker: Broker, session: Session, task: Task, result: Result) -> None:
+def _conclude(ledger: Ledger, broker: Broker, session: Session, task: Task, result: Result, host: str) -> None:
     if result["outcome"] in ("exited", "error"):
-        task.completions += 1
-        group = ledger.group(task)
-        verdict = judge_end(group, task, result, ledger.tx.now)
-        has_outputs = group.has_streams or "files" in result or "left_behind" in result
-        verdict.apply(ledger, task, in_attempt=True, has_outputs=has_outputs and verdict.cause != Cause.REPEATED)
+        _judge(ledger, broker, session, task, result, host)
     elif result["outcome"] == "walltime":
         _raise_estimate(ledger, broker, session, task, result.get("runtime", 0.0)).apply(ledger, task, in_attempt=True)
     else:
         what = "was evicted" if result["outcome"] == "evicted" else "could not finish it"
-        ledger.move(task, Cause.INTERRUPTED, f"its pilot on {session.host} {what}", in_attempt=True)
+        ledger.move(task, Cause.INTERRUPTED, f"its pilot on {host} {what}", in_attempt=True)
+
+
+def _judge(ledger: Ledger, broker: Broker, session: Session, task: Task, result: Result, host: str) -> None:
+    group, now = ledger.group(task), ledger.tx.now
+    has_failed = "error" in result or result.get("exit_code") != group.needs.success_exit_code
+    is_excused = has_failed and (
+        (result.get("blames_node") and task.attempts - task.completions < _TRIES_ON_BAD_NODES)
+        or health.why_set_aside(broker.pool, session, now)
+    )
+    if is_excused:
+        reason = f"{host} failed it: {result.get('error', 'that node is set aside')[:1000]}"
+        ledger.move(task, Cause.INTERRUPTED, reason.encode(errors="backslashreplace").decode(), in_attempt=True)
+    else:
+        task.completions += 1
+        verdict = judge_end(group, task, result, now)
+        has_outputs = group.has_streams or "files" in result or "left_behind" in result
+        verdict.apply(ledger, task, in_attempt=True, has_outputs=has_outputs and verdict.cause != Cause.REPEATED)
+    # A gang's failure is no one node's, and neither is a limit, nor an exit status that the task's own rules expect.
+    if task.pilot_id is None or "exceeded" in result:
+        return
+    if not has_failed:
+        health.note_success(ledger, broker.pool, session, task, result.get("runtime", 0.0))
+    elif task.state != State.HELD and "on_exit_remove" not in group.needs.policy:
+        health.note_failure(ledger, broker.pool, session, task)
 
 
 def _has_uploaded(ledger: Ledger, broker: Broker, task: Task, result: Result) -> bool:

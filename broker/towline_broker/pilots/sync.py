@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from towline_broker.accounts import Caller, ForbiddenError
 from towline_broker.broker import Broker
-from towline_broker.pilots import membership
+from towline_broker.pilots import health, membership
 from towline_broker.pilots.granting import grant
 from towline_broker.pilots.reports import take_reports
 from towline_broker.scheduling.pool import Session
@@ -29,7 +29,12 @@ def sync(tx: Tx, broker: Broker, caller: Caller, request: SyncRequest) -> SyncRe
     tx.update(pilots, session.id, last_sync=request["number"], left=None)
     session.heard_at = broker.pool.clock
     session.deadline = tx.now + (math.inf if request["time_left"] is None else request["time_left"])
-    session.relayed, session.resting = request["relayed"], request["resting"]
+    session.relayed, session.resting = (
+        request["relayed"],
+        request["resting"] or health.why_set_aside(broker.pool, session, tx.now),
+    )
+    if "cached" in request:
+        session.cached = frozenset(request["cached"])
     session.working = request["phase"] == "working" and not (session.dismissed or session.resting)
     with broker.ledger(tx) as ledger:
         stale = take_reports(ledger, broker, session, request)
@@ -38,14 +43,24 @@ def sync(tx: Tx, broker: Broker, caller: Caller, request: SyncRequest) -> SyncRe
         membership.remove_pilot(tx, broker, session, "was killed" if request["number"] == LAST_SYNC else "left")
     elif not session.working:
         broker.pool.book(session, dict(session.held), None)
+    granted = grant(tx, broker, session, set(request["templates"])) if session.working else []
     return {
         "epoch": broker.epoch,
         "lease": broker.lease,
         "site": session.offer.site,
-        "grants": grant(tx, broker, session, set(request["templates"])) if session.working else [],
+        "grants": granted,
         "stop": stale + revoked,
+        "stay": session.offer.nodes > 1 and _keep_together(tx, broker, session),
         "leave": session.dismissed,
     }
+
+
+def _keep_together(tx: Tx, broker: Broker, session: Session) -> bool:
+    """An allocation lasts while any of its pilots works, and one that had left could not be replaced."""
+    peers = broker.pool.peers(session)
+    session.told_to_stay = any(each.groups or each.draining_for for each in (session, *peers))
+    broker.wake(tx, [peer.id for peer in peers if peer.told_to_stay != session.told_to_stay and not peer.groups])
+    return session.told_to_stay
 
 
 def _admit(tx: Tx, broker: Broker, caller: Caller, request: SyncRequest) -> Session | None:

@@ -2,6 +2,7 @@
 
 A pilot is filled lane by lane, a lane being room for one task at a time. A long task keeps its lane until it ends.
 Lanes of short tasks are stocked several deep, and are dealt out afresh at every sync, since they empty within a second.
+A task that spans nodes has no lane. It is dealt when this pilot and enough of its peers all have room for a part.
 """
 
 import heapq
@@ -10,7 +11,7 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 
 from towline_broker.scheduling.demand import Demand, Queue
-from towline_broker.scheduling.matching import rank
+from towline_broker.scheduling.matching import layout, rank, room_needed
 from towline_broker.scheduling.pool import Pool, Session, Size, size_of
 from towline_broker.scheduling.shares import Shares
 from towline_broker.tasks.catalog import Group
@@ -20,6 +21,7 @@ from towline_broker.tasks.catalog import Group
 class Allotment:
     grants: dict[Group, int] = field(default_factory=dict)
     lanes: dict[Group, int] = field(default_factory=dict)
+    gangs: list[tuple[Group, list[Session]]] = field(default_factory=list)
     draining_for: Group | None = None
     bound_to: int | None = None
 
@@ -33,12 +35,13 @@ class _Dealer:
     def __init__(self, session: Session, queue: Queue, shares: Shares, pool: Pool, now: float) -> None:
         self._session, self._queue, self._shares, self._pool, self._now = session, queue, shares, pool, now
         self._result = Allotment(bound_to=session.bound_to)
-        self._room = session.offer.resources
+        self._room = session.beside_seats
+        self._peers = {peer: peer.free for peer in pool.peers(session) if peer.working}
         self._user_cores = Counter(pool.user_cores)
         self._more_size_cores: Counter[Size] = Counter()
         self._backlog: dict[int, int] = {}  # short tasks that it holds, and that no lane has been dealt for yet
         self._left_to_others: dict[int, int] = {}
-        self._present = {group.owner_id for group in session.held}
+        self._present = {group.owner_id for group in session.groups}
         for group, lanes in session.lanes.items():
             self._count(group, -lanes)
         if session.draining_for:
@@ -53,11 +56,10 @@ class _Dealer:
         self._first_room = self._room
 
     def deal(self) -> Allotment:
-        awaited = self._session.draining_for
         waiting = [d for d in self._queue.demands if self._wants(d)] if self._room.cpus > 0 else []
         # Whoever the pilot has been emptied for goes first, or the wait would have been for nothing.
         for demand in waiting:
-            if demand.group == awaited:
+            if self._is_awaited(demand.group):
                 self._serve(demand)
         turns = self._turns(waiting)
         while turns and self._room.cpus > 0:
@@ -73,6 +75,11 @@ class _Dealer:
 
     def _wants(self, demand: Demand) -> bool:
         return (demand.ready > 0 or demand.group.id in self._backlog) and self._session.suits(demand, self._now)
+
+    def _is_awaited(self, group: Group) -> bool:
+        """Also if peers are being emptied for it, and it needs more of them."""
+        draining = sum(peer.draining_for == group for peer in self._peers)
+        return group == self._session.draining_for or 0 < draining < len(layout(group, self._session.offer, self._now))
 
     def _turns(self, waiting: list[Demand]) -> dict[int, list[tuple[tuple[int, ...], deque[Demand]]]]:
         lines: dict[tuple[int, Size], deque[Demand]] = {}
@@ -99,6 +106,8 @@ class _Dealer:
             if demand.ready and self._queue.could_ever_lend(demand):
                 self._queue.reserve(demand)
             return False
+        if self._session.offer.nodes > 1 and (nodes := len(layout(group, self._session.offer, self._now))) > 1:
+            return self._serve_gang(demand, nodes, available)
         if not group.resources.fit_in(self._room):
             self._consider_draining(group, available)
             return False
@@ -107,13 +116,49 @@ class _Dealer:
         if stocked:
             self._backlog[group.id] -= stocked
         if fresh := min(depth - stocked, available):
-            self._queue.take(demand, fresh)
+            self._take(demand, fresh)
             self._result.grants[group] = self._result.grants.get(group, 0) + fresh
-            self._present.add(group.owner_id)
-            if self._session.is_bound_by(group):
-                self._result.bound_to = group.owner_id
         self._add_lanes(group, 1)
         return True
+
+    def _serve_gang(self, demand: Demand, nodes: int, available: int) -> bool:
+        group = demand.group
+        part = room_needed(group, self._session.offer, self._now)
+        willing = [peer for peer in self._peers if self._would_join(peer, demand)]
+        ready = [peer for peer in willing if self._pool.is_answering(peer) and part.fit_in(self._peers[peer])]
+        if part.fit_in(self._room) and len(ready) >= nodes - 1:
+            members = sorted(ready, key=lambda peer: peer.draining_for != group)[: nodes - 1]
+            self._result.gangs.append((group, [self._session, *members]))
+            self._peers |= {peer: self._peers[peer].less(part) for peer in members}
+            self._room = self._room.less(part)
+            self._take(demand, 1)
+            self._count(group, 1)
+            return True
+        draining_elsewhere = self._pool.draining[group.id] - (group == self._session.draining_for)
+        its_own = sum(seated == group for seated, _ in (*self._session.seats, *self._result.gangs))
+        is_wanted = available * nodes > draining_elsewhere and len(willing) >= nodes - 1
+        if (
+            is_wanted
+            and not self._result.draining_for
+            and part.fit_in(self._session.offer.resources.less(part, its_own))
+        ):
+            self._result.draining_for = group
+            self._room = self._room.less(part)
+            self._count(group, 1)
+        return False
+
+    def _would_join(self, peer: Session, demand: Demand) -> bool:
+        group = demand.group
+        owners = {each.owner_id for each in peer.groups}
+        owners |= {seated.owner_id for seated, members in self._result.gangs if peer in members}
+        is_allowed = owners <= {group.owner_id} or not peer.is_bound_by(group)
+        return is_allowed and peer.draining_for in (None, group) and peer.suits(demand, self._now)
+
+    def _take(self, demand: Demand, count: int) -> None:
+        self._queue.take(demand, count)
+        self._present.add(demand.group.owner_id)
+        if self._session.is_bound_by(demand.group):
+            self._result.bound_to = demand.group.owner_id
 
     def _depth(self, demand: Demand, remaining: int) -> int:
         # Toward a bundle's end, what is left is spread over the pool rather than stocked here.
@@ -122,16 +167,17 @@ class _Dealer:
 
     def _available(self, demand: Demand) -> int:
         group = demand.group
-        if group.needs.rank and group.id not in self._left_to_others:
-            ours = rank(group, self._session.offer, self._now)
+        if (group.needs.rank or group.needs.bulky) and group.id not in self._left_to_others:
+            ours = self._appeal(group, self._session)
             self._left_to_others[group.id] = sum(
                 group.resources.copies_in(other.free)
                 for other in self._pool.answering()
-                if not other.draining_for
-                and other.suits(demand, self._now)
-                and rank(group, other.offer, self._now) > ours
+                if not other.draining_for and self._appeal(group, other) > ours and other.suits(demand, self._now)
             )
         return max(0, self._queue.available(demand) - self._left_to_others.get(group.id, 0))
+
+    def _appeal(self, group: Group, session: Session) -> tuple[float, int]:
+        return rank(group, session.offer, self._now), len(session.cached.intersection(group.needs.bulky))
 
     def _may_join(self, group: Group) -> bool:
         alone = self._present <= {group.owner_id}

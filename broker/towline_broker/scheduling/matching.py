@@ -3,8 +3,11 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from towline_broker.scheduling.demand import Demand
+from towline_broker.scheduling.layouts import Layout, lay_out
 from towline_broker.scheduling.offers import Offer
 from towline_broker.tasks.catalog import Group
 from towline_broker.tasks.needs import names_read
@@ -23,13 +26,30 @@ class Mismatch:
     clause: str = ""
 
 
+class _Verdict(NamedTuple):
+    mismatch: Mismatch | None
+    rank: float
+    layout: Layout
+    room: Resources
+    expiry: float
+
+
 def mismatch(group: Group, offer: Offer, now: float) -> Mismatch | None:
     """Time is left to `obstacle` and `Place`, because it changes while this stays."""
-    return _verdict(group, offer, now)[0]
+    return _verdict(group, offer, now).mismatch
 
 
 def rank(group: Group, offer: Offer, now: float) -> float:
-    return _verdict(group, offer, now)[1]
+    return _verdict(group, offer, now).rank
+
+
+def layout(group: Group, offer: Offer, now: float) -> Layout:
+    return _verdict(group, offer, now).layout
+
+
+def room_needed(group: Group, offer: Offer, now: float) -> Resources:
+    """By one task, on the node that has most of it."""
+    return _verdict(group, offer, now).room
 
 
 def obstacle(demand: Demand, offer: Offer, now: float) -> Mismatch | None:
@@ -80,28 +100,37 @@ def unmet_requirements(group: Group, offer: Offer, now: float) -> Iterator[Misma
             yield Mismatch("requirements", str(clause))
 
 
-def _verdict(group: Group, offer: Offer, now: float) -> tuple[Mismatch | None, float, float]:
-    verdict: tuple[Mismatch | None, float, float] | None = offer.verdicts.get(group.id)
-    if verdict is None or now >= verdict[2]:
+def _verdict(group: Group, offer: Offer, now: float) -> _Verdict:
+    verdict: _Verdict | None = offer.verdicts.get(group.id)
+    if verdict is None or now >= verdict.expiry:
         if len(offer.verdicts) >= _VERDICTS_KEPT:
             offer.verdicts.clear()
-        found = _find_mismatch(group, offer, now)
+        ranks = lay_out(group.needs, offer)
+        room = group.needs.resources(ranks[0]) if ranks[1:] else group.resources
+        found = _find_mismatch(group, offer, len(ranks), room, now)
         ranking = group.needs.rank if found is None else None
         score = as_number(parse(ranking).evaluate(group.ad, offer.ad, now)) if ranking else None
         expiry = now + _VOLATILE_SECONDS if group.volatile or offer.volatile else math.inf
-        verdict = offer.verdicts[group.id] = (found, score or 0.0, expiry)
+        verdict = offer.verdicts[group.id] = _Verdict(found, score or 0.0, ranks, room, expiry)
     return verdict
 
 
-def _find_mismatch(group: Group, offer: Offer, now: float) -> Mismatch | None:
+def _find_mismatch(group: Group, offer: Offer, nodes: int, room: Resources, now: float) -> Mismatch | None:
     needs = group.needs
     if not serves(offer, group):
         return Mismatch("users")
     if needs.sites is not None and offer.site not in needs.sites:
         return Mismatch("sites")
-    for key, asked, offered in zip(Resources._fields, group.resources, offer.resources, strict=True):
+    if nodes > offer.nodes:
+        return Mismatch("mpi_ranks_per_node")
+    for key, asked, offered in zip(Resources._fields, room, offer.resources, strict=True):
         if asked > offered:
             return Mismatch(key)
+    for path in needs.shared_paths if offer.shared_paths is not None else ():
+        if not any(PurePosixPath(path).is_relative_to(shared) for shared in offer.shared_paths or ()):
+            return Mismatch("in_place", path)
+    if offer.schemes is not None and (lacking := sorted(set(needs.schemes) - offer.schemes)):
+        return Mismatch("inputs", lacking[0])
     if needs.container and not offer.containers:
         return Mismatch("container")
     if needs.mpi_ranks and not needs.container and not offer.mpi:

@@ -13,9 +13,13 @@ from towline_wire.units import KB, MB
 
 NO_SITE = "local"
 UNKNOWN_SIZE = 2**62
+_CLOUDS = ("kubernetes", "ec2")
 
 # Lower-case prefixes of the attributes that only a running pilot can tell, and of those that differ between nodes.
-_DETECTED = ("opsys", "arch", "microarch", "has_", "gpus_", "cuda", "hassingularity", "hascontainer", "hasmpi")
+_DETECTED = (
+    *("opsys", "arch", "microarch", "has_", "gpus_", "cuda"),
+    *("hassingularity", "hascontainer", "hasdocker", "hasmpi", "hasfiletransferplugin"),
+)
 _PER_NODE = ("machine", "name", "disk", "totaldisk")
 
 
@@ -36,6 +40,10 @@ class Offer:
     resources: Resources
     ad: Ad
     walltime: float = math.inf
+    nodes: int = 1  # of its allocation
+    launcher: str = "mpiexec"
+    shared_paths: tuple[str, ...] | None = None  # None: it has not said, and may see any
+    schemes: frozenset[str] | None = None  # None: not known yet
     containers: bool = True
     mpi: bool = True
     volatile: bool = False
@@ -43,12 +51,14 @@ class Offer:
     verdicts: dict[int, Any] = field(default_factory=dict)  # the matcher's cache
 
 
-def pilot_offer(description: PilotDescription, terms: Terms, site: SiteSpec | None, walltime: float | None) -> Offer:
+def pilot_offer(
+    description: PilotDescription, terms: Terms, site: SiteSpec | None, walltime: float | None, nodes: int = 1
+) -> Offer:
     resources = Resources(*description["resources"])
     host = {"Machine": description["host"], "Name": description["host"]}
     own = {name: parse(text) for name, text in description["expressions"].items()}
     offer = _offer(site, terms, resources, description, {**host, **own})
-    offer.walltime = walltime or math.inf
+    offer.walltime, offer.nodes = walltime or math.inf, nodes
     return offer
 
 
@@ -58,7 +68,7 @@ def shape_offer(site: SiteSpec, shape: Shape, terms: Terms, seen: PilotDescripti
     resources = Resources(shape.cpus, shape.memory or sized.memory, UNKNOWN_SIZE, shape.gpus)
     offer = _offer(site, terms, resources, seen, {})
     window = (shape.reservation_end or math.inf) - (shape.reservation_start or 0.0)
-    offer.walltime = min(shape.walltime, window)
+    offer.walltime, offer.nodes = min(shape.walltime, window), shape.nodes
     offer.unknown = (
         _PER_NODE if seen else (*_PER_NODE, *_DETECTED, *(() if shape.memory else ("memory", "totalmemory")))
     )
@@ -70,6 +80,7 @@ def _offer(
 ) -> Offer:
     name = site.name if site else NO_SITE
     containers, mpi = (node["containers"], node["mpi"]) if node else (True, True)
+    mpi |= bool(site and site.mpi != "mpiexec")
     detected = node["attributes"] if node else {}
     sizes = {
         "Cpus": resources.cpus,
@@ -92,4 +103,10 @@ def _offer(
         **own,
     }
     volatile = any(value.volatile for value in attributes.values() if isinstance(value, Expression))
-    return Offer(name, terms, resources, Ad(attributes), containers=containers, mpi=mpi, volatile=volatile)
+    offer = Offer(name, terms, resources, Ad(attributes), containers=containers, mpi=mpi, volatile=volatile)
+    if node:
+        offer.schemes = frozenset(str(detected.get("HasFileTransferPluginMethods", "")).lower().split(","))
+    if site:
+        offer.launcher = site.mpi
+        offer.shared_paths = site.shared_paths or (() if site.kind in _CLOUDS else None)
+    return offer

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from towline_broker.scheduling.demand import Demand
 from towline_broker.scheduling.matching import Place
 from towline_broker.tasks.catalog import Group
 from towline_wire.resources import Resources
@@ -15,6 +16,32 @@ Size = tuple[int, Resources]
 
 def size_of(group: Group) -> Size:
     return group.owner_id, group.resources
+
+
+# A site's id and a host's name. A pilot that was started by hand is a node by itself, under its own id.
+Node = tuple[int | None, str | int]
+
+
+@dataclass(eq=False)
+class Record:
+    """How one pilot has done with one bundle."""
+
+    node: Node
+    bundle: int
+    successes: int = 0
+    failures: int = 0
+    failed: dict[int, bool] = field(default_factory=dict)  # the tasks, in order, since its last success
+    proofs: int = 0  # how many of those have since succeeded elsewhere
+    reviews: int = 0
+    shunned_until: float = 0.0
+
+    @property
+    def is_suspect(self) -> bool:
+        return self.reviews > 0 or len(self.failed) >= (10 if self.successes else 3)
+
+    @property
+    def is_reliable(self) -> bool:
+        return self.successes > 4 * self.failures
 
 
 @dataclass(eq=False)
@@ -36,15 +63,43 @@ class Session(Place):
     held: dict[Group, int] = field(default_factory=dict)
     lasting: dict[Group, int] = field(default_factory=dict)  # of those, the ones that have run for a while
     lanes: dict[Group, int] = field(default_factory=dict)  # how many of each group it runs at a time
+    seats: list[tuple[Group, Resources]] = field(default_factory=list)  # its parts of tasks that span nodes
     draining_for: Group | None = None
+    addresses: list[str] = field(default_factory=list)
+    cached: frozenset[str] = frozenset()
+    records: dict[int, Record] = field(default_factory=dict)  # by bundle
+    told_to_stay: bool = False
     wakeup: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
     def free(self) -> Resources:
-        room = self.offer.resources
+        room = self.beside_seats
         for group, lanes in self.lanes.items():
             room = room.less(group.resources, lanes)
         return room
+
+    @property
+    def beside_seats(self) -> Resources:
+        room = self.offer.resources
+        for _, taken in self.seats:
+            room = room.less(taken)
+        return room
+
+    @property
+    def groups(self) -> list[Group]:
+        """Those that it has tasks of."""
+        return [*self.held, *(group for group, _ in self.seats)]
+
+    @property
+    def node(self) -> Node:
+        return self.site_id, self.host if self.site_id else self.id
+
+    def suits(self, demand: Demand, now: float) -> bool:
+        return not self.is_shunned_by(demand.group, now) and super().suits(demand, now)
+
+    def is_shunned_by(self, group: Group, now: float) -> bool:
+        record = self.records.get(group.bundle)
+        return record is not None and now < record.shunned_until
 
 
 class Pool:
@@ -58,15 +113,34 @@ class Pool:
         self.draining: Counter[int] = Counter()  # pilots that are making room, by group id
         self.last_served: dict[Size, int] = {}
         self.turn = 0
+        self.suspects: dict[int, list[Record]] = {}  # by bundle
+        self.set_aside: dict[Node, tuple[float, int, int]] = {}  # until when, for which time, and over which bundle
+        self._by_allocation: dict[int | None, list[Session]] = {}  # of several nodes
 
     def add(self, session: Session) -> None:
         session.heard_at = self.clock
         self.sessions[session.id] = self.by_name[session.name] = session
+        if session.offer.nodes > 1:
+            self._by_allocation.setdefault(session.allocation_id, []).append(session)
 
     def remove(self, session: Session) -> None:
         self.book(session, {}, None)
+        self.seat(session, [])
         self.sessions.pop(session.id, None)
         self.by_name.pop(session.name, None)
+        if peers := self.peers(session):
+            self._by_allocation[session.allocation_id] = peers
+        else:
+            self._by_allocation.pop(session.allocation_id, None)
+
+    def peers(self, session: Session) -> list[Session]:
+        """The other pilots of its allocation."""
+        return [other for other in self._by_allocation.get(session.allocation_id, ()) if other is not session]
+
+    def seat(self, session: Session, seats: list[tuple[Group, Resources]]) -> None:
+        self._count(session, -1)
+        session.seats = seats
+        self._count(session, +1)
 
     def book(self, session: Session, lanes: dict[Group, int], draining_for: Group | None) -> None:
         self._count(session, -1)
@@ -75,12 +149,18 @@ class Pool:
 
     def answering(self) -> Iterator[Session]:
         """The pilots that take tasks and would hear of them now. One that has just died must not hold work back."""
-        return (s for s in self.sessions.values() if s.working and (s.parked or self.clock - s.heard_at < 2))
+        return filter(self.is_answering, self.sessions.values())
+
+    def is_answering(self, session: Session) -> bool:
+        return session.working and (session.parked or self.clock - session.heard_at < 2)
 
     def _count(self, session: Session, sign: int) -> None:
         waited_for = [(session.draining_for, 1)] if session.draining_for else []
         for group, lanes in (*session.lanes.items(), *waited_for):
             self.user_cores[group.owner_id] += sign * lanes * group.resources.cpus
             self.size_cores[size_of(group)] += sign * lanes * group.resources.cpus
+        for group, taken in session.seats:
+            self.user_cores[group.owner_id] += sign * taken.cpus
+            self.size_cores[size_of(group)] += sign * taken.cpus
         if session.draining_for:
             self.draining[session.draining_for.id] += sign

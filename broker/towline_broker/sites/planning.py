@@ -59,7 +59,7 @@ def next_steps(tx: Tx, broker: Broker, site_id: int) -> Steps:
 def dismiss_after_run(tx: Tx, broker: Broker, site_ids: set[int], bundle: int) -> None:
     """Give up the allocations that have nothing else to do, without waiting for their idle timeout."""
     queue = load_queue(tx, broker.catalog)
-    busy = {s.allocation_id for s in broker.pool.sessions.values() if any(group.bundle != bundle for group in s.held)}
+    busy = {s.allocation_id for s in broker.pool.sessions.values() if any(group.bundle != bundle for group in s.groups)}
     for site in (site for site in broker.sites.all(tx).values() if site.id in site_ids):
         current = [each for each in open_allocations(tx, site.id) if not each.is_test]
         keep = busy | _needed(tx, broker, site, queue, current) if site.in_use else set()
@@ -72,7 +72,7 @@ def _give_up_surplus(tx: Tx, broker: Broker, site: KnownSite, queue: Queue) -> N
     current = [each for each in open_allocations(tx, site.id) if not each.unwanted and not each.is_test]
     queued = [each for each in current if each.state == "pending" and not each.pilots]
     needed = _needed(tx, broker, site, queue, queued) if site.mode == "active" else set()
-    busy = {session.allocation_id for session in broker.pool.sessions.values() if session.held}
+    busy = {session.allocation_id for session in broker.pool.sessions.values() if session.groups}
     is_over = not site.in_use or tx.now >= (site.drain_by or math.inf)
     for allocation in current:
         is_emptied = (site.mode == "draining" or allocation.retiring) and allocation.id not in busy
@@ -113,7 +113,7 @@ def _fairest(tx: Tx, here: Situation, found: list[Wish]) -> Wish:
     """For the user with the fewest allocations, and among those the one whose last is longest ago."""
     held = Counter(each.user for each in here.current)
     query = sa.select(allocations.c.user, sa.func.max(allocations.c.id)).where(allocations.c.site_id == here.site.id)
-    latest = dict(tx.db.execute(query.group_by(allocations.c.user)).tuples().all())
+    latest = {row[0]: row[1] for row in tx.db.execute(query.group_by(allocations.c.user))}
     return min(found, key=lambda wish: (held[wish.demand.group.owner], latest.get(wish.demand.group.owner, 0)))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from towline_broker.scheduling.demand import Demand, Queue
-from towline_broker.scheduling.matching import Place
+from towline_broker.scheduling.matching import Place, layout, room_needed
 from towline_broker.sites.situation import Situation, is_ahead
 from towline_core.site import Shape, SiteSpec
 from towline_wire.resources import Resources
@@ -109,8 +109,10 @@ def _sensible(here: Situation, demand: Demand) -> list[Shape]:
 
 def _waste(here: Situation, shape: Shape, demand: Demand, count: int) -> tuple[float, ...]:
     """Orders shapes: one that can be had now, then the right time, the price, and the smallest that takes all."""
-    resources, walltime = here.site.offers[shape].resources, here.walltime(shape)
-    lanes = demand.group.resources.copies_in(resources) * shape.nodes
+    offer = here.site.offers[shape]
+    resources, walltime = offer.resources, here.walltime(shape)
+    nodes = len(layout(demand.group, offer, here.now)) or 1
+    lanes = room_needed(demand.group, offer, here.now).copies_in(resources) * shape.nodes // nodes
     if demand.runtime is None or demand.group.needs.outlasted:
         time = (0, -walltime)
     else:
@@ -119,7 +121,7 @@ def _waste(here: Situation, shape: Shape, demand: Demand, count: int) -> tuple[f
     setback = here.setback(demand.group.owner)
     has_failed = bool(setback.failures) and setback.shape == shape.to_dict()
     price = (shape.price or 0.0) * shape.nodes / min(lanes, count)
-    size = -min(lanes, count), shape.cpus * shape.nodes, resources.memory
+    size = nodes, -min(lanes, count), shape.cpus * shape.nodes, resources.memory
     return has_failed, is_ahead(shape, here.now), bool(shape.price), *time, price, *size
 
 
@@ -137,12 +139,30 @@ def _pack(
         group, count = demand.group, wanted(demand)
         for room in open_rooms:
             taken = min(count, group.resources.copies_in(room.free)) if count and room.free.cpus else 0
-            if taken and room.suits(demand, now):
+            if taken and room.suits(demand, now) and not layout(group, room.offer, now)[1:]:
                 count -= taken
                 room.free = room.free.less(group.resources, taken)
                 used.add(room.allocation_id)
                 if room.is_bound_by(group):
                     room.bound_to = group.owner_id
+        if count and group.needs.mpi_ranks:
+            count = _seat(demand, count, open_rooms, used, now)
         if count:
             left_over[demand] = count
     return left_over, used
+
+
+def _seat(demand: Demand, count: int, rooms: list[Room], used: set[int | None], now: float) -> int:
+    """Place tasks that span the nodes of an allocation, and give how many are left."""
+    by_allocation: dict[int | None, list[Room]] = {}
+    for room in rooms:
+        if len(layout(demand.group, room.offer, now)) > 1 and room.suits(demand, now):
+            by_allocation.setdefault(room.allocation_id, []).append(room)
+    for allocation_id, peers in by_allocation.items():
+        part, nodes = room_needed(demand.group, peers[0].offer, now), len(layout(demand.group, peers[0].offer, now))
+        while count and len(roomy := [room for room in peers if part.fit_in(room.free)]) >= nodes:
+            for room in sorted(roomy, key=lambda room: -room.free.cpus)[:nodes]:
+                room.free = room.free.less(part)
+            used.add(allocation_id)
+            count -= 1
+    return count

@@ -209,7 +209,7 @@ class Seat(SQLModel, table=True):
     group_id: int  # the task's, when it was lent
     pilot_id: int = Field(index=True)
     ranks: int
-    gang: dict[str, Any] | None = Field(sa_type=JSON(none_as_null=True))  # what its pilot has yet to be told
+    command: dict[str, Any] | None = Field(sa_type=JSON(none_as_null=True))  # until its pilot has been told
     stop_at: float | None = None
     result: dict[str, Any] | None = Field(default=None, sa_type=JSON(none_as_null=True))
 

@@ -63,7 +63,7 @@ def release_outputs(tx: Tx, broker: Broker, bundle: sa.Row[Any], home: list[tupl
     for index, attempt, digest in home if bundle.run_key else ():
         # A later attempt may have returned the same content, and still need it.
         is_latest = (tasks.c.bundle_id == bundle.id, tasks.c.idx == index, tasks.c.attempts == attempt)
-        is_settled = sa.exists().where(*is_latest, tasks.c.pilot_id.is_(None))
+        is_settled = sa.exists().where(*is_latest, tasks.c.pilot_id.is_(None), tasks.c.loan == 0)
         _release(tx, broker, bundle, blob_uses.c.idx == index, blob_uses.c.digest == digest, is_settled)
 
 

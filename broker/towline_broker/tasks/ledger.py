@@ -10,7 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from towline_broker.scheduling.shares import charge
-from towline_broker.store.tables import Loan, attempts, events, placements, task_groups, tasks
+from towline_broker.store.tables import Loan, attempts, events, placements, seats, task_groups, tasks
 from towline_broker.store.writer import Tx, slices
 from towline_broker.tasks.catalog import Catalog, Group
 from towline_core.lifecycle import Cause, State, next_state
@@ -136,9 +136,9 @@ class Ledger:
         """Void the task's grant. A holder is told to stop, and nobody else gets the task until it confirms."""
         if task.loan == Loan.NONE:
             task.pilot_id = None
-        elif task.pilot_id is not None:
+        else:
             task.loan = Loan.REVOKED
-            self.pilots_to_wake.add(task.pilot_id)
+            self.pilots_to_wake.update(pilot_id for pilot_id, _ in self._holders(task))
 
     def open_attempt(self, task: Task, at: float) -> None:
         task.started = True
@@ -147,10 +147,10 @@ class Ledger:
         key = {"bundle_id": task.bundle_id, "idx": task.idx}
         blank = dict.fromkeys((*_MEASURES, "outputs"))
         self._new_attempts[task.bundle_id, task.idx] = {**key, "number": task.attempts, "started": at, **blank}
-        cpus = self.group(task).resources.cpus
-        self._placements.append(
-            {**key, "attempt": task.attempts, "position": 0, "pilot_id": task.pilot_id, "cpus": cpus}
-        )
+        for position, (pilot_id, cpus) in enumerate(self._holders(task)):
+            self._placements.append(
+                {**key, "attempt": task.attempts, "position": position, "pilot_id": pilot_id, "cpus": cpus}
+            )
         self._tallies[task.group_id]["attempts"] += 1
 
     def close_attempt(self, task: Task, result: Result | None) -> None:
@@ -206,6 +206,15 @@ class Ledger:
             charge(self.tx, user_id, core_seconds)
         self.changed_tasks = bool(changed)
         self.freed_work |= any(more["ready"] > 0 for more in self._tallies.values())
+
+    def _holders(self, task: Task) -> list[tuple[int, int]]:
+        """The pilots that have it, each with the CPUs that it takes there."""
+        group = self.group(task)
+        if task.pilot_id is not None:
+            return [(task.pilot_id, group.resources.cpus)]
+        query = seats.select().where(seats.c.bundle_id == task.bundle_id, seats.c.idx == task.idx)
+        found = self.tx.db.execute(query.order_by(seats.c.position))
+        return [(seat.pilot_id, group.needs.resources(seat.ranks).cpus) for seat in found]
 
     def _track(self, rows: Iterable[Any]) -> list[Task]:
         return [self._loaded.setdefault((row[0], row[1]), (Task(*row), tuple(row)))[0] for row in rows]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from towline_broker.scheduling.demand import Demand
-from towline_broker.scheduling.matching import Mismatch, obstacle, unmet_requirements
+from towline_broker.scheduling.matching import Mismatch, layout, obstacle, room_needed, unmet_requirements
 from towline_broker.scheduling.offers import Offer
 from towline_broker.why.reason import Reason
 from towline_core.classad import UNDEFINED, format_value, parse
@@ -17,7 +17,10 @@ from towline_wire.units import format_duration, format_size
 _NEARNESS = (
     "users",
     "sites",
+    "mpi_ranks_per_node",
     *Resources._fields,
+    "in_place",
+    "inputs",
     "container",
     "mpi_ranks",
     "requirements",
@@ -32,7 +35,10 @@ _FIXES = {
     "memory": f"Lower request_memory, {_MORE_ROOM}. A shape without `memory` gets the cluster's default.",
     "disk": "Lower request_disk, or give pilots more scratch space (`scratch` in a site file, or TMPDIR).",
     "gpus": "Lower request_gpus, or add a shape or pilot with GPUs.",
-    "container": "Put apptainer on the pilots' PATH; in a site file, `setup` can load its module.",
+    "mpi_ranks_per_node": "Raise mpi_ranks_per_node, or add a shape with more `nodes`.",
+    "in_place": "Let the files be transferred, or add that folder to `shared_paths` in the site file.",
+    "inputs": "Name a transfer plugin for it in TOWLINE_PLUGINS, which a site's `setup` can export.",
+    "container": "Put apptainer or podman on the pilots' PATH; in a site file, `setup` can load its module.",
     "mpi_ranks": "Put mpiexec on the pilots' PATH; in a site file, `setup` can load its module.",
     "requirements": "Change `requirements`, or advertise the attribute in a site file or with `pilot --attr`.",
     "start": "Ask its owner, or add another site or pilot.",
@@ -59,7 +65,7 @@ def misfit(demand: Demand, candidates: list[Candidate], now: float) -> Reason | 
         faults = (
             list(unmet_requirements(demand.group, candidate.offer, now)) if found.key == "requirements" else [found]
         )
-        may_pass |= all(fault.clause and parse(fault.clause).volatile for fault in faults)
+        may_pass |= all(fault.key in ("requirements", "start") and parse(fault.clause).volatile for fault in faults)
         for fault in faults:
             ruled_out[fault].append(candidate)
     count, example = demand.ready, demand.group.example
@@ -69,21 +75,27 @@ def misfit(demand: Demand, candidates: list[Candidate], now: float) -> Reason | 
             "no_pilots", count, "no pilot is connected and no site is registered", fix, task=example, stuck=True
         )
     nearest, *others = sorted(ruled_out, key=lambda found: (-_NEARNESS.index(found.key), -len(ruled_out[found])))
-    message = _words(demand, nearest, ruled_out[nearest], is_everyone=not others)
-    details = [_words(demand, found, ruled_out[found], is_everyone=False) for found in others[:5]]
+    message = _words(demand, nearest, ruled_out[nearest], now, is_everyone=not others)
+    details = [_words(demand, found, ruled_out[found], now, is_everyone=False) for found in others[:5]]
     if may_pass:
         return Reason("not_yet", count, f"for now, {message}", None, details, example, nearest.key)
     return Reason("no_match", count, message, _FIXES[nearest.key], details, example, nearest.key, stuck=True)
 
 
-def _words(demand: Demand, found: Mismatch, candidates: list[Candidate], *, is_everyone: bool) -> str:
+def _words(demand: Demand, found: Mismatch, candidates: list[Candidate], now: float, *, is_everyone: bool) -> str:
     needs, who = demand.group.needs, _who(candidates)
     if found.key in Resources._fields:
-        largest = max(candidates, key=lambda candidate: getattr(candidate.offer.resources, found.key))
-        asked, offered = (_amount(found.key, sizes) for sizes in (demand.group.resources, largest.offer.resources))
+        largest = max(candidates, key=lambda each: getattr(each.offer.resources, found.key) * each.offer.nodes)
+        room, spread = room_needed(demand.group, largest.offer, now), layout(demand.group, largest.offer, now)
+        asked, offered = (_amount(found.key, sizes) for sizes in (room, largest.offer.resources))
         ranks = f" for its {needs.mpi_ranks} ranks" if needs.mpi_ranks and found.key in ("cpus", "memory") else ""
+        ranks = f" on each of {len(spread)} nodes{ranks}" if spread[1:] else ranks
         noun = {"memory": " of memory", "disk": " of disk"}.get(found.key, "")
         return _too_much(f"asks {asked}{noun}{ranks}", f"largest {_kind(largest)}", offered, who, is_everyone)
+    if found.key == "mpi_ranks_per_node":
+        widest = max(candidates, key=lambda candidate: candidate.offer.nodes)
+        asks = f"asks {len(layout(demand.group, widest.offer, now))} nodes"
+        return _too_much(asks, "largest allocation", str(widest.offer.nodes), who, is_everyone)
     if found.key == "expected_runtime":
         longest = max(candidates, key=lambda candidate: candidate.offer.walltime)
         needed, offered = format_duration(demand.runtime or 0.0), format_duration(longest.offer.walltime)
@@ -91,7 +103,9 @@ def _words(demand: Demand, found: Mismatch, candidates: list[Candidate], *, is_e
     return {
         "users": f"serving only other users rules out {who}",
         "sites": f"sites = {', '.join(needs.sites or ())} rules out {who}",
-        "container": f"needs Apptainer or Singularity, which rules out {who}",
+        "in_place": f"needs to share {found.clause} with the nodes, which rules out {who}",
+        "inputs": f"needs a transfer plugin for {found.clause}://, which rules out {who}",
+        "container": f"needs a container runtime for its image, which rules out {who}",
         "mpi_ranks": f"needs an MPI launcher (mpiexec), which rules out {who}",
         "requirements": f"the requirement {found.clause} rules out {who}{_values(demand, found, candidates)}",
         "start": f"it is declined by {who}, whose start expression needs {found.clause}",
@@ -116,7 +130,7 @@ def _kind(candidate: Candidate) -> str:
 
 
 def _amount(key: str, resources: Resources) -> str:
-    value: int = getattr(resources, key)
+    value = getattr(resources, key)
     return format_size(value) if key in ("memory", "disk") else counted(value, key[:-1].upper())
 
 

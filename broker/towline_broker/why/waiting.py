@@ -4,11 +4,12 @@ from collections import Counter
 
 from towline_broker.broker import Broker
 from towline_broker.scheduling.demand import Demand, Queue
-from towline_broker.scheduling.matching import obstacle
+from towline_broker.scheduling.matching import layout, obstacle, room_needed
 from towline_broker.scheduling.pool import Session
 from towline_broker.scheduling.shares import load_shares
 from towline_broker.sites.situation import situation
 from towline_broker.store.writer import Tx
+from towline_broker.tasks.catalog import Group
 from towline_broker.why.at_sites import at_site
 from towline_broker.why.reason import Reason
 from towline_core.wording import counted, listed
@@ -64,6 +65,9 @@ def _at_pilots(tx: Tx, queue: Queue, demand: Demand, sessions: list[Session]) ->
     sessions = [session for session in present if not session.resting]
     suited = [session for session in sessions if session.suits(demand, tx.now)]
     if not suited:
+        if shunned := sorted({session.host for session in sessions if session.is_shunned_by(group, tx.now)}):
+            message = f"{listed(shunned, 3)} failed several of its tasks in a row, so other nodes go first for a while"
+            return Reason("suspect", count, message)
         if any(session.has_time(demand, tx.now) for session in sessions):
             return Reason(
                 "bound", count, "the pilots that fit have run other users' bare tasks, and now serve only them"
@@ -76,9 +80,14 @@ def _at_pilots(tx: Tx, queue: Queue, demand: Demand, sessions: list[Session]) ->
         return Reason(
             "draining", count, f"room is being kept for it on {counted(draining, 'pilot')}, as other tasks end"
         )
-    if any(session.working and not session.draining_for and group.resources.fit_in(session.free) for session in suited):
+    with_room = [
+        s for s in suited if s.working and not s.draining_for and room_needed(group, s.offer, tx.now).fit_in(s.free)
+    ]
+    if _are_enough(group, with_room, tx.now):
         return Reason("starting", count, "a pilot has room, and is being called")
-    running = {other for session in suited for other in session.lanes}
+    if not _are_enough(group, suited, tx.now):
+        return Reason("nodes", count, "it spans nodes, and no allocation has enough pilots that could take it")
+    running = {other for session in suited for other in (*session.lanes, *session.groups)}
     busy = f"every pilot that fits ({len(suited)}) is busy"
     ahead = [other.group for other in queue.demands if other.ready and other.group.owner_id == group.owner_id]
     if higher := {
@@ -93,6 +102,12 @@ def _at_pilots(tx: Tx, queue: Queue, demand: Demand, sessions: list[Session]) ->
     if others := sorted({other.bundle for other in running} - {group.bundle}):
         return Reason("busy", count, f"{busy}, with your bundle {listed([str(number) for number in others])}")
     return Reason("busy", count, f"{busy} with this bundle" if running else f"{busy} or leaving")
+
+
+def _are_enough(group: Group, sessions: list[Session], now: float) -> bool:
+    """For one task, which may need several pilots of one allocation."""
+    peers = Counter(session.allocation_id for session in sessions)
+    return any(peers[session.allocation_id] >= len(layout(group, session.offer, now)) for session in sessions)
 
 
 def _share(tx: Tx, demand: Demand, sessions: list[Session]) -> str:

@@ -180,7 +180,7 @@ def upgrade() -> None:
         sa.Column("group_id", sa.Integer(), nullable=False),
         sa.Column("pilot_id", sa.Integer(), nullable=False),
         sa.Column("ranks", sa.Integer(), nullable=False),
-        sa.Column("gang", sa.JSON()),
+        sa.Column("command", sa.JSON()),
         sa.Column("stop_at", sa.Float()),
         sa.Column("result", sa.JSON()),
         sa.PrimaryKeyConstraint("bundle_id", "idx", "position"),
