@@ -46,6 +46,15 @@ towline_fill_scratch() {
         towline_fail "cannot write the pilot to $towline_folder on $(towline_host). Set scratch in the site file."
 }
 
+# Without image_cache, what the setup exported stays.
+towline_hand_over_settings() {
+    local cache
+    cache=$(towline_image_cache 2>&1) || towline_fail "image_cache in the site file: $cache"
+    [[ -z $cache || $cache == /* ]] || cache=$PWD/$cache
+    [[ -z $cache ]] || export TOWLINE_IMAGE_CACHE=$cache
+    towline_export_settings
+}
+
 towline_start_pilot() {
     local left memory warning
     left=$(($(towline_walltime) - SECONDS))
@@ -76,6 +85,7 @@ if [[ -n $towline_setup_text ]]; then
 fi
 
 towline_find_python
+towline_hand_over_settings
 trap towline_remove_folder EXIT
 towline_fill_scratch
 towline_supervise towline_start_pilot towline_stop_child

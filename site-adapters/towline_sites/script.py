@@ -1,6 +1,7 @@
 """The batch script. It carries the pilot and its token, so nodes need no installation and no shared disk."""
 
 import base64
+import json
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -43,13 +44,15 @@ class Dialect:
     fetch_zipapp: str = ""  # commands that print the pilot in base64, where the script may not be large enough for it
     # These two are needed only for shapes of several nodes.
     on_each_node: str = ""  # a command that runs its arguments once on each node, giving each a copy of its input
-    stop_each_node: str = ""  # a command that sends TERM to those
+    stop_each_node: str = "towline_stop_child"  # a command that sends TERM to those
+    spreads_by_python: bool = False  # if so, `on_each_node` is the source of a Python program that needs no arguments
 
 
 def batch_script(spec: SiteSpec, launch: Launch, dialect: Dialect, log: Path | None = None) -> str:
     """A bash script that runs the allocation's pilots. It holds the token, so it must never be an argument."""
     node = _node_script(spec, launch, dialect)
-    return f"#!/bin/bash\n{_log_to(log) if log else ''}\n{node if launch.shape.nodes == 1 else _spread(node, dialect)}"
+    body = node if launch.shape.nodes == 1 else _spread(spec, node, dialect)
+    return f"#!/bin/bash\n{_log_to(log) if log else ''}\n{body}"
 
 
 def errand_script(spec: SiteSpec, zipapp: bytes, arguments: str) -> str:
@@ -70,18 +73,25 @@ def _log_to(log: Path) -> str:
     return f"if (umask 077; {ours} && : >>{file}) 2>/dev/null; then exec >>{file} 2>&1; fi"
 
 
-def _spread(node_script: str, dialect: Dialect) -> str:
-    start = f"printf %s {quote(node_script)} | {dialect.on_each_node} /bin/bash -c 'eval \"$(</dev/stdin)\"' &"
+def _spread(spec: SiteSpec, node_script: str, dialect: Dialect) -> str:
+    helpers, spreader = "", f"{dialect.on_each_node} /bin/bash -c 'eval \"$(</dev/stdin)\"'"
+    if dialect.spreads_by_python:
+        helpers = _functions(**_site_values(spec)) + _bash("node") + _bash("spread")
+        spreader = f"towline_spread_by_python {word(dialect.on_each_node)}"
+    start = f"printf %s {quote(node_script)} | {spreader} &"
     functions = _functions(start_nodes=start, stop_nodes=dialect.stop_each_node)
-    return f"{_prelude(dialect)}{functions}\ntowline_supervise towline_start_nodes towline_stop_nodes\n"
+    return f"{_prelude(dialect)}{helpers}{functions}\ntowline_supervise towline_start_nodes towline_stop_nodes\n"
 
 
 def _node_script(spec: SiteSpec, launch: Launch, dialect: Dialect) -> str:
     shape, arguments = launch.shape, " ".join(map(word, launch.pilot_args))
     spool = f" --spool {expanding(spec.spool)}" if spec.spool else ""
+    shared_paths = word(json.dumps(spec.shared_paths))
     functions = _functions(
         **_site_values(spec),
         scratch=_print(expanding(spec.scratch or "")),
+        image_cache=_print(expanding(spec.image_cache or "")),
+        export_settings=f"export TOWLINE_SHARED_PATHS={shared_paths} TOWLINE_MPI={word(spec.mpi)}",
         host=_print(dialect.host),
         walltime=_print(str(int(shape.walltime))),
         memory=_print(str(shape.memory)) if shape.memory else dialect.memory,

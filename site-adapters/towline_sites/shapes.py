@@ -47,7 +47,7 @@ def reserved_directive(directive: str, key: str | None) -> InputError:
 
 
 def refuse_several_nodes(shape: Shape, system: str) -> None:
-    """Only srun is known to hand each node the script, and so the token, without a shared disk or an argument."""
+    """For systems with no known way to hand each node the script, and so the token, without a disk or an argument."""
     if shape.nodes > 1:
         cause = f"Towline asks {system} only for allocations of one node"
         raise InputError(cause, fix="Remove nodes. Up to max_allocations of them run at once.")

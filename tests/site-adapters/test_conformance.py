@@ -151,7 +151,7 @@ def test_a_failed_cancel_is_reported(site, bench, lasting):
 
 def test_several_nodes_are_refused_where_they_cannot_be_served(site, kind):
     adapter = site(SMALL, Shape(1, 60, nodes=2))
-    if kind == "slurm":
+    if kind in ("slurm", "pbs", "torque"):
         adapter.check()
     else:
         with pytest.raises(InputError, match=r"shape 2 of site lab .* only for allocations of one node"):

@@ -2,6 +2,8 @@
 
 import json
 import re
+import socket
+import subprocess
 from pathlib import Path
 from shlex import quote
 
@@ -221,6 +223,9 @@ def test_check_accepts_the_limits_themselves_and_what_is_only_out_of_service(che
         (Shape(64, 60), {}, "at most 8 CPUs"),
         (Shape(1, 60, 17 * GB), {"nodes": "pbsnodes-json-vnodes"}, "at most 16 GB"),
         (Shape(1, 60, gpus=3), {}, "at most 2 GPUs"),
+        (Shape(1, 60, nodes=2), {}, "only 1 of the nodes"),
+        (Shape(3, 60, nodes=2, reservation="R190"), {"queues": "qstat-Q-json-reservation"}, "at most 4 CPUs"),
+        (Shape(1, 60, nodes=2, directives=("-l place=excl",)), {}, "place=scatter:excl"),
         (Shape(1, 60, queue="shrot"), {}, "Did you mean short?"),
         (Shape(1, 1801, queue="short"), {"queues": "qstat-Q-json-two-limits"}, "short may have at most 30m"),
         (Shape(1, 1801, queue="short"), {"queues": "qstat-Q-json-two-limits.newer-qstat"}, "at most 30m"),
@@ -266,6 +271,39 @@ def test_each_family_member_gets_its_own_spelling():
     shape = Shape(4, 90000.5, int(1.5 * GB), reservation="r.1", constraint="rome", qos="high", **keys)
     asked = ["-A", "a 'b'", "-l", "nodes=1:ppn=4:gpus=1:rome,mem=1536mb,qos=high,advres=r.1"]
     assert torque_options(shape, "towline-a") == [*quiet, *asked, *rest]
+
+
+def test_several_nodes_are_asked_for_as_hosts_with_the_shapes_memory_each():
+    shape = Shape(4, 60, GB, nodes=3)
+    assert "select=3:ncpus=4:mem=1024mb,place=scatter" in pbs_options(shape, "towline-a")
+    assert "nodes=3:ppn=4,mem=3072mb" in torque_options(shape, "towline-a")
+    placed = pbs_options(Shape(4, 60, nodes=3, directives=("-l place=scatter:excl",)), "towline-a")
+    assert [word for word in placed if "place" in word] == ["place=scatter:excl"]
+
+
+@pytest.mark.parametrize("kind", ["pbs", "torque"])
+def test_each_host_gets_a_pilot_and_a_token_that_no_command_line_shows(cluster, site, stand_in):
+    adapter = site(setup="export FROM_SETUP=yes")
+    launch = stand_in.launch(Shape(2, 600, nodes=2, queue="short"), "stay", token="for-pilots-only")
+    job_id = adapter.submit(launch)
+    pilots = stand_in.read("started", 2)
+    assert [pilot["options"]["--host"] for pilot in pilots] == ["127.0.0.2", "localhost"]
+    for pilot in pilots:
+        assert (pilot["token"], pilot["options"]["--memory"]) == ("for-pilots-only\n", str(256 * MB))
+        assert (pilot["env"]["PRETEND_HOST"], pilot["env"]["FROM_SETUP"]) == (pilot["options"]["--host"], "yes")
+        assert "for-pilots-only" not in str(pilot["env"])
+    session = json.loads((cluster.folder / "jobs" / f"{job_id}.json").read_text())["session"]
+    commands = subprocess.check_output(["ps", "-ww", "-o", "args", "--sid", str(session)], text=True)
+    assert "pbsdsh -n" in commands and "for-pilots-only" not in commands
+
+    with socket.create_connection(("127.0.0.1", int(re.search(r" towline localhost (\d+)", commands)[1]))) as stranger:
+        stranger.sendall(b"not-the-cookie\n")
+        assert stranger.recv(1) == b""
+
+    adapter.cancel([job_id])
+    stand_in.until(lambda: not adapter.poll())
+    assert len(stand_in.read("evicted", 2)) == 2
+    assert {"stand-in on localhost", "stand-in on 127.0.0.2"} <= set(adapter.output(launch.tag).splitlines())
 
 
 @pytest.mark.parametrize(("queue", "memory"), [("short", str(512 * MB)), ("workq", None)])

@@ -1,5 +1,6 @@
 """The batch script, run by bash as a batch system would run it."""
 
+import json
 import os
 import signal
 import subprocess
@@ -65,6 +66,15 @@ def test_values_stay_text(run, stand_in, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def test_the_sites_settings_reach_the_pilot_as_text(run, stand_in, tmp_path):
+    paths = ("/data", f"/{AWKWARD}/$HOME")
+    assert run(setup="A='$(touch ran)'", shared_paths=paths, image_cache=f"~/$A/{AWKWARD}", mpi="srun-pmix")[0] == 0
+    env = stand_in.read("started")[0]["env"]
+    assert (json.loads(env["TOWLINE_SHARED_PATHS"]), env["TOWLINE_MPI"]) == (list(paths), "srun-pmix")
+    assert env["TOWLINE_IMAGE_CACHE"] == f"{tmp_path}/$(touch ran)/{AWKWARD}"
+    assert not (tmp_path / "ran").exists()
+
+
 @pytest.mark.parametrize("setup", ["set -a", "set -xv", "set -euo pipefail", "cat; IFS=/; cd /", "trap true EXIT"])
 def test_no_setup_exposes_the_token_or_derails_the_script(run, stand_in, tmp_path, setup):
     status, output = run(setup=setup)
@@ -100,6 +110,7 @@ def test_time_spent_in_setup_is_not_offered_to_the_pilot(run, stand_in):
         ({"setup": "SECONDS=601"}, "used up the wall time"),
         ({"python": "/bin/false"}, "python = /bin/false is not Python 3.9 or later on n7"),
         ({"scratch": "$UNSET/x"}, "UNSET: is used in the site file, but is not set"),
+        ({"image_cache": "$UNSET/x"}, "image_cache in the site file"),
         ({"scratch": "/dev/null/x"}, "cannot create a folder in /dev/null/x on n7"),
     ],
 )

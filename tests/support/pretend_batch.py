@@ -9,6 +9,7 @@ import json
 import os
 import pwd
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -18,10 +19,11 @@ from pathlib import Path
 
 FOLDER, KIND = Path(sys.argv[1]), sys.argv[2]
 JOBS = FOLDER / "jobs"
+HOSTS = ("localhost", "127.0.0.2")
 TORQUE_ANSWERS = {
     "-B": "Server: head\n    server_state = Active\n    default_queue = workq\n",
     "-Q": "Queue: workq\n    queue_type = Execution\n\nQueue: short\n    resources_max.walltime = 00:30:00\n",
-    "-a": "localhost\n     state = free\n     np = 8\n     gpus = 2\n",
+    "-a": "".join(f"{host}\n     state = free\n     np = 8\n     gpus = 2\n\n" for host in HOSTS),
 }
 
 
@@ -31,10 +33,14 @@ def end(status=0, out="", err=""):
     sys.exit(status)
 
 
-def replay(name):
+def recorded(name):
     [path] = Path(__file__).with_name("openpbs").glob(f"???-{name}.json")
-    recording = json.loads(path.read_text())
-    end(recording["exit"], recording["stdout"].replace('"Mom":"head"', '"Mom":"localhost"'), recording["stderr"])
+    return json.loads(path.read_text())
+
+
+def replay(name):
+    recording = recorded(name)
+    end(recording["exit"], recording["stdout"], recording["stderr"])
 
 
 def jobs():
@@ -112,16 +118,28 @@ def qsub(*arguments):
     options, resources = dict(pairs), ",".join(value for option, value in pairs if option == "-l")
     if options.get("-q", "workq") not in ("workq", "short"):
         replay("qsub-refused-unknown-queue")
-    request = r"select=1:ncpus=(\d+)" if KIND == "pbs" else r"nodes=1:ppn=(\d+)"
-    asked = re.match(rf"{request}(?:[:,](?:mem=(\d+mb)|n?gpus=\d+))*,walltime=\d+:\d\d:\d\d(,|$)", resources)
+    request = r"select=(\d):ncpus=(\d+)" if KIND == "pbs" else r"nodes=(\d):ppn=(\d+)"
+    extras = r"(?:[:,](?:mem=(\d+mb)|n?gpus=\d+|place=scatter))*"
+    asked = re.match(rf"{request}{extras},walltime=\d+:\d\d:\d\d(,|$)", resources)
     if operands or not asked:
         replay("qsub-refused-bad-resource-value")
     job_id, name = new_id(".head"), options["-N"]
     scratch = JOBS / job_id.partition(".")[0] / "tmp"
     scratch.mkdir()
     env = {"HOME": str(FOLDER / "home"), "PATH": f"{FOLDER}/bin:{Path(sys.executable).parent}:{os.defpath}"}
-    env |= {"PBS_JOBID": job_id, "PBS_JOBNAME": name, "NCPUS": asked[1], "TMPDIR": str(scratch)}
-    memory = asked[2] or ("512mb" if options.get("-q") == "short" else None)
+    env |= {"PBS_JOBID": job_id, "PBS_JOBNAME": name, "TMPDIR": str(scratch)}
+    env |= {"PBS_O_PATH": env["PATH"], "PBS_JOBCOOKIE": os.urandom(16).hex(), "NCPUS": asked[2]}
+    # PBS lists a host once for each chunk, and packs chunks unless told not to. Torque lists it once for each core.
+    hosts = HOSTS[: int(asked[1])] if KIND == "torque" or "scatter" in resources else HOSTS[:1] * int(asked[1])
+    env["PBS_NODEFILE"] = str(scratch.with_name("nodes"))
+    scratch.with_name("nodes").write_text(
+        "".join(f"{host}\n" * (1 if KIND == "pbs" else int(asked[2])) for host in hosts)
+    )
+    pbsdsh = shlex.join([sys.executable, "-IS", __file__, str(FOLDER), KIND, "pbsdsh"])
+    scratch.with_name("pbsdsh").write_text(f'#!/bin/sh\nexec {pbsdsh} "$@"\n')
+    scratch.with_name("pbsdsh").chmod(0o700)
+    env["PATH"] += f":{scratch.parent}"
+    memory = asked[3] or ("512mb" if options.get("-q") == "short" else None)
     queue(job_id, name, env, held="-h" in options, output=options.get("-o", f"{name}.o"), memory=memory)
     end(out=f"{job_id}\n")
 
@@ -151,7 +169,21 @@ def qdel(*job_ids):
 
 
 def pbsnodes(option, *_):
-    return replay("pbsnodes-json-idle") if KIND == "pbs" else end(out=TORQUE_ANSWERS[option])
+    if KIND == "torque":
+        end(out=TORQUE_ANSWERS[option])
+    [node] = json.loads(recorded("pbsnodes-json-idle")["stdout"])["nodes"].values()
+    end(out=json.dumps({"nodes": {host: node | {"Mom": host} for host in HOSTS}}))
+
+
+def pbsdsh(*arguments):
+    """The command gets no input and only the job's variables, and its output and status are lost."""
+    [(_, index)], command = getopt.getopt(arguments, "n:")
+    host = Path(os.environ["PBS_NODEFILE"]).read_text().split()[int(index)]
+    kept = ("HOME", "TMPDIR", "PBS_JOBID", "PBS_JOBCOOKIE", "PBS_O_PATH")
+    env = {"PATH": os.defpath, "PRETEND_HOST": host, **{name: os.environ[name] for name in kept}}
+    task = subprocess.Popen(command, env=env, **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL))
+    signal.signal(signal.SIGTERM, lambda *_: (task.terminate(), os._exit(1)))
+    task.wait()
 
 
 def bsub(*arguments):

@@ -52,7 +52,7 @@ class _Family(BatchAdapter):
         return jobs
 
     def _dialect(self, shape: Shape) -> Dialect:
-        return options.DIALECT
+        return options.dialect(shape)
 
 
 class PbsAdapter(_Family):
@@ -64,7 +64,7 @@ class PbsAdapter(_Family):
     def _shape_checker(self) -> Callable[[Shape], None]:
         servers = listings.json_records(self._answer("qstat", "-B", "-f", "-F", "json"), "Server")
         listed = listings.json_records(self._answer("qstat", "-Q", "-f", "-F", "json"), "Queue")
-        limited = {"walltime": "walltime", "ncpus": "cpus", "mem": "memory", "ngpus": "gpus"}
+        limited = {"walltime": "walltime", "ncpus": "cpus", "mem": "memory", "ngpus": "gpus", "nodect": "nodes"}
         queues = Queues(next(iter(servers.values()), {}), listed, limited)
         nodes = [
             Node(
@@ -99,7 +99,8 @@ class TorqueAdapter(_Family):
     def _shape_checker(self) -> Callable[[Shape], None]:
         servers = listings.text_records(self._answer("qstat", "-B", "-f"), "Server: ")
         listed = listings.text_records(self._answer("qstat", "-Q", "-f"), "Queue: ")
-        queues = Queues(next(iter(servers.values()), {}), listed, {"walltime": "walltime", "mem": "memory"})
+        limited = {"walltime": "walltime", "mem": "memory", "nodect": "nodes"}
+        queues = Queues(next(iter(servers.values()), {}), listed, limited)
         nodes = [Node(amount(node["np"]), math.inf, amount(node.get("gpus", "0"))) for node in self._nodes().values()]
 
         def check(shape: Shape) -> None:

@@ -15,6 +15,7 @@ from towline_sites.shapes import too_much
 from towline_wire.units import format_duration, format_size
 
 _SIZE = re.compile(r"(\d+)([kmgtp]?)([bw]?)", re.IGNORECASE)
+_COUNTED = {"cpus": "CPUs", "gpus": "GPUs", "nodes": "nodes"}
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Queues:
         limits = queue if onward else self.server | queue
         for resource, key in self.limited.items():
             most = amount(limits.get(f"resources_max.{resource}", ""))
-            if (getattr(shape, key) or 0) > most:
+            if (getattr(shape, key) or 0) * (1 if key in ("walltime", "nodes") else shape.nodes) > most:
                 return too_much(f"jobs in {name} may have at most {_worded(most, key)}", key)
         objections = [self._objection(shape, each, visited | {name}) for each in onward]
         return objections[0] if objections and all(objections) else None
@@ -64,8 +65,11 @@ def check_nodes(shape: Shape, nodes: list[Node]) -> None:
         most = max(getattr(node, key) for node in nodes)
         if (getattr(shape, key) or 0) > most:
             raise InputError(f"the nodes have at most {_worded(most, key)}", fix=f"Lower {key}.")
-    if not any(n.cpus >= shape.cpus and n.memory >= (shape.memory or 0) and n.gpus >= shape.gpus for n in nodes):
+    fitting = sum(n.cpus >= shape.cpus and n.memory >= (shape.memory or 0) and n.gpus >= shape.gpus for n in nodes)
+    if not fitting:
         raise InputError("no one node has all of that", fix="Lower cpus, memory or gpus.")
+    if fitting < shape.nodes:
+        raise InputError(f"only {fitting} of the nodes can hold that", fix="Lower nodes.")
 
 
 def amount(text: str) -> float:
@@ -82,4 +86,6 @@ def amount(text: str) -> float:
 def _worded(most: float, key: str) -> str:
     if key == "walltime":
         return format_duration(most)
-    return format_size(int(most)) if key == "memory" else f"{most:.0f} {'CPUs' if key == 'cpus' else 'GPUs'}"
+    if key == "memory":
+        return format_size(int(most))
+    return f"{most:.0f} {_COUNTED[key]}"

@@ -2,6 +2,7 @@
 
 import os
 import re
+from importlib.resources import files
 
 from towline_core.errors import InputError
 from towline_core.site import Shape
@@ -18,23 +19,29 @@ _RESERVED = {
     r"-[NoejkrJtIz-]|-W\s*(.*,)?block=": None,
 }
 
-# No variable gives a job's memory, which the queue's default may have set.
-DIALECT = Dialect(
-    memory=(
-        "local PATH=${PBS_O_PATH:-$PATH} units=_kmgt pattern='Resource_List[.]mem = ([0-9]+)([kmgt]?)b'; "
-        '[[ $(command -p timeout 10 "$(type -P qstat)" -f "$PBS_JOBID" 2>/dev/null) =~ $pattern ]] || return; '
-        "units=${units%${BASH_REMATCH[2]:-_}*}; echo $((BASH_REMATCH[1] << 10 * ${#units}))"
+
+def dialect(shape: Shape) -> Dialect:
+    return Dialect(
+        host='"${towline_node:-$HOSTNAME}"',
+        # No variable gives a job's memory, which the queue's default may have set. qstat gives that of all its nodes.
+        memory=(
+            "local PATH=${PBS_O_PATH:-$PATH} units=_kmgt pattern='Resource_List[.]mem = ([0-9]+)([kmgt]?)b'; "
+            '[[ $(command -p timeout 10 "$(type -P qstat)" -f "$PBS_JOBID" 2>/dev/null) =~ $pattern ]] || return; '
+            "units=${units%${BASH_REMATCH[2]:-_}*}; "
+            f"echo $(((BASH_REMATCH[1] << 10 * ${{#units}}) / {shape.nodes}))"
+        ),
+        on_each_node=files("towline_sites.pbs").joinpath("spread.py").read_text(encoding="utf-8"),
+        spreads_by_python=True,
     )
-)
 
 
 def pbs_options(shape: Shape, tag: str) -> list[str]:
-    shapes.refuse_several_nodes(shape, "PBS")
     shapes.refuse_qos(shape, "PBS")
     _check_value("constraint", shape.constraint, r"(?!(ncpus|mem|ngpus)=)[\w-]+=[\w.-]+", "cpu_type=rome")
-    chunk = _joined(":", f"select=1:ncpus={shape.cpus}", _memory(shape), shape.gpus and f"ngpus={shape.gpus}")
+    gpus = shape.gpus and f"ngpus={shape.gpus}"
+    chunks = _joined(":", f"select={shape.nodes}:ncpus={shape.cpus}", _memory(shape, 1), gpus, shape.constraint)
     # Without -f, qsub leaves a copy of itself running, which serves later submissions.
-    return ["-f", *_options(shape, tag, pbs_queue(shape), _joined(":", chunk, shape.constraint))]
+    return ["-f", *_options(shape, tag, pbs_queue(shape), _joined(",", chunks, _placement(shape)))]
 
 
 def pbs_queue(shape: Shape) -> str | None:
@@ -45,12 +52,11 @@ def pbs_queue(shape: Shape) -> str | None:
 
 
 def torque_options(shape: Shape, tag: str) -> list[str]:
-    shapes.refuse_several_nodes(shape, "Torque")
     for key in ("constraint", "qos", "reservation"):
         _check_value(key, getattr(shape, key), r"[\w.-]+", "name")
-    node = _joined(":", f"nodes=1:ppn={shape.cpus}", shape.gpus and f"gpus={shape.gpus}", shape.constraint)
+    node = _joined(":", f"nodes={shape.nodes}:ppn={shape.cpus}", shape.gpus and f"gpus={shape.gpus}", shape.constraint)
     for_scheduler = (shape.qos and f"qos={shape.qos}", shape.reservation and f"advres={shape.reservation}")
-    return _options(shape, tag, shape.queue, _joined(",", node, _memory(shape), *for_scheduler))
+    return _options(shape, tag, shape.queue, _joined(",", node, _memory(shape, shape.nodes), *for_scheduler))
 
 
 def _options(shape: Shape, tag: str, queue: str | None, resources: str) -> list[str]:
@@ -67,8 +73,21 @@ def _check_value(key: str, value: str | None, pattern: str, example: str) -> Non
         raise InputError(f"{key} = {value!r} cannot be asked for", fix=f'Write it like {key} = "{example}".')
 
 
-def _memory(shape: Shape) -> str | None:
-    return f"mem={shapes.megabytes(shape)}mb" if shape.memory else None
+def _placement(shape: Shape) -> str | None:
+    """By default PBS may put several chunks on one host."""
+    if shape.nodes == 1:
+        return None
+    places = [found[2] for each in shape.directives if (found := re.match(rf"{_RESOURCE}place=([^,]*)", each))]
+    if not all("scatter" in place.strip().split(":") for place in places):
+        raise InputError(
+            "each of several nodes must be a host of its own", fix='Write it like "-l place=scatter:excl".'
+        )
+    return None if places else "place=scatter"
+
+
+def _memory(shape: Shape, nodes: int) -> str | None:
+    """PBS counts it for each chunk, and Torque for the whole job."""
+    return f"mem={shapes.megabytes(shape) * nodes}mb" if shape.memory else None
 
 
 def _joined(separator: str, *parts: str | int | None) -> str:
