@@ -1,4 +1,4 @@
-"""Runs a task as one MPI world on this node.
+"""Choose a launcher for a program.
 
 A program that is started by another MPI's launcher does not fail: each rank runs as a world of one. So the launcher is
 chosen by the library that the program loads. That may have to happen inside a container, hence the POSIX shell.
@@ -99,6 +99,11 @@ try_folder() {
     done
 }
 
+try_path() {
+    IFS=:
+    for folder in $PATH; do try_folder "${folder:-.}"; done
+}
+
 choose() {
     set -f
     program=$(path_of "$1") || fail "$1 was not found."
@@ -113,73 +118,39 @@ choose() {
     family=$(family_of_program "$program" "$library" 2>/dev/null)
     # The launcher that was installed with the library fits best, whatever PATH holds.
     [ -z "$family" ] || case $library in */lib*/*) try_folder "${library%/lib*/*}/bin" ;; esac
-    IFS=:
-    for folder in $PATH; do try_folder "${folder:-.}"; done
+    try_path
     fail "$1 needs an ${family:-MPI} launcher (mpiexec), and there is none on PATH ($PATH)." \
         "Load MPI in the site's setup, install it in the task's image, or set TOWLINE_MPIEXEC."
 }
-"""
 
-# Takes the program, the number of ranks, and the shell command of one rank. There is no binding, or tasks that run
-# together would all take the first cores. The batch system is kept out, or it would be asked to start the ranks, on
-# all the allocation's nodes. Transports are only defaults, which keep the ranks' traffic in shared memory.
-_LAUNCH = r"""
-launch() {
-    export UCX_NET_DEVICES="${UCX_NET_DEVICES-lo}" FI_TCP_IFACE="${FI_TCP_IFACE-lo}"
-    # UCX's default way to share memory can fail in a user namespace.
-    export UCX_POSIX_USE_PROC_LINK="${UCX_POSIX_USE_PROC_LINK-n}"
-    case ${1#*:} in
-        OpenMPI:*)
-            export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_plm=isolated \
-                OMPI_MCA_ras=^slurm,tm,lsf,gridengine PRTE_MCA_ras=^slurm,pbs,lsf,gridengine \
-                OMPI_MCA_pml="${OMPI_MCA_pml-ob1}" OMPI_MCA_btl="${OMPI_MCA_btl-self,vader}"
-            # Version 4 needs this where there is only loopback. Elsewhere it could clash with a site's if_exclude.
-            (read -r heading && read -r route) 2>/dev/null </proc/net/route || export OMPI_MCA_oob_tcp_if_include=lo
-            exec "${1#*:*:}" --oversubscribe --bind-to none -n "$2" /bin/sh -c "$3" sh "$PATH" "$LD_LIBRARY_PATH" ;;
-        MPICH:*)
-            export I_MPI_PIN=0 I_MPI_FABRICS="${I_MPI_FABRICS-shm}"
-            exec "${1#*:*:}" -launcher fork -hosts 127.0.0.1 -n "$2" /bin/sh -c "$3" sh "$PATH" "$LD_LIBRARY_PATH" ;;
-        *) exec "${1#*:*:}" -n "$2" /bin/sh -c "$3" sh "$PATH" "$LD_LIBRARY_PATH" ;;
-    esac
+# The same answer, or none, for a family whose program is out of sight, in a container.
+choose_for() {
+    set -f
+    family=$1
+    if launcher=$(path_of "$TOWLINE_MPIEXEC"); then
+        found=$(family_of_launcher "$launcher")
+        [ "${family:-$found}" != "$found" ] || answer sure "$found" "$launcher"
+    fi
+    try_path
 }
 
-set -- "$(choose "$1" </dev/null)" "$2" "$3" "$1"
-case $1 in
-    '') exit 127 ;;
-    # Should the guess be wrong, these make the other family's MPI_Init fail, where it would start a world of one.
-    guess:OpenMPI:*) export PMI_FD=999 ;;
-    guess:MPICH:*) export OMPI_MCA_ess=^singleton ;;
-esac
-
-# MPICH's launcher sometimes exits 0 when it is terminated. The trap runs only once the launcher has ended.
-trap 'exit $(($? ? $? : 143))' INT TERM
-(launch "$@") && exit
-set -- "$?" "$@"
-case $2 in guess:*)
-    printf 'towline: %s was started by %s. If it needs another MPI, set TOWLINE_MPIEXEC to that launcher.\n' \
-        "$5" "${2#*:*:}" >&2
-esac
-exit "$1"
+# Prints the program's family, if that can be told, and after a colon "pmix" if its library can speak that.
+describe() {
+    set -f
+    program=$(path_of "$1") || return
+    library=$(library_of "$program")
+    printf '%s:' "$(family_of_program "$program" "$library")"
+    ! grep -q PMIx_Init "${library:-$program}" || printf pmix
+}
 """
 
-# Open MPI puts its own folders first on the ranks' search paths, which would change what `python` means.
-_RESTORE_PATHS = 'PATH=$1 LD_LIBRARY_PATH=$2; [ -n "$2" ] || unset LD_LIBRARY_PATH'
-
-_SCRIPT = (
-    (_INSPECT + _CHOOSE + _LAUNCH)
-    .replace("@ASK_MPI4PY@", shlex.quote(_ASK_MPI4PY))
-    .replace("@LAUNCHERS@", " ".join(_LAUNCHERS))
+SHELL_FUNCTIONS = (
+    (_INSPECT + _CHOOSE).replace("@ASK_MPI4PY@", shlex.quote(_ASK_MPI4PY)).replace("@LAUNCHERS@", " ".join(_LAUNCHERS))
 )
 
 
 def mpi_available(environ: Mapping[str, str]) -> bool:
-    """Whether this node has a launcher for bare tasks. A task in a container brings its own."""
-    names = (environ.get("TOWLINE_MPIEXEC"), *_LAUNCHERS)
+    """Whether this node has a launcher for bare tasks. A task in a container may bring its own."""
+    by_srun = environ.get("TOWLINE_MPI", "").startswith("srun-")
+    names = ("srun",) if by_srun else (environ.get("TOWLINE_MPIEXEC"), *_LAUNCHERS)
     return any(name and shutil.which(name, path=environ.get("PATH", os.defpath)) for name in names)
-
-
-def mpi_command(argv: list[str], ranks: int) -> list[str]:
-    """The command that runs `argv` as one world of `ranks`, bare or inside a container."""
-    # Launchers read `:` and some options even after the program's name, so the task's words travel as one.
-    rank = f"{_RESTORE_PATHS}; exec {shlex.join(argv)}"
-    return ["/bin/sh", "-c", _SCRIPT, "towline-mpi", argv[0], str(ranks), rank]
