@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from itertools import islice
 
 from towline_wire import sync
 from towline_wire.command import Command
-from towline_wire.resources import Resources
+from towline_wire.resources import GPU_SLACK, Resources, whole_if_near
 from towline_wire.sync import GrantId, Outcome, Result
 from towline_wire.template import Filler, compile_template
 
@@ -33,6 +34,18 @@ class Task:
         self.gpus: list[str] = []
         self.stopping: Outcome | None = None
 
+    @property
+    def gpu_share(self) -> float:
+        """Of each of its devices."""
+        return min(self.resources.gpus, 1)
+
+    @property
+    def gpu_variables(self) -> dict[str, str]:
+        """For its environment. Nothing holds a task to a fraction of a GPU, so it is told how much to use."""
+        if not self.gpus:
+            return {}
+        return {"CUDA_VISIBLE_DEVICES": ",".join(self.gpus), "TOWLINE_GPU_SHARE": f"{self.gpu_share:g}"}
+
 
 class Holdings:
     def __init__(self, pilot_id: str, description: sync.PilotDescription, gpus: list[str]) -> None:
@@ -47,7 +60,7 @@ class Holdings:
         self.pilot_id = pilot_id
         self.description = description
         self._free = Resources(*description["resources"])
-        self._free_gpus = gpus
+        self._free_gpus: dict[str, float] = dict.fromkeys(gpus, 1)  # how much of each
         self._ended: dict[GrantId, tuple[Result, float]] = {}
         self._unreported_starts: dict[GrantId, float] = {}
         self._templates: dict[int, Filler] = {}
@@ -78,10 +91,15 @@ class Holdings:
     def start_next(self, now: float) -> Task | None:
         """Book the first staged task, if it fits. None overtakes it, or a wide task would never get its turn."""
         task = next((task for task in self.upcoming() if task.staged), None)
+        if task and task.resources.gpus and task.resources.fit_in(self._free) and not self._devices_for(task):
+            # What is free is spread over several devices. That need not hold up the tasks that want none.
+            task = next((task for task in self.upcoming() if task.staged and not task.resources.gpus), None)
         if task is None or not task.resources.fit_in(self._free):
             return None
         self._free = self._free.less(task.resources)
-        task.gpus = [self._free_gpus.pop(0) for _ in range(task.resources.gpus)]
+        if task.resources.gpus:
+            task.gpus = self._devices_for(task)
+            self._add_gpu_room(task, -task.gpu_share)
         task.since = self._unreported_starts[task.grant] = now
         self.running[task.grant] = self.waiting.pop(task.grant)
         return task
@@ -89,7 +107,8 @@ class Holdings:
     def vacate(self, task: Task) -> None:
         """The task's processes have ended; its outputs may still have to go up."""
         self._free = self._free.plus(task.resources)
-        self._free_gpus += task.gpus
+        if task.gpus:
+            self._add_gpu_room(task, task.gpu_share)
         self.uploading[task.grant] = self.running.pop(task.grant)
 
     def end(self, task: Task, result: Result, now: float) -> None:
@@ -146,6 +165,16 @@ class Holdings:
         ordered = [(bundle, index, count) for bundle, index, count in reply["stop"]]
         held = (self.waiting.get(grant) or self.running.get(grant) or self.uploading.get(grant) for grant in ordered)
         return [task for task in held if task]
+
+    def _devices_for(self, task: Task) -> list[str]:
+        """The fullest that have room, so that others stay whole. Empty if there are too few."""
+        free, count = self._free_gpus, math.ceil(task.resources.gpus)
+        fitting = sorted((gpu for gpu in free if task.gpu_share <= free[gpu] + GPU_SLACK), key=free.__getitem__)
+        return fitting[:count] if len(fitting) >= count else []
+
+    def _add_gpu_room(self, task: Task, share: float) -> None:
+        for gpu in task.gpus:
+            self._free_gpus[gpu] = whole_if_near(self._free_gpus[gpu] + share)
 
     def _accept(self, grants: sync.Grants, now: float) -> None:
         part = grants["part"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import platform
 import pwd
@@ -11,18 +12,27 @@ import socket
 from collections.abc import Mapping
 from typing import Any
 
-from towline_pilot.gpus import Gpu
+from towline_pilot.gpus import Gpu, common_attributes
+from towline_pilot.limits import hierarchy
 from towline_pilot.mpi import mpi_available
 from towline_pilot.options import Options
 from towline_wire.resources import Resources
 from towline_wire.sync import PilotDescription
+from towline_wire.units import MB
 
 # A task that saw these would take itself for the batch job, or for one of its ranks.
 _HIDDEN = re.compile(
     r"(SLURMD?|SBATCH|SRUN|PBS|SGE|LSB|PMIX?|TOWLINE(?!_MPIEXEC))_"
     r"|(JOB_ID|NCPUS|NHOSTS|NQUEUES|NSLOTS|PE_HOSTFILE|LS_JOBPID|LS_SUBCWD)$"
 )
-_CGROUP_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+# Many clusters count cores without binding to them. Each batch system's job id, and its count for this node.
+_ALLOCATED_CPUS = {
+    "SLURM_JOB_ID": "SLURM_CPUS_ON_NODE",
+    "PBS_JOBID": "NCPUS",
+    "PBS_NODEFILE": "PBS_NUM_PPN",
+    "JOB_ID": "NSLOTS",
+    "LSB_JOBID": "LSB_DJOB_NUMPROC",
+}
 # HTCondor's spellings, which requirements compare against.
 _SYSTEMS = {"Darwin": "macOS"}
 _ARCHITECTURES = {"x86_64": "X86_64", "amd64": "X86_64", "i686": "INTEL"}
@@ -37,8 +47,8 @@ def task_environment(environ: Mapping[str, str]) -> dict[str, str]:
 
 def describe(options: Options, folder: str, gpus: list[Gpu], *, containers: bool) -> PilotDescription:
     divisor = 2 if options.desktop else 1  # the owner's programs stay in memory, and the fans stay quiet
-    cpus = options.cpus or max(usable_cpus() // divisor, 1)
-    memory = options.memory or usable_memory() // divisor
+    cpus = options.cpus or max(usable_cpus(os.environ) // divisor, 1)
+    memory = options.memory or usable_memory(os.environ) // divisor
     resources = Resources(cpus, memory, shutil.disk_usage(folder).free, len(gpus))
     return {
         "host": options.host or socket.gethostname(),
@@ -47,19 +57,28 @@ def describe(options: Options, folder: str, gpus: list[Gpu], *, containers: bool
         "walltime": options.walltime,
         "containers": containers,
         "mpi": mpi_available(os.environ),
-        "attributes": {**_system_attributes(), **_cpu_attributes(), **(gpus[0].attributes if gpus else {})},
+        "attributes": {**_system_attributes(), **_cpu_attributes(), **common_attributes(gpus)},
         "expressions": {name: value for name, _, value in (pair.partition("=") for pair in options.attr)},
         "checks": {},
     }
 
 
-def usable_cpus() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def usable_cpus(environ: Mapping[str, str]) -> int:
+    bound = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    allocated = (_amount(environ, count) for job, count in _ALLOCATED_CPUS.items() if job in environ)
+    return max(1, int(min(bound, hierarchy.cpu_limit(), *allocated)))
 
 
-def usable_memory() -> int:
-    limits = [int(text) for text in (_read(path).strip() for path in _CGROUP_MEMORY_LIMITS) if text.isdigit()]
-    return min([os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *limits])
+def usable_memory(environ: Mapping[str, str]) -> int:
+    installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    by_cpus = _amount(environ, "SLURM_MEM_PER_CPU") * _amount(environ, "SLURM_CPUS_ON_NODE")
+    return int(min(installed, hierarchy.memory_limit(), _amount(environ, "SLURM_MEM_PER_NODE") * MB, by_cpus * MB))
+
+
+def _amount(environ: Mapping[str, str], name: str) -> float:
+    """Unset, or 0 as in `--mem=0`, is no limit."""
+    text = environ.get(name, "")
+    return (text.isdecimal() and int(text)) or math.inf
 
 
 def _account() -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import math
 import os
 import resource
 import select
@@ -11,10 +12,15 @@ import signal
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import TypedDict
 
 from towline_pilot.channel import Channel
 from towline_pilot.limits import Limits
+from towline_pilot.limits.allowances import memory_allowance
+from towline_pilot.limits.cgroup import enter_slot_cgroup
+from towline_pilot.limits.tree import Tree
+from towline_pilot.limits.watch import FIRST_LOOK_SECONDS, Watch
 from towline_pilot.processes import has_children, kill_children, signal_group, wake_on
 from towline_wire.sync import Result
 
@@ -39,6 +45,17 @@ class Launch(TypedDict):
     limits: Limits
 
 
+class _Usage:
+    """Of a task's first process and of its orphans, each with the descendants that it waited for."""
+
+    cpu_time = 0.0
+    largest = 0
+
+    def add(self, usage: resource.struct_rusage) -> None:
+        self.cpu_time += usage.ru_utime + usage.ru_stime
+        self.largest = max(self.largest, usage.ru_maxrss)
+
+
 class Supervisor:
     def __init__(self, channel: Channel, work: str, temp: str, environment: dict[str, str]) -> None:
         self.stopping = False
@@ -54,12 +71,27 @@ class Supervisor:
         for descriptor in (channel.fileno(), self._wakeup, *(reader for reader, _ in self._pipes)):
             self._poll.register(descriptor, select.POLLIN)
         self._streams: dict[int, Sink] = {}
+        self._printed = 0
+        self._tree = Tree()
+        self._cgroup = enter_slot_cgroup(self._pilot)
 
     def run(self, launch: Launch, folder: str, stdout: Sink, stderr: Sink) -> Result:
         """Raises if the task cannot be started."""
         self._streams = {self._pipes[0][0]: stdout, self._pipes[1][0]: stderr}
+        self._printed = 0
         os.chdir(folder)
-        return self._supervise(self._spawn(launch))
+        limits = launch["limits"]
+        if self._cgroup:
+            self._cgroup.limit(limits["cpus"], memory_allowance(limits["memory"]))
+        try:
+            result = self._supervise(self._spawn(launch), limits)
+        finally:
+            if self._cgroup:
+                self._cgroup.lift_memory_limit()
+        if "exceeded" in result:
+            notice = "\n" * bool(self._printed) + f"towline: stopped this task, which {result['error']}\n"
+            (stdout if launch["merge_streams"] else stderr)(notice.encode())
+        return result
 
     def is_told_to_stop(self) -> bool:
         """For a slot that is busy with something other than its task's process."""
@@ -100,22 +132,14 @@ class Supervisor:
                 raise ValueError(f"this node lacks {_interpreter(program)}, which {program} needs") from None
             raise
 
-    def _supervise(self, pid: int) -> Result:
-        kill_at = None
-        while True:
-            if self.stopping and kill_at is None:
-                signal_group(pid, signal.SIGTERM)
-                kill_at = time.monotonic() + GRACE_SECONDS
-            elif kill_at is not None and time.monotonic() > kill_at:
-                signal_group(pid, signal.SIGKILL)
-            self._pump(None if kill_at is None else 0.1)
-            ended, status, usage = os.wait4(-1, os.WNOHANG)
-            while ended not in (0, pid):
-                ended, status, usage = os.wait4(-1, os.WNOHANG)
-            if ended:
-                break
-        code = os.waitstatus_to_exitcode(status)
-        give_up_at = time.monotonic() + _EVICTION_SKEW_SECONDS
+    def _supervise(self, pid: int, limits: Limits) -> Result:
+        began = time.monotonic()
+        start_watch = partial(Watch, limits, pid, began, [self._work, self._temp], self._tree, self._cgroup)
+        usage = _Usage()
+        code, watch = self._await_end(pid, began, start_watch, usage)
+        if not watch and self._cgroup and limits["memory"]:
+            watch = start_watch()  # the kernel may have stopped it before our first look
+        give_up_at = time.monotonic() + (0 if watch and watch.exceeded else _EVICTION_SKEW_SECONDS)
         while code in _EVICTION_STATUSES and not self.stopping and time.monotonic() < give_up_at:
             self._pump(0.05)
         result: Result = {"outcome": "stopped" if self.stopping else "exited"}
@@ -125,11 +149,38 @@ class Supervisor:
         while self._pump(0):
             pass
         result["exit_code" if code >= 0 else "signal"] = abs(code)
-        result["cpu_time"] = round(usage.ru_utime + usage.ru_stime, 4)
+        result["cpu_time"] = round(usage.cpu_time, 4)
         # A child's peak starts at its spawner's, so a value no higher than ours says nothing.
-        if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
-            result["peak_memory"] = usage.ru_maxrss * _RSS_UNIT
+        if usage.largest > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
+            result["peak_memory"] = usage.largest * _RSS_UNIT
+        if watch:
+            watch.finish(result, self._printed)
         return result
+
+    def _await_end(
+        self, pid: int, began: float, start_watch: Callable[[], Watch], usage: _Usage
+    ) -> tuple[int, Watch | None]:
+        """Gives the exit status, and the watch if the task lived long enough to get one."""
+        watch = None
+        kill_at, look_at = math.inf, began + FIRST_LOOK_SECONDS
+        while True:
+            now = time.monotonic()
+            if now >= look_at:
+                watch = watch or start_watch()
+                watch.look(self._printed)
+                look_at = watch.next_look
+            if kill_at == math.inf and (self.stopping or (watch and watch.exceeded)):
+                signal_group(pid, signal.SIGTERM)
+                kill_at = now + GRACE_SECONDS
+            elif now > kill_at:
+                signal_group(pid, signal.SIGKILL)
+            if watch and watch.exceeded:
+                watch.stop_the_leak()
+            self._pump(max(0.0, look_at - time.monotonic()) if kill_at == math.inf else 0.05)
+            while (ended := os.wait4(-1, os.WNOHANG))[0]:
+                usage.add(ended[2])
+                if ended[0] == pid:
+                    return os.waitstatus_to_exitcode(ended[1]), watch
 
     def _pump(self, timeout: float | None) -> bool:
         """Wait for output, a signal or an order, and say whether any came."""
@@ -138,7 +189,9 @@ class Supervisor:
             if descriptor == self._wakeup:
                 os.read(descriptor, 4096)
             elif descriptor in self._streams:
-                self._streams[descriptor](os.read(descriptor, 65536))
+                block = os.read(descriptor, 65536)
+                self._printed += len(block)
+                self._streams[descriptor](block)
             else:
                 self._channel.receive()
                 self.stopping = True
