@@ -14,6 +14,7 @@ from towline_broker.routes.base import Digest, Json, Number, TheBroker, User, bl
 from towline_broker.store.tables import blob_uses
 from towline_broker.store.writer import Tx
 from towline_broker.tasks import control, deliveries, listing
+from towline_broker.tasks.advice import advise
 from towline_broker.tasks.listing import find_bundle, find_own_bundle, task_range
 from towline_broker.why.explain import explain_bundle, explain_task
 from towline_core.errors import NotFoundError
@@ -89,6 +90,13 @@ async def why(broker: TheBroker, caller: User, number: Number, index: MaybeCount
         return list(map(asdict, reasons))
 
     return Json(await broker.store.run(job))
+
+
+@router.get("/{number}/advice")
+async def advice(broker: TheBroker, caller: User, number: Number) -> Response:
+    """The requests that were far above what was used. Empty unless every task is done."""
+    bundle = await broker.store.run(find_bundle, caller, number)
+    return Json(list(map(asdict, await advise(broker, number, bundle.size))))
 
 
 @router.post("/{number}/actions/{action}")

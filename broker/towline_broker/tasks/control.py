@@ -6,13 +6,14 @@ from typing import Any
 import sqlalchemy as sa
 
 from towline_broker.broker import Broker
-from towline_broker.store.tables import bundles, tasks
+from towline_broker.store.tables import IS_LENT, bundles, chunks, parts, tasks
 from towline_broker.store.writer import Tx
 from towline_broker.tasks.catalog import find_or_add_group
 from towline_broker.tasks.ledger import Ledger, Task
 from towline_broker.tasks.listing import state_counts
 from towline_broker.tasks.needs import Needs
 from towline_broker.tasks.policy import HELD_BY_USER, Verdict
+from towline_core.errors import InputError
 from towline_core.lifecycle import TRANSITIONS, Cause, State
 
 _PAGE = 2000
@@ -51,6 +52,9 @@ async def move_tasks(broker: Broker, bundle: int, indexes: range, cause: Cause, 
 async def edit_tasks(broker: Broker, bundle: int, indexes: range, changes: dict[str, Any]) -> int:
     """Change the needs of every task that is not done. A running one goes on, and has them for its next attempt."""
     new_groups: dict[int, int] = {}
+    changes = dict(changes)
+    if "max_runtime" in changes:
+        await broker.store.run(_set_max_runtime, broker, bundle, indexes, changes.pop("max_runtime"))
 
     def edit(ledger: Ledger, task: Task) -> None:
         if task.group_id not in new_groups:
@@ -61,6 +65,24 @@ async def edit_tasks(broker: Broker, bundle: int, indexes: range, changes: dict[
         task.group_id = new_groups[task.group_id]
 
     return await _change(broker, bundle, indexes, frozenset(State) - {State.DONE}, edit)
+
+
+def _set_max_runtime(tx: Tx, broker: Broker, bundle: int, indexes: range, seconds: object) -> None:
+    if not (seconds is None or (isinstance(seconds, int | float) and 0 <= seconds < 1e10)):
+        raise InputError(f"allowed_execute_duration cannot be {seconds!r}", fix="Give a duration, such as 2h.")
+    if len(indexes) != tx.db.scalar(sa.select(bundles.c.size).where(bundles.c.id == bundle)):
+        raise InputError("allowed_execute_duration cannot be edited for one task", fix=f"Edit all of bundle {bundle}.")
+    for part in tx.db.execute(parts.select().where(parts.c.bundle_id == bundle)).all():
+        # Pilots keep a template under its part's id, so a changed one needs a new id.
+        template = part.template | {"command": part.template["command"] | {"max_runtime": seconds}}
+        tx.db.execute(parts.delete().where(parts.c.id == part.id))
+        new_id = tx.insert(parts, bundle_id=bundle, first=part.first, size=part.size, template=template)
+        tx.db.execute(
+            chunks.update().where(chunks.c.bundle_id == bundle, chunks.c.part_id == part.id).values(part_id=new_id)
+        )
+    with broker.ledger(tx) as ledger:
+        for task in ledger.select(tasks.c.bundle_id == bundle, tasks.c.state == State.QUEUED.value, IS_LENT):
+            ledger.recall(task)
 
 
 def _edited(needs: Needs, changes: dict[str, Any]) -> Needs:

@@ -111,7 +111,7 @@ def list_tasks(tx: Tx, bundle_id: int, indexes: range) -> list[dict[str, Any]]:
     query = (
         sa.select(tasks.c.idx.label("index"), tasks.c.state, attempts.c.exit_code, tasks.c.attempts)
         .add_columns(pilots.c.site, tasks.c.reason, pilots.c.host)
-        .add_columns(*attempts.c["signal", "runtime", "cpu_time", "peak_memory"])
+        .add_columns(*attempts.c["signal", "runtime", "cpu_time", "peak_memory", "peak_disk", "rank_memory"])
         .select_from(with_attempt(tasks, tasks, tasks.c.attempts))
         .where(tasks.c.bundle_id == bundle_id, tasks.c.idx >= indexes.start, tasks.c.idx < indexes.stop)
         .order_by(tasks.c.idx)

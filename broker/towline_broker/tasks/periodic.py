@@ -64,7 +64,7 @@ def releases_pending(tx: Tx, broker: Broker, bundle: int | None = None) -> bool:
 def _last_result(ledger: Ledger, task: Task) -> Result:
     if task.state == State.RUNNING or not task.attempts:
         return {}
-    measures = sa.select(*attempts.c["runtime", "exit_code", "signal", "cpu_time", "peak_memory"])
+    measures = sa.select(*attempts.c["runtime", "exit_code", "signal", "cpu_time", "peak_memory", "peak_disk"])
     key = (attempts.c.bundle_id == task.bundle_id, attempts.c.idx == task.idx, attempts.c.number == task.attempts)
     row: dict[str, Any] = ledger.tx.db.execute(measures.where(*key)).one()._asdict()
     return cast(Result, {name: value for name, value in row.items() if value is not None})

@@ -4,15 +4,19 @@ import math
 import signal
 from dataclasses import dataclass
 
-from towline_broker.tasks.catalog import Group
+from towline_broker.tasks import growth, ranks
+from towline_broker.tasks.catalog import Group, find_or_add_group
 from towline_broker.tasks.ledger import Ledger, Task
+from towline_broker.tasks.needs import Needs
 from towline_core.classad import Ad, Value, as_number, is_true, parse
 from towline_core.lifecycle import Cause, State
-from towline_wire.sync import Result
-from towline_wire.units import KB, MB
+from towline_wire.sync import Limit, Result
+from towline_wire.units import KB, MB, format_size
 
 # HTCondor's HoldReasonCode values, which release expressions test.
 HELD_BY_USER, HELD_BY_POLICY, HELD_UNEXPANDABLE, HELD_AT_SUBMISSION, HELD_FOR_RUNTIME = 1, 3, 14, 15, 46
+LIMIT_HOLDS: dict[Limit, tuple[int, int]] = {"memory": (34, 102), "disk": (34, 104), "runtime": (47, 0)}  # and subcodes
+RETRIED_WITH_MORE = "; retry_request_memory gives it "
 _SIGNAL_NAMES = {number.value: f" ({number.name})" for number in signal.Signals}
 _LOOK_AHEAD_SECONDS = (0, 10, 60, 600, 3600, 86400)
 _JOB_STATUS = {State.WAITING: 1, State.QUEUED: 1, State.RUNNING: 2, State.HELD: 5}
@@ -24,6 +28,8 @@ class Verdict:
     reason: str | None = None
     hold_code: int | None = None
     hold_subcode: int | None = None
+    needs: Needs | None = None  # new ones, for its next attempt
+    spends_retry: bool = True
 
     def apply(self, ledger: Ledger, task: Task, *, in_attempt: bool = False, has_outputs: bool = False) -> None:
         task.hold_code, task.hold_subcode = self.hold_code, self.hold_subcode
@@ -31,6 +37,9 @@ class Verdict:
         task.holds += self.cause == Cause.HELD
         if self.cause == Cause.RETRIED:
             task.completions = 0
+        task.completions -= not self.spends_retry
+        if self.needs:
+            task.group_id = find_or_add_group(ledger.tx, task.bundle_id, self.needs, task.idx)
 
 
 _SUCCESS = Verdict(Cause.SUCCEEDED)
@@ -38,6 +47,8 @@ _SUCCESS = Verdict(Cause.SUCCEEDED)
 
 def judge_end(group: Group, task: Task, result: Result, now: float) -> Verdict:
     """For an attempt that ended by itself. `task.completions` already counts it."""
+    if "exceeded" in result:
+        return _judge_overrun(group.needs, task, result)
     needs = group.needs
     problem = _problem(result, needs.success_exit_code)
     if not needs.policy:
@@ -75,6 +86,20 @@ def will_be_released(group: Group, task: Task, last: Result, now: float) -> bool
     return next((verdict.cause for verdict in verdicts if verdict), None) == Cause.RELEASED
 
 
+def _judge_overrun(needs: Needs, task: Task, result: Result) -> Verdict:
+    """As in HTCondor, the rules for an exit do not apply, and `periodic_release` does."""
+    limit = result["exceeded"]
+    reason = _problem({"error": result.get("error") or f"went over its {limit}"}, 0) or ""
+    if limit == "memory":
+        if larger := growth.with_next_memory(needs):
+            reason += RETRIED_WITH_MORE + format_size(growth.memory_per_rank(larger))
+            return Verdict(Cause.REPEATED, reason, needs=larger, spends_retry=False)
+        if diagnosis := ranks.diagnose(result.get("rank_memory", []), result.get("peak_memory", 0)):
+            reason += f": {diagnosis}"
+    needs = needs if limit == "runtime" else growth.with_usage(needs, result, task.attempts)
+    return Verdict(Cause.HELD, reason, *LIMIT_HOLDS[limit], needs=needs, spends_retry=False)
+
+
 class _Rules:
     def __init__(self, group: Group, task: Task, result: Result, now: float) -> None:
         self._policy = group.needs.policy
@@ -103,7 +128,7 @@ class _Rules:
 
 def _task_ad(group: Group, task: Task, result: Result, now: float) -> Ad:
     since = task.since or group.submitted
-    peak = result.get("peak_memory")
+    peak = result.get("peak_memory", 0) // (group.needs.mpi_ranks or 1) or None  # per rank, as RequestMemory is
     running = task.state == State.RUNNING
     facts: dict[str, Value | None] = {
         "ProcId": task.idx,
@@ -131,6 +156,7 @@ def _task_ad(group: Group, task: Task, result: Result, now: float) -> Ad:
         "RemoteUserCpu": result.get("cpu_time", 0.0),
         "MemoryUsage": peak and math.ceil(peak / MB),
         "ResidentSetSize": peak and peak // KB,
+        "DiskUsage": result["peak_disk"] // KB if "peak_disk" in result else None,
     }
     return group.ad.updated({name: value for name, value in facts.items() if value is not None})
 

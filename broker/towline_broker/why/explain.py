@@ -12,8 +12,9 @@ from towline_broker.scheduling.demand import Demand, Queue, load_queue
 from towline_broker.store.tables import IS_TROUBLED, Loan, bundles, tasks
 from towline_broker.store.writer import Tx
 from towline_broker.tasks.listing import state_counts
+from towline_broker.tasks.overruns import held_for_limits, with_growth
 from towline_broker.tasks.periodic import releases_pending
-from towline_broker.tasks.policy import HELD_FOR_RUNTIME
+from towline_broker.tasks.policy import HELD_FOR_RUNTIME, LIMIT_HOLDS
 from towline_broker.why.misfits import Candidate, misfit
 from towline_broker.why.reason import Reason
 from towline_broker.why.waiting import capped, waiting
@@ -40,21 +41,21 @@ def explain_bundle(tx: Tx, broker: Broker, bundle: int) -> list[Reason]:
         reasons.append(Reason("releasing", states["held"], "periodic_release will let held tasks run again"))
     if starting:
         reasons.append(Reason("starting", starting, _STARTING))
-    return reasons + _troubles(tx, bundle, tasks.c.bundle_id == bundle)
+    return reasons + _troubles(tx, broker, bundle, tasks.c.bundle_id == bundle)
 
 
 def explain_task(tx: Tx, broker: Broker, bundle: int, index: int) -> list[Reason]:
     is_task = (tasks.c.bundle_id == bundle) & (tasks.c.idx == index)
     task = tx.db.execute(tasks.select().where(is_task)).one()
     if task.state != State.QUEUED:
-        return _troubles(tx, bundle, is_task)
+        return _troubles(tx, broker, bundle, is_task)
     earlier = [f"It is queued again: {task.reason}."] if task.reason else []
     if task.loan != Loan.NONE:
         doing = _STARTING if task.loan == Loan.LENT else "its last attempt is being stopped"
         return [Reason("starting", 1, doing, details=earlier, task=index)]
     queue = load_queue(tx, broker.catalog)
     (reason,) = _paused(tx, bundle, 1) or _of_ready(tx, broker, queue, [queue.by_group[task.group_id]])
-    return [replace(reason, count=1, task=index, details=reason.details + earlier)]
+    return [replace(reason, count=1, task=index, details=list(dict.fromkeys(reason.details + earlier)))]
 
 
 def draft_misfits(tx: Tx, broker: Broker, draft: int) -> list[Reason]:
@@ -97,7 +98,9 @@ def _candidates(tx: Tx, broker: Broker) -> list[Candidate]:
 
 def _of_ready(tx: Tx, broker: Broker, queue: Queue, demands: Iterable[Demand]) -> Iterator[Reason]:
     candidates = _candidates(tx, broker)
-    return (misfit(demand, candidates, tx.now) or waiting(tx, broker, queue, demand) for demand in demands)
+    for demand in demands:
+        reason = misfit(demand, candidates, tx.now)
+        yield with_growth(tx, demand.group, reason) if reason else waiting(tx, broker, queue, demand)
 
 
 def _merged(reasons: list[Reason]) -> list[Reason]:
@@ -111,14 +114,15 @@ def _merged(reasons: list[Reason]) -> list[Reason]:
     return sorted(by_message.values(), key=lambda reason: (reason.stuck, -reason.count))[:_MOST_REASONS]
 
 
-def _troubles(tx: Tx, bundle: int, condition: sa.ColumnElement[bool]) -> list[Reason]:
+def _troubles(tx: Tx, broker: Broker, bundle: int, condition: sa.ColumnElement[bool]) -> list[Reason]:
     """Held, failed and cancelled tasks, by cause."""
     causes = (tasks.c.state, tasks.c.reason, tasks.c.hold_code)
-    query = (
-        sa.select(*causes, sa.func.count(), sa.func.min(tasks.c.idx)).where(condition, IS_TROUBLED).group_by(*causes)
-    )
+    within_limits = sa.func.coalesce(tasks.c.hold_code, 0).not_in([code for code, _ in LIMIT_HOLDS.values()])
+    query = sa.select(*causes, sa.func.count(), sa.func.min(tasks.c.idx)).where(condition, IS_TROUBLED, within_limits)
+    query = query.group_by(*causes)
+    offers = [candidate.offer for candidate in _candidates(tx, broker)]
     found = tx.db.execute(query.order_by(sa.func.count().desc(), sa.func.min(tasks.c.idx)).limit(_MOST_REASONS))
-    return [
+    return list(held_for_limits(tx, broker, condition, offers)) + [
         Reason(State(state).label, count, reason or "", _fix(bundle, state, hold_code), task=example)
         for state, reason, hold_code, count, example in found
     ]

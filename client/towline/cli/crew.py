@@ -23,6 +23,14 @@ class Outcome:
     reasons: list[dict[str, Any]]
 
 
+def _for_a_run(reason: dict[str, Any]) -> dict[str, Any]:
+    """Tasks that are released after a run have no crew."""
+    if reason["kind"] != "held" or not reason["key"]:
+        return reason
+    again = "The same `run` command then goes on with them. Or change the file, and run it with --resume."
+    return reason | {"fix": f"{reason['fix']}\n{again}"}
+
+
 class _StuckError(Exception):
     """Nothing that the run has could take the remaining tasks."""
 
@@ -61,7 +69,7 @@ class Crew:
                 status = bundle.wait(on_progress=on_progress)
         except _StuckError:
             status = bundle.fetch()
-        return Outcome(bundle, status, [] if status.ok else bundle.why())
+        return Outcome(bundle, status, [] if status.ok else list(map(_for_a_run, bundle.why())))
 
     def stop_pilot(self) -> None:
         if self._pilot:

@@ -44,9 +44,8 @@ def show_reasons(bundle: Bundle, reasons: list[dict[str, Any]], write: Callable[
     for position, reason in enumerate(reasons):
         is_trouble = reason["kind"] in TROUBLES
         state = reason["kind"] if is_trouble else _STATES.get(reason["kind"], "queued")
-        example = (
-            f" ({'' if reason['count'] == 1 else 'first: '}{bundle.number}.{reason['task']})" if is_trouble else ""
-        )
+        which = "" if reason["count"] == 1 else "largest: " if reason["key"] else "first: "
+        example = f" ({which}{bundle.number}.{reason['task']})" if is_trouble else ""
         write(f"{counted(reason['count'], 'task')} {state}{example}: {reason['message']}")
         fix = None if reason["fix"] in fixes[position + 1 :] else reason["fix"]
         for line in filter(None, (*reason["details"], fix)):
@@ -61,6 +60,14 @@ def conclude(bundle: Bundle, status: Status, reasons: list[dict[str, Any]], as_j
     if not status.ok:
         show_reasons(bundle, reasons, note)
         raise typer.Exit(1)
+    _show_advice(bundle)
+
+
+def _show_advice(bundle: Bundle) -> None:
+    if advice := bundle._api.get(f"bundles/{bundle.number}/advice"):
+        said = "; they ".join(each["message"] for each in advice)
+        note(f"Its tasks {said}. Smaller requests let more run at once:")
+        note("\n".join(f"  {each['line']}" for each in advice))
 
 
 def _show_output(bundle: Bundle, task: int, write: Callable[[str], None]) -> None:

@@ -17,9 +17,11 @@ from towline.cli.output import report, states_text
 from towline_core.errors import InputError
 from towline_core.wording import counted
 
+_EDITABLE_KEYS = {*NEEDS, "max_runtime"} - {"mpi_ranks", "mpi_ranks_per_node"}
 _EDITABLE = (
     "You can edit request_*, requirements, rank, priority, expected_runtime, sites, concurrency_limits, "
-    "max_materialize, max_retries, the exit and periodic rules, and +Attributes."
+    "max_materialize, max_retries, retry_request_memory, allowed_execute_duration, the exit and periodic rules, "
+    "and +Attributes."
 )
 
 
@@ -93,7 +95,7 @@ def _read(settings: dict[str, str]) -> dict[str, Any]:
     changes = {key: value for key, value in description.parts[0].template.items() if key != "executable"}
     if typos := [warning for warning in description.warnings if "is not a key" in warning]:
         raise InputError(typos[0], fix=_EDITABLE)
-    is_editable = (changes or not settings) and changes.keys() <= set(NEEDS) - {"mpi_ranks"}
+    is_editable = (changes or not settings) and changes.keys() <= _EDITABLE_KEYS
     if not is_editable or description.refusals or "executable" in map(str.lower, settings):
         raise InputError(f"cannot edit {', '.join(settings)}", fix=_EDITABLE)
     for warning in description.warnings:
