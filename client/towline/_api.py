@@ -1,9 +1,11 @@
 """HTTP calls to a broker, with its errors as ours."""
 
+import contextlib
 import json
 import ssl
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from itertools import chain
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -52,21 +54,63 @@ class Api:
         content = None if body is None else json.dumps(body, separators=(",", ":")).encode()
         return self._persist(lambda: self._send(method, route, content, query, _json))
 
-    def upload(self, route: str, blocks: Callable[[], Iterable[bytes]]) -> None:
-        self._persist(lambda: self._send("PUT", route, blocks(), {}, _json))
+    def upload(self, route: str, blocks: Callable[[int], Iterable[bytes]]) -> None:
+        """`blocks` gives the content from an offset, so that an upload goes on from where it broke off."""
+        starts: list[int] = []
+
+        def send() -> None:
+            starts.append(self._send("GET", f"{route}/progress", None, {}, _json) if starts else 0)
+            try:
+                self._send("PUT", route, blocks(starts[-1]), {"start": starts[-1] or None}, _json)
+            except InputError:
+                if not starts[-1]:
+                    raise
+                self._send("PUT", route, blocks(0), {}, _json)  # what the broker had kept was no good
+
+        self._persist(send, lambda: max(starts, default=0))
 
     def download(self, route: str, consume: Callable[[Iterator[bytes]], T]) -> T:
-        """`consume` starts over if the connection breaks."""
-        return self._persist(lambda: self._send("GET", route, None, {}, lambda reply: consume(reply.iter_bytes())))
+        """The blocks go on from where they were if the connection breaks."""
+        with contextlib.closing(self._blocks(route)) as blocks:
+            # So that a refusal comes before anything is written.
+            return consume(chain([next(blocks, b"")], blocks))
 
-    def _persist(self, attempt: Callable[[], T]) -> T:
+    def _blocks(self, route: str) -> Generator[bytes, None, None]:
+        have = 0
+        source: Generator[bytes, None, None] | None = None
+
+        def next_block() -> bytes:
+            nonlocal source
+            current, source = source or self._blocks_from(route, have), None
+            block, source = next(current, b""), current
+            return block
+
+        try:
+            while block := self._persist(next_block):
+                have += len(block)
+                yield block
+        finally:
+            if source:
+                source.close()
+
+    def _blocks_from(self, route: str, start: int) -> Generator[bytes, None, None]:
+        with self._reply("GET", route, None, {}, {"Range": f"bytes={start}-"} if start else {}) as reply:
+            surplus = start if reply.status_code == 200 else 0  # a proxy may ignore the range
+            for block in reply.iter_bytes():
+                if len(block) > surplus:
+                    yield block[surplus:]
+                surplus = max(0, surplus - len(block))
+
+    def _persist(self, attempt: Callable[[], T], progress: Callable[[], int] = lambda: 0) -> T:
         if self._http.is_closed:
             raise TowlineError("this client is closed", fix="Use its bundles inside its `with` block.")
-        deadline, pause = None, 0.0
+        deadline, pause, furthest = None, 0.0, 0
         while True:
             try:
                 return attempt()
             except UnreachableError:
+                if progress() > furthest:
+                    deadline, furthest = None, progress()
                 # One more try is always due: a kept connection may have gone stale, or a personal broker gone idle.
                 if deadline is not None and time.monotonic() >= deadline:
                     raise
@@ -79,14 +123,21 @@ class Api:
     def _send(
         self, method: str, route: str, content: Any, query: dict[str, Any], read: Callable[[httpx.Response], T]
     ) -> T:
+        with self._reply(method, route, content, query, {}) as reply:
+            return read(reply)
+
+    @contextlib.contextmanager
+    def _reply(
+        self, method: str, route: str, content: Any, query: dict[str, Any], headers: dict[str, str]
+    ) -> Iterator[httpx.Response]:
         url = f"{self.login.url}/v1/{route}"
-        headers = {**self._headers, "Authorization": f"Bearer {self.login.token}"}
+        headers = {**self._headers, **headers, "Authorization": f"Bearer {self.login.token}"}
         params = {name: value for name, value in query.items() if value is not None}
         try:
             with self._http.stream(method, url, content=content, params=params, headers=headers) as reply:
-                if reply.status_code != 200:
+                if reply.status_code not in (200, 206):
                     raise self._refusal(reply)
-                return read(reply)
+                yield reply
         except httpx.TransportError as error:
             raise self._failure(error) from None
 

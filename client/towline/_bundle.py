@@ -9,8 +9,8 @@ from typing import Any, BinaryIO, Literal
 
 from towline._api import Api
 from towline._deliver.courier import BACKLOG, Courier
-from towline._deliver.layout import stream_landing
-from towline._deliver.payloads import has_content, read_payload
+from towline._deliver.layout import is_written_by_node, stream_landing
+from towline._deliver.payloads import ends_with, has_content, read_payload
 from towline._status import Status, status_from
 from towline._warnings import warn
 from towline_core.errors import AccessError, NotFoundError
@@ -83,17 +83,21 @@ class Bundle:
     def copy_stream(self, task: int, stream: Literal["stdout", "stderr"], to: BinaryIO) -> None:
         """Copy what the task's latest finished attempt printed."""
         found = self._api.get(f"{self._route}/tasks/{task}/streams")
+        written = found["destination"].get(stream)
+        path = stream_landing(written, found["destination"]) if written else None
+        if path and is_written_by_node(path, found["destination"]) and ends_with(path, found[stream]):
+            return _copy(path, to)
         try:
-            read_payload(self._api, self.number, found[stream], to.writelines)
+            return read_payload(self._api, self.number, found[stream], to.writelines)
         except NotFoundError:
-            path = stream_landing(found["destination"].get(stream) or "", found["destination"])
+            if path is None:
+                raise
             if not has_content(path, found[stream]["digest"]):
                 cause = (
                     f"the {stream} of task {self.number}.{task} was large, so the broker dropped it once it was home"
                 )
                 raise NotFoundError(cause, fix=f"It was written to {path}, which has changed since.") from None
-            with open(path, "rb") as file:
-                shutil.copyfileobj(file, to)
+            return _copy(path, to)
 
     def cancel(self, task: int | None = None) -> int:
         """Gives how many tasks changed, as `hold`, `release` and `retry` do."""
@@ -130,3 +134,8 @@ class Bundle:
             for warning in courier.take_warnings():
                 warn(warning)
         return self.status() if status.unfetched else status
+
+
+def _copy(path: str, to: BinaryIO) -> None:
+    with open(path, "rb") as file:
+        shutil.copyfileobj(file, to)

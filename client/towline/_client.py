@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from towline._api import Api
 from towline._bundle import Bundle
@@ -17,6 +17,9 @@ from towline._submit.commands import Items, Word, describe_command
 from towline._submit.submission import Describe, Submission
 from towline._warnings import warn
 from towline_core.description import BundleDescription
+
+if TYPE_CHECKING:
+    from towline_core.site import SiteSpec
 
 
 class Client:
@@ -50,16 +53,23 @@ class Client:
         cpus: int | None = None,
         memory: str | int | None = None,
         disk: str | int | None = None,
-        gpus: int | None = None,
+        gpus: float | None = None,
+        retry_memory: Sequence[str | int] | None = None,
         env: Mapping[str, str] | None = None,
+        setup: str | None = None,
         inputs: Sequence[Word] | None = None,
         outputs: Sequence[Word] | None = None,
+        remaps: Mapping[str, Word] | None = None,
+        output_destination: str | None = None,
         stdout: Word | None = None,
         stderr: Word | None = None,
         container: Word | None = None,
         mpi_ranks: int | None = None,
+        mpi_ranks_per_node: int | None = None,
         max_retries: int | None = None,
         expected_runtime: str | float | None = None,
+        max_runtime: str | float | None = None,
+        sites: Sequence[str] | None = None,
         requirements: str | None = None,
         priority: int | None = None,
         name: str | None = None,
@@ -76,7 +86,14 @@ class Client:
             "disk": disk,
             "gpus": gpus,
             "mpi_ranks": mpi_ranks,
+            "mpi_ranks_per_node": mpi_ranks_per_node,
+            "retry_memory": retry_memory,
+            "max_runtime": max_runtime,
+            "sites": sites,
             "env": env,
+            "setup": setup,
+            "remaps": remaps,
+            "output_destination": output_destination,
             "inputs": inputs,
             "outputs": outputs,
             "stdout": stdout,
@@ -113,8 +130,13 @@ class Client:
     def _bundle(self, number: int, count: int) -> Bundle:
         return Bundle(self._api, self._home, number, count)
 
+    def _site_paths(self, own: Iterable["SiteSpec"] = ()) -> dict[str, Sequence[str]]:
+        """The `shared_paths` of the sites in use, and of a run's own, which are in use only once it has tasks."""
+        listed = {site["name"]: site.get("shared_paths", ()) for site in self._api.get("sites")}
+        return listed | {spec.name: spec.shared_paths for spec in own}
+
     def _submit(self, describe: Describe, *, late_values: bool) -> Bundle:
-        with Submission(describe, late_values=late_values) as submission:
+        with Submission(describe, late_values=late_values, sites=self._site_paths) as submission:
             submission.open(self._api)
             submission.send_tasks()
             misfit = submission.misfit()

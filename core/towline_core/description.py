@@ -34,13 +34,20 @@ class TaskDescription(TypedDict, total=False):
     container_scheme_implied: bool  # `docker://` was put before a `docker_image` that lacked it
     transfer_container: bool | None
     mpi_ranks: int | None
+    mpi_ranks_per_node: int | None
+    setup: str | None  # shell lines
+    output_destination: str | None  # a URL, below which the outputs and streams go
+    plugins: dict[str, str]  # schemes to the submitter's own transfer plugins
+    s3: dict[str, str | None]  # access_key_id_file, secret_access_key_file and region
 
     # A string is a ClassAd expression in HTCondor's unit: MB for memory, KB for disk.
     cpus: int | str | None
-    gpus: int | str | None
+    gpus: int | float | str | None  # a float is a share of one
     memory: int | str | None  # bytes
     disk: int | str | None  # bytes
+    retry_memory: list[int]  # bytes
     expected_runtime: float | None  # seconds
+    max_runtime: float | None
     requirements: str | None
     rank: str | None
     attributes: dict[str, str]  # names to ClassAd expressions

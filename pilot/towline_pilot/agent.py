@@ -29,6 +29,7 @@ from towline_pilot.processes import adopt_orphans, kill_children, wake_on
 from towline_pilot.runner import Runner
 from towline_pilot.spool import Spool
 from towline_pilot.staging import Cache
+from towline_pilot.surroundings import Surroundings
 from towline_pilot.ways import Ways
 from towline_wire.resources import Resources
 from towline_wire.sync import Outcome, SyncReply, SyncRequest
@@ -73,12 +74,14 @@ class Agent:
             environment["CUDA_VISIBLE_DEVICES"] = ""  # for tasks that asked for none
         if options.self_test:
             description["checks"] = run_checks(folder, runtime, environment)
-        cache = Cache(folder, runtime, self._capacity.disk // 4)
+        surroundings = Surroundings(os.environ, environment)
+        description["attributes"]["HasFileTransferPluginMethods"] = surroundings.schemes
+        cache = Cache(folder, runtime, surroundings.cache_limit(self._capacity.disk), surroundings)
         transfers = errands(_TRANSFER_THREADS), errands(_TRANSFER_THREADS)
         self._doubts = Doubts()
         doubts = self._doubts if options.batch else None
         self._runner = Runner(
-            self._holdings, cache, self._selector, *transfers, folder, environment, doubts, options.desktop
+            self._holdings, cache, self._selector, *transfers, folder, surroundings, doubts, options.desktop
         )
 
         self._in_flight = self._parked = self._woken = self._connected = False

@@ -7,6 +7,7 @@ import hashlib
 import http.client
 import json
 import socket
+import time
 from collections.abc import Callable, Iterator
 from typing import BinaryIO, NamedTuple, cast
 
@@ -16,6 +17,9 @@ from towline_wire.sync import GrantId
 
 _TRANSFER_TIMEOUT = 120.0
 _GREETING_TIMEOUT = 10.0
+_LONGEST_RETRY_SECONDS = 5.0
+_TRIES_IF_DAMAGED = 3
+_UNWANTED = "the task is no longer wanted"
 # UnicodeError is for a host name that cannot be encoded.
 _NETWORK_ERRORS = (OSError, http.client.HTTPException, UnicodeError)
 
@@ -41,6 +45,7 @@ class _Request(NamedTuple):
     route: str
     timeout: float
     body: Callable[[Way], tuple[bytes | BinaryIO, int]] = lambda way: (b"", 0)  # with its size
+    start: int = 0  # of the part of the answer that is wanted
 
 
 class Connection:
@@ -49,6 +54,7 @@ class Connection:
         self._authorization = f"Bearer {token}"
         self._pilot_id = pilot_id
         self._link: Link | None = None
+        self._broken_off: str | None = None  # the digest of an upload
 
     def sync(self, request: sync.SyncRequest, timeout: float) -> sync.SyncReply:
         reply = self._post(sync.SYNC_ROUTE, lambda way: {**request, "relayed": way.relayed}, timeout)
@@ -65,20 +71,46 @@ class Connection:
     def report_failure(self, output: str, timeout: float) -> None:
         self._post(sync.FAILURE_ROUTE, lambda way: {"output": output}, timeout)
 
-    def download(self, grant: GrantId, digest: str, file: BinaryIO) -> None:
+    def download(self, grant: GrantId, digest: str, file: BinaryIO, is_wanted: Callable[[], bool]) -> None:
+        """Into an empty file. It goes on from where it broke off, through any outage of the broker."""
         hasher = hashlib.sha256()
-        for block in self._exchange(_Request("GET", self._blob_route(grant, digest), _TRANSFER_TIMEOUT)):
-            hasher.update(block)
-            file.write(block)
-        if hasher.hexdigest() != digest:
-            raise BrokerError("an input arrived damaged")
+
+        def go_on() -> None:
+            request = _Request("GET", self._blob_route(grant, digest), _TRANSFER_TIMEOUT, start=file.tell())
+            for block in self._exchange(request):
+                if not is_wanted():
+                    raise RefusedError(_UNWANTED)
+                hasher.update(block)
+                file.write(block)
+
+        for _ in range(_TRIES_IF_DAMAGED):
+            ride_out(go_on, is_wanted)
+            if hasher.hexdigest() == digest:
+                return
+            hasher = hashlib.sha256()
+            file.seek(0)
+            file.truncate()
+        raise ValueError("an input is damaged in the broker's store, or each time on its way; submit it again")
 
     def upload(self, grant: GrantId, digest: str, file: BinaryIO, size: int) -> None:
-        def rewound(way: Way) -> tuple[BinaryIO, int]:
-            file.seek(0)
-            return file, size
+        """After a failure, the same call sends only what the broker lacks."""
+        route, start = self._blob_route(grant, digest), 0
+        if self._broken_off == digest:
+            start = int(b"".join(self._exchange(_Request("GET", f"{route}/progress", _TRANSFER_TIMEOUT))))
 
-        b"".join(self._exchange(_Request("PUT", self._blob_route(grant, digest), _TRANSFER_TIMEOUT, rewound)))
+        def rest(way: Way) -> tuple[BinaryIO, int]:
+            file.seek(start)
+            return file, size - start
+
+        self._broken_off = digest
+        try:
+            b"".join(
+                self._exchange(_Request("PUT", f"{route}?start={start}" if start else route, _TRANSFER_TIMEOUT, rest))
+            )
+        except RefusedError as error:
+            self._broken_off = None
+            raise (BrokerError(str(error)) if start else error) from None
+        self._broken_off = None
 
     def close(self) -> None:
         if self._link:
@@ -102,8 +134,12 @@ class Connection:
         finished = False
         try:
             response = self._ask_as_before(request) or self._ask_each_way(request)
+            surplus = request.start if response.status == 200 else 0  # a proxy may ignore the range
             while block := response.read(BLOCK):
-                yield block
+                yield block[surplus:]
+                surplus = max(0, surplus - len(block))
+            if response.length:
+                raise http.client.HTTPException("the answer was cut short")
             finished = True
         except _NETWORK_ERRORS as error:
             raise UnreachableError([(self._ways.current, error)]) from None
@@ -141,14 +177,30 @@ class Connection:
     def _ask(self, link: Link, request: _Request) -> http.client.HTTPResponse:
         body, size = request.body(link.way)
         headers = {"Authorization": self._authorization, "Content-Length": str(size), **link.headers}
+        if request.start:
+            headers["Range"] = f"bytes={request.start}-"
         link.http.sock.settimeout(request.timeout)
         link.http.request(request.method, link.prefix + request.route, body, headers)
         response = link.http.getresponse()
-        if response.status != 200:
+        if response.status not in (200, 206):
             raise _error_from(response)
         if request.method != "GET" and "html" in response.getheader("Content-Type", ""):
             raise http.client.HTTPException("a web page came in place of the broker's answer")
         return response
+
+
+def ride_out(transfer: Callable[[], None], is_wanted: Callable[[], bool]) -> None:
+    """Repeat a transfer through the broker's outages, for as long as its task is wanted."""
+    pause = 0.05
+    while is_wanted():
+        try:
+            return transfer()
+        except RefusedError:
+            raise
+        except BrokerError:
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_RETRY_SECONDS)
+    raise RefusedError(_UNWANTED)
 
 
 def _error_from(response: http.client.HTTPResponse) -> Exception:

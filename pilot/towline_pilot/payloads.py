@@ -1,4 +1,4 @@
-"""Collect a task's bytes: in memory while they fit in a message, and in a file to upload beyond that."""
+"""Collect a task's bytes: in memory while they fit in a message, and in a file beyond that."""
 
 from __future__ import annotations
 
@@ -8,13 +8,16 @@ import hashlib
 import os
 from typing import BinaryIO
 
+from towline_wire.archive import ArchiveError, write_all
 from towline_wire.sync import INLINE_BYTES, Payload
 
 _TAIL_BYTES = 4096
+_BLOCK = 1 << 20
+_STEP = 16 << 20  # what moving a file into the archive needs of further room
 
 
 class PayloadWriter:
-    """Never raises. If the disk fails it, `error` says how, and only the tail is kept."""
+    """`write` never raises. If the disk fails it, `error` says how, and only the tail is kept."""
 
     def __init__(self, spill_path: str) -> None:
         self.spill_path = spill_path
@@ -36,6 +39,34 @@ class PayloadWriter:
                 self.error = error
                 self._remove_spill()
 
+    def leave_gap(self, source: int, size: int) -> None:
+        """Count and hash a large file's content, but leave its writing to `fill_gap`."""
+        if self.error:
+            raise self.error
+        spill = self._write_spill(b"")
+        self.size += size
+        while size and (block := os.read(source, min(size, _BLOCK))):
+            self._hasher.update(block)
+            size -= len(block)
+        if size:
+            raise ArchiveError("an output shrank while it was being read")
+        spill.seek(self.size)
+
+    def fill_gap(self, path: str, offset: int, size: int, *, uses_up: bool) -> None:
+        """From the end to the start, because only the end of a file can be cut off."""
+        if self.error:
+            raise self.error
+        assert self._spill
+        with open(path, "r+b" if uses_up else "rb") as source:
+            for start in reversed(range(0, size, _STEP)):
+                source.seek(start)
+                self._spill.seek(offset + start)
+                for at in range(start, min(start + _STEP, size), _BLOCK):
+                    self._spill.write(source.read(min(_BLOCK, size - at)))
+                if uses_up:
+                    source.truncate(start)
+        self._spill.flush()
+
     def discard(self) -> None:
         self._remove_spill()
         self.size, self.error = 0, None
@@ -49,7 +80,7 @@ class PayloadWriter:
         self._remove_spill()
         return _inline(b"[towline: only the end of this output was kept]\n" + self.tail)
 
-    def _write_spill(self, data: bytes) -> None:
+    def _write_spill(self, data: bytes) -> BinaryIO:
         if self._spill is None:
             self._spill = open(self.spill_path, "wb")  # noqa: SIM115 - closed by `finish`
             self._hasher = hashlib.sha256()
@@ -57,6 +88,7 @@ class PayloadWriter:
         self._hasher.update(data)
         self._spill.write(data)
         self._spill.flush()
+        return self._spill
 
     def _remove_spill(self) -> None:
         if self._spill:
@@ -64,6 +96,44 @@ class PayloadWriter:
                 os.unlink(self.spill_path)
                 self._spill.close()
             self._spill = None
+
+
+class FileWriter:
+    """For a stream that bypasses the broker, which gets only its tail. It never raises either."""
+
+    def __init__(self, descriptor: int, spill_path: str, shown: str) -> None:
+        self.spill_path = spill_path
+        self.size = 0
+        self.tail = b""
+        self.error: OSError | None = None
+        self._descriptor: int | None = descriptor
+        self._shown = shown
+
+    def write(self, data: bytes) -> None:
+        self.size += len(data)
+        self.tail = (self.tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+        if self._descriptor is not None and not self.error:
+            try:
+                write_all(self._descriptor, data)
+            except OSError as error:
+                self._fail(error)
+
+    def close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None
+        try:
+            if descriptor is not None:
+                os.close(descriptor)  # NFS tells of a full disk only now
+        except OSError as error:
+            self._fail(error)
+
+    def finish(self, *, only_tail: bool) -> Payload | None:
+        if self.size <= _TAIL_BYTES:
+            return _inline(self.tail) if self.size else None
+        where = "the rest could not be written to" if self.error else "all of it was for"
+        return _inline(os.fsencode(f"[towline: this is the end of the output; {where} {self._shown}]\n") + self.tail)
+
+    def _fail(self, error: OSError) -> None:
+        self.error = OSError(error.errno, error.strerror, self._shown if self._shown[0] == "/" else None)
 
 
 def _inline(data: bytes) -> Payload:

@@ -6,26 +6,23 @@ import contextlib
 import os
 import selectors
 import time
-from collections.abc import Callable
 from functools import partial
 from itertools import count
-from typing import TypeVar
 
-from towline_pilot.connection import BrokerError, Connection, RefusedError
+from towline_pilot.connection import BrokerError, Connection, RefusedError, ride_out
 from towline_pilot.doubts import Doubts
 from towline_pilot.errands import Errands
+from towline_pilot.failures import note_failure
 from towline_pilot.folders import remove_tree
 from towline_pilot.holdings import Holdings, Task
 from towline_pilot.processes import kill_children
 from towline_pilot.slot import STOP, Report
 from towline_pilot.slots import SlotProcess, fork_slot, make_job
-from towline_pilot.staging import NOTHING_STAGED, Cache, Staged
+from towline_pilot.staging import NOTHING_STAGED, Cache, Staged, needs_staging
+from towline_pilot.surroundings import Surroundings
 from towline_wire.sync import GrantId, Outcome, Result
 
-T = TypeVar("T")
-
 _SLOTS_AT_START = 256
-_LONGEST_RETRY_SECONDS = 5.0
 
 
 class Runner:
@@ -37,7 +34,7 @@ class Runner:
         downloaders: Errands,
         uploaders: Errands,
         folder: str,
-        environment: dict[str, str],
+        surroundings: Surroundings,
         doubts: Doubts | None,
         polite: bool,
     ) -> None:
@@ -47,7 +44,7 @@ class Runner:
         self._downloaders = downloaders
         self._uploaders = uploaders
         self._folder = folder
-        self._environment = environment
+        self._surroundings = surroundings
         self._doubts = doubts
         self._polite = polite
         self._slot_numbers = count()
@@ -83,28 +80,31 @@ class Runner:
                 slot.channel.send(STOP)
 
     def _stage(self, task: Task) -> None:
-        task.staged = not (task.command.get("inputs") or task.command.get("image"))
+        task.staged = not needs_staging(task.command)
         if not task.staged:
-            errand = partial(_persist, task, partial(self._cache.stage, task))
-            self._downloaders.run(errand, partial(self._on_staged, task))
+            self._downloaders.run(partial(self._cache.stage, task), partial(self._on_staged, task, time.monotonic()))
 
-    def _on_staged(self, task: Task, staged: Staged | Exception) -> None:
+    def _on_staged(self, task: Task, began: float, staged: Staged | Exception) -> None:
         if task.stopping:
             self._cache.release(task)
         elif isinstance(staged, RefusedError):
             # The grant is no longer ours, most likely because our lease ran out.
             self.stop(task, "returned")
         elif isinstance(staged, Exception):
-            self._end(task, {"outcome": "error", "error": f"could not start: {staged}"})
+            result: Result = {"outcome": "error"}
+            note_failure(result, "start", staged, self._folder)
+            self._end(task, result)
         else:
             self._staged[task.grant] = staged
-            task.staged, task.since = True, time.monotonic()
+            # Another pilot would have to fetch it all again, so it waits here for as long before it is given back.
+            now = time.monotonic()
+            task.staged, task.since = True, max(task.since, now + (now - began))
 
     def _start(self, task: Task) -> None:
         slot = self._idle.pop() if self._idle else self._fork_slot()
         staged = self._staged.get(task.grant, NOTHING_STAGED)
         try:
-            job = make_job(task, staged, slot, site=self._holdings.site)
+            job = make_job(task, staged, slot, self._surroundings, site=self._holdings.site)
         except Exception as error:  # whatever one user's description holds, the others' tasks go on
             self._idle.append(slot)
             self._holdings.vacate(task)
@@ -115,7 +115,7 @@ class Runner:
             slot.channel.send(job)
 
     def _fork_slot(self) -> SlotProcess:
-        slot = fork_slot(self._folder, next(self._slot_numbers), self._environment, polite=self._polite)
+        slot = fork_slot(self._folder, next(self._slot_numbers), self._surroundings.environment, polite=self._polite)
         self._selector.register(slot.channel, selectors.EVENT_READ, partial(self._on_report, slot))
         return slot
 
@@ -143,8 +143,7 @@ class Runner:
         if stands and report["spilled"]:
             report["result"]["grant"] = task.grant
             self.uploads[task.grant] = report
-            errand = partial(_persist, task, partial(_upload, task, report))
-            self._uploaders.run(errand, partial(self._on_uploaded, task, report))
+            self._uploaders.run(partial(_upload, task, report), partial(self._on_uploaded, task, report))
         else:
             self._on_uploaded(task, report, None)
 
@@ -187,18 +186,4 @@ class Runner:
 def _upload(task: Task, report: Report, connection: Connection) -> None:
     for digest, size, path in report["spilled"]:
         with open(path, "rb") as file:
-            connection.upload(task.grant, digest, file, size)
-
-
-def _persist(task: Task, transfer: Callable[[Connection], T], connection: Connection) -> T:
-    """Repeat a transfer through the broker's outages, for as long as the task is wanted."""
-    pause = 0.05
-    while not task.stopping:
-        try:
-            return transfer(connection)
-        except RefusedError:
-            raise
-        except BrokerError:
-            time.sleep(pause)
-            pause = min(2 * pause, _LONGEST_RETRY_SECONDS)
-    raise RefusedError("the task is no longer wanted")
+            ride_out(partial(connection.upload, task.grant, digest, file, size), lambda: not task.stopping)

@@ -7,26 +7,39 @@ out of the pilot's loop.
 from __future__ import annotations
 
 import contextlib
-import errno
 import os
+import select
 import time
-from typing import TypedDict
+from typing import TypedDict, Union
 
 from towline_pilot.channel import Channel
+from towline_pilot.collection import Collection
+from towline_pilot.failures import note_failure
 from towline_pilot.folders import make_empty
-from towline_pilot.payloads import PayloadWriter
+from towline_pilot.outbound import Outbound, Route
+from towline_pilot.payloads import FileWriter, PayloadWriter
 from towline_pilot.processes import adopt_orphans, kill_children
-from towline_pilot.sandbox import Snapshot, collect, stage_in
+from towline_pilot.sandbox import CachedInput, Outputs, Snapshot, find_outputs
+from towline_pilot.spares import Spares
 from towline_pilot.supervision import Launch, Supervisor
+from towline_pilot.transfers.retries import TransferError, UnwantedError
 from towline_wire.sync import Result
 
 STOP = "stop"
 
+_MOST_NAMED = 20
+# An idle slot's copies of inputs would take room that the cache's bound does not see.
+_SPARES_KEPT_SECONDS = 5.0
+_NOTHING_TO_CLOSE = contextlib.nullcontext()
+
+Writer = Union[PayloadWriter, FileWriter]
+
 
 class Job(Launch):
-    inputs: list[tuple[str, str, str]]
+    inputs: list[CachedInput]
     outputs: list[str] | None
     folder: str | None
+    route: Route | None  # for outputs that bypass the broker
     spill: str  # the start of the paths for large outputs
 
 
@@ -42,6 +55,8 @@ class Slot:
         self._channel = channel
         self._work = work
         self._temp = temp
+        self._folder = os.path.dirname(work)
+        self._spares = Spares(work)
         self._supervisor = Supervisor(channel, work, temp, environment)
 
     def serve(self) -> int:
@@ -50,61 +65,96 @@ class Slot:
             while True:
                 make_empty(self._work)
                 make_empty(self._temp)
-                while (job := self._channel.receive()) == STOP:
-                    pass
+                job = self._next_job()
                 self._supervisor.stopping = False
                 self._channel.send(self._run(job))
         kill_children()
         return 0
 
+    def _next_job(self) -> Job:
+        while True:
+            if self._spares and not _is_readable(self._channel, _SPARES_KEPT_SECONDS):
+                self._spares.drop()
+            job: Job | str = self._channel.receive()
+            if not isinstance(job, str):
+                return job
+
     def _run(self, job: Job) -> Report:
         began = ended_at = time.monotonic()
-        stdout, stderr, files = (PayloadWriter(job["spill"] + suffix) for suffix in (".out", ".err", ".files"))
+        files = PayloadWriter(job["spill"] + ".files")
+        stdout: Writer = PayloadWriter(job["spill"] + ".out")
+        stderr: Writer = PayloadWriter(job["spill"] + ".err")
+        outbound = Outbound(job["route"], job["spill"], self._is_wanted) if job["route"] else None
         result: Result = {"outcome": "error"}
-        doing = "put its inputs in place"
+        doing = "open its output"
         try:
-            before = stage_in(self._work, job["inputs"]) if job["inputs"] else {}
-            doing = "start"
-            result = self._supervisor.run(job, job["folder"] or self._work, stdout.write, stderr.write)
-            ended_at, doing = time.monotonic(), "keep its output"
-            if result["outcome"] == "exited" and not job["folder"]:
-                self._collect(job, before, files, result)
-        except Exception as error:  # the task fails with its cause, and the slot lives on
-            result["error"] = f"could not {doing}: {self._explain(error)}"
+            with contextlib.closing(outbound) if outbound else _NOTHING_TO_CLOSE:
+                if outbound:
+                    stdout, stderr = outbound.open_stream("stdout") or stdout, outbound.open_stream("stderr") or stderr
+                doing = "put its inputs in place"
+                before = self._spares.stage_in(job["inputs"]) if job["inputs"] or self._spares else {}
+                doing = "start"
+                result = self._supervisor.run(job, job["folder"] or self._work, stdout.write, stderr.write)
+                ended_at, doing = time.monotonic(), "keep its output"
+                if result["outcome"] == "exited":
+                    self._collect(job, before, files, outbound, result)
+                if before:
+                    self._spares.take_back(before)
+        except UnwantedError:
+            result["outcome"] = "stopped"
             files.discard()
-        spilled = self._add_payloads(result, stdout=stdout, stderr=stderr, files=files)
+        except EOFError:  # the pilot is gone
+            raise
+        except Exception as error:  # the task fails with its cause, and the slot lives on
+            note_failure(result, doing, error, self._folder)
+            files.discard()
+        streams = {"stdout": stdout} if stdout is stderr else {"stdout": stdout, "stderr": stderr}
+        spilled = self._add_payloads(result, {**streams, "files": files})
         result["runtime"] = round(time.monotonic() - began, 5)
         tail = (stdout if job["merge_streams"] else stderr).tail
         return {"result": result, "spilled": spilled, "stderr_tail": tail, "ended_at": ended_at}
 
-    def _add_payloads(self, result: Result, **writers: PayloadWriter) -> list[tuple[str, int, str]]:
+    def _is_wanted(self) -> bool:
+        return not self._supervisor.is_told_to_stop()
+
+    def _add_payloads(self, result: Result, writers: dict[str, Writer]) -> list[tuple[str, int, str]]:
         spilled = []
         for name, writer in writers.items():
             # A stopped task will run again or is unwanted, and there may be only seconds left for uploads.
             payload = writer.finish(only_tail=result["outcome"] == "stopped")
             if writer.error:
-                result["error"] = f"could not keep its output: {self._explain(writer.error)}"
+                note_failure(result, "keep its output", writer.error, self._folder)
             if payload:
                 result[name] = payload  # type: ignore[literal-required]
                 if "digest" in payload:
                     spilled.append((payload["digest"], writer.size, writer.spill_path))
         return spilled
 
-    def _explain(self, error: Exception) -> str:
-        if not (isinstance(error, OSError) and error.strerror):
-            return str(error)
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            scratch = os.path.dirname(os.path.dirname(self._work))
-            return f"{scratch} is full; set `scratch` in the site file, or TMPDIR, to where twice the outputs fit"
-        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-
-    def _collect(self, job: Job, before: Snapshot, files: PayloadWriter, result: Result) -> None:
-        if not job["outputs"] and not os.listdir(self._work):
+    def _collect(
+        self, job: Job, before: Snapshot, files: PayloadWriter, outbound: Outbound | None, result: Result
+    ) -> None:
+        has_files = not job["folder"] and (job["outputs"] or os.listdir(self._work))
+        if not (has_files or outbound):
             return
-        missing, left_behind = collect(self._work, job["outputs"], before, files.write)
+        outputs = find_outputs(self._work, job["outputs"], before) if has_files else Outputs([], [], [])
+        if outputs.missing and result.get("exit_code") == 0:
+            result.setdefault("error", f"did not create the declared output {', '.join(outputs.missing)}")
+        collection = Collection(self._work, files, outbound)
+        for name in outputs.present:
+            collection.add(os.path.join(self._work, name), name)
+        try:
+            if outbound:
+                outbound.send(succeeded=result.get("exit_code") == 0 and "error" not in result)
+        except TransferError as error:  # the outputs for the broker still come home
+            note_failure(result, "send its output", error, self._folder)
+        collection.close()
         if files.error:
             raise files.error
-        if left_behind:
-            result["left_behind"] = left_behind
-        if missing and result.get("exit_code") == 0:
-            result["error"] = f"did not create the declared output {', '.join(missing)}"
+        if left_behind := [*outputs.left_behind, *collection.skipped]:
+            result["left_behind"] = left_behind[:_MOST_NAMED]
+
+
+def _is_readable(channel: Channel, seconds: float) -> bool:
+    poll = select.poll()
+    poll.register(channel.fileno(), select.POLLIN)
+    return bool(poll.poll(seconds * 1000))

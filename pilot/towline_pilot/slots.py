@@ -10,10 +10,11 @@ from towline_pilot.channel import Channel
 from towline_pilot.holdings import Task
 from towline_pilot.limits import limits_of
 from towline_pilot.mpi import mpi_command
-from towline_pilot.node import task_environment
+from towline_pilot.outbound import Route
 from towline_pilot.processes import fork, lower_priority
 from towline_pilot.slot import Job, Slot
 from towline_pilot.staging import Staged
+from towline_pilot.surroundings import Surroundings
 
 # Without these, each of many packed tasks would start a thread for every core of the node.
 _THREAD_COUNTS = (
@@ -48,18 +49,23 @@ def fork_slot(folder: str, number: int, environment: dict[str, str], *, polite: 
         return SlotProcess(fork(serve), Channel(ours), work, temp)
 
 
-def make_job(task: Task, staged: Staged, slot: SlotProcess, *, site: str) -> Job:
+def make_job(task: Task, staged: Staged, slot: SlotProcess, surroundings: Surroundings, *, site: str) -> Job:
     command = task.command
     folder = command.get("folder") or slot.work
     program = os.path.join(folder, command["executable"]) if command.get("staged") else command["executable"]
     argv = [program, *command.get("args", ())]
     if ranks := command.get("mpi_ranks"):
         argv = mpi_command(argv, ranks)
-    env = task_environment(command.get("inherited_env", {}))
-    env.pop("CUDA_VISIBLE_DEVICES", None)  # the submitter's GPUs are not this node's
+    setup, is_bare = staged.setup, staged.image is None
+    if setup:
+        before = surroundings.before_setup(command, is_bare=is_bare)
+        env = {name: value for name, value in before.items() if name not in setup.unset}
+    else:
+        env = surroundings.inherited(command, is_bare=is_bare)
     env |= {
         **dict.fromkeys(_THREAD_COUNTS, str(task.resources.cpus // (ranks or 1))),
         "TMPDIR": slot.temp,
+        **(setup.exported if setup else {}),
         "PWD": folder,
         "_CONDOR_SCRATCH_DIR": slot.work,
         **command.get("env", {}),
@@ -69,18 +75,28 @@ def make_job(task: Task, staged: Staged, slot: SlotProcess, *, site: str) -> Job
         "TOWLINE_SITE": site,
     }
     if task.gpus:
-        env["CUDA_VISIBLE_DEVICES"] = ",".join(task.gpus)
+        env |= task.gpu_variables
     if staged.image:
-        argv, env = staged.image.command(argv, workdir=folder, env=env, gpus=bool(task.gpus), binds=[slot.temp])
+        binds = [slot.temp, *staged.binds, *([setup.folder] if setup else [])]
+        argv, env = staged.image.command(argv, workdir=folder, env=env, gpus=bool(task.gpus), binds=binds)
     return {
         "argv": argv,
         "env": env,
-        "whole_env": staged.image is not None,
+        "whole_env": not is_bare or setup is not None,
         "limits": limits_of(task),
         "inputs": staged.inputs,
         "stdin": command.get("stdin"),
         "merge_streams": bool(command.get("merge_streams")),
         "outputs": command.get("outputs"),
         "folder": command.get("folder"),
+        "route": _route(task, staged, surroundings) if command.get("destination") else None,
         "spill": "{}-{}.{}.{}".format(slot.work, *task.grant),
+    }
+
+
+def _route(task: Task, staged: Staged, surroundings: Surroundings) -> Route:
+    return {
+        "destination": task.command["destination"],
+        "means": staged.means or {"plugins": surroundings.plugins, "s3": {}},
+        "task": (*task.grant[:2], task.attempt),
     }

@@ -1,109 +1,205 @@
-"""The node's cache of inputs and images, filled on threads while other tasks run."""
+"""Get all that a task needs onto the node, on threads, while other tasks run."""
 
 from __future__ import annotations
 
+import io
+import json
 import os
-import threading
-from collections import Counter
+import time
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from towline_containers import ContainerError, Image, Runtime
 from towline_pilot.connection import Connection
-from towline_pilot.folders import remove_tree
 from towline_pilot.holdings import Task
-from towline_wire.archive import is_safe_name, unpack
-from towline_wire.command import Input
-from towline_wire.sync import GrantId
+from towline_pilot.sandbox import CachedInput
+from towline_pilot.setups import Changes, Setups
+from towline_pilot.shelf import Item, Shelf
+from towline_pilot.surroundings import Surroundings
+from towline_pilot.transfers.carrier import Carrier, Fetched, Means
+from towline_pilot.transfers.retries import TransferError
+from towline_wire.archive import unpack
+from towline_wire.command import Command, Input, S3Access
+from towline_wire.urls import BULKY_BYTES, public, scheme_of
+
+# So long after a URL has failed all its tries, the other tasks that wait for it fail without repeating them.
+_SHUNNED_SECONDS = 10.0
+_MOST_BULKY = 64
+_STAGED_KEYS = ("inputs", "image", "setup", "s3", "plugins")
 
 
 class Staged(NamedTuple):
-    inputs: list[tuple[str, str, str]]  # name, kind, and path in the cache
+    inputs: list[CachedInput]
     image: Image | None
+    binds: list[str]
+    setup: Changes | None
+    means: Means | None  # None if the task has none of its own
 
 
-NOTHING_STAGED = Staged([], None)
+NOTHING_STAGED = Staged([], None, [], None, None)
+
+
+class _Copy(NamedTuple):
+    """The facts of a URL's item."""
+
+    fetched: Fetched
+    is_program: bool
+    good_for: set[tuple[int, int]]  # bundles and attempts: the source is asked again for each new pair
+
+
+def needs_staging(command: Command) -> bool:
+    return any(map(command.get, _STAGED_KEYS))
 
 
 class Cache:
-    """Each blob is fetched once however many tasks want it, and never shared between users."""
+    """Each input is fetched once however many tasks want it, and never shared between users."""
 
-    def __init__(self, folder: str, runtime: Runtime | None, limit: int) -> None:
+    def __init__(self, folder: str, runtime: Runtime | None, limit: int, surroundings: Surroundings) -> None:
         self._folder = folder
         self._runtime = runtime
-        self._limit = limit
-        self._lock = threading.Lock()
-        self._fetching: dict[str, threading.Lock] = {}
-        self._sizes: dict[str, int] = {}  # of inputs, least recently used first
-        self._total = 0
-        self._users: Counter[str] = Counter()
-        self._used_by: dict[GrantId, list[str]] = {}
+        self._surroundings = surroundings
+        self._shelf = Shelf(folder, limit)
+        self._setups = Setups(folder)
+        self._shunned: dict[tuple[int, int, str], tuple[float, TransferError]] = {}
+        self._latest_access: tuple[tuple[int, str], S3Access] | None = None
 
     def stage(self, task: Task, connection: Connection) -> Staged:
-        """Blocks until the task's inputs and image are on this node. The inputs stay until `release`."""
-        inputs = [(each["name"], str(each["kind"]), self._path(task, each)) for each in task.command.get("inputs", ())]
-        with self._lock:
-            if task.grant not in self._used_by:
-                self._used_by[task.grant] = [path for _, _, path in inputs]
-                self._users.update(self._used_by[task.grant])
-        for each in task.command.get("inputs", ()):
-            self._note_use(self._fetch(task, each, self._path(task, each), connection))
-        image = task.command.get("image")
-        return Staged(inputs, self._prepare(task, image, connection) if image else None)
+        """Blocks until the task could start. What it was given stays until `release`."""
+        command = task.command
+        means = self._means(task, connection)
+        carrier = Carrier(means, self._folder, lambda: not task.stopping)
+        inputs = [self._input(task, each, connection, carrier) for each in command.get("inputs", ())]
+        wanted = command.get("image")
+        image = self._image(task, wanted, connection, carrier) if wanted else None
+        binds = self._surroundings.binds(command) if image else []
+        setup = None
+        if command.get("setup"):
+            env = self._surroundings.before_setup(command, is_bare=image is None)
+            setup = self._setups.changes_for(task, env, image, binds)
+        return Staged(inputs, image, binds, setup, means)
 
     def release(self, task: Task) -> None:
-        with self._lock:
-            for path in self._used_by.pop(task.grant, ()):
-                self._users[path] -= 1
-                if not self._users[path]:
-                    del self._users[path]
-            if self._total > self._limit:
-                self._evict()
+        self._shelf.release(task.grant)
 
-    def _evict(self) -> None:
-        for path in [path for path in self._sizes if path not in self._users]:
-            self._total -= self._sizes.pop(path)
-            self._fetching.pop(path, None)
-            remove_tree(path)
-            if self._total <= self._limit:
-                return
+    def bulky(self) -> list[str]:
+        """The digests and URLs of the large inputs, and of the images, that are here now."""
+        return self._shelf.labels()[:_MOST_BULKY]
 
-    def _note_use(self, path: str) -> None:
-        size = os.path.getsize(path)
-        with self._lock:
-            self._total += size - self._sizes.pop(path, 0)
-            self._sizes[path] = size
+    def _means(self, task: Task, connection: Connection) -> Means:
+        own: Mapping[str, Input] = task.command.get("plugins") or {}
+        if own and task.command.get("image"):
+            raise TransferError("its own transfer plugins would run outside its container")
+        plugins = {scheme: self._blob(task, blob["digest"], connection).path for scheme, blob in own.items()}
+        return {"plugins": {**self._surroundings.plugins, **plugins}, "s3": self._access(task, connection)}
 
-    def _path(self, task: Task, blob: Input) -> str:
-        if not is_safe_name(blob["digest"]):
-            raise ValueError(f"{blob['digest']!r} is not a digest")
-        return os.path.join(self._folder, f"{task.owner}-{blob['digest']}")
+    def _access(self, task: Task, connection: Connection) -> S3Access:
+        """It never touches the disk."""
+        digest, latest = task.command.get("s3"), self._latest_access
+        if not digest:
+            return {}
+        if latest is None or latest[0] != (task.owner, digest):
+            content = io.BytesIO()
+            connection.download(task.grant, digest, content, lambda: not task.stopping)
+            latest = self._latest_access = (task.owner, digest), json.loads(content.getvalue())
+        return latest[1]
 
-    def _fetch(self, task: Task, blob: Input, path: str, connection: Connection, *, is_tree: bool = False) -> str:
-        with self._lock:
-            fetching = self._fetching.setdefault(path, threading.Lock())
-        with fetching:
-            if not os.path.exists(path):
-                partial, tree = f"{path}.partial", f"{path}.tree"
-                try:
-                    with open(partial, "w+b") as file:
-                        connection.download(task.grant, blob["digest"], file)
-                        if is_tree:
-                            file.seek(0)
-                            unpack(file, tree, keep_links=True)
-                    os.rename(tree if is_tree else partial, path)
-                finally:
-                    remove_tree(partial)
-                    remove_tree(tree)
-        return path
+    def _input(self, task: Task, wanted: Input, connection: Connection, carrier: Carrier) -> CachedInput:
+        kind: str = wanted["kind"]
+        if "url" in wanted:
+            item = self._url(task, wanted["url"], carrier)
+            kind = "archive" if item.facts.fetched.is_archive else "program" if item.facts.is_program else kind
+        else:
+            item = self._blob(task, wanted["digest"], connection)
+        return wanted["name"], kind, item.path, item.seal
 
-    def _prepare(self, task: Task, image: str | Input, connection: Connection) -> Image:
-        if self._runtime is None:
+    def _blob(self, task: Task, digest: str, connection: Connection, suffix: str = "") -> Item:
+        def make(path: str, old: Item | None) -> Item:
+            if old:
+                return old
+            with open(path, "w+b") as file:
+                connection.download(task.grant, digest, file, lambda: not task.stopping)
+            return Item(path, _if_bulky(path, digest))
+
+        return self._shelf.hold(task.grant, (task.owner, digest, suffix), make, suffix)
+
+    def _url(self, task: Task, url: str, carrier: Carrier, suffix: str = "") -> Item:
+        occasion = task.grant[0], task.attempt
+
+        def make(path: str, old: Item | None) -> Item:
+            if old and occasion in old.facts.good_for:
+                return old
+            unless = old.facts.fetched.version if old else None
+            fetched = self._fetch((*occasion, url), partial(carrier.fetch, url, path, unless))
+            if fetched is None:
+                assert old
+                old.facts.good_for.add(occasion)
+                return old
+            is_program = bool(os.stat(path).st_mode & 0o100)
+            return Item(path, _if_bulky(path, public(url)), _Copy(fetched, is_program, {occasion}))
+
+        # Other credentials may come with another endpoint.
+        access = task.command.get("s3") if scheme_of(url) == "s3" else None
+        return self._shelf.hold(task.grant, (task.owner, url, access, suffix), make, suffix)
+
+    def _fetch(self, key: tuple[int, int, str], fetch: partial[Fetched | None]) -> Fetched | None:
+        until, earlier = self._shunned.get(key, (0.0, None))
+        if earlier and time.monotonic() < until:
+            raise TransferError(str(earlier), blames_node=earlier.blames_node)
+        try:
+            return fetch()
+        except TransferError as error:
+            if error.passing:
+                now = time.monotonic()
+                recent = {key: each for key, each in self._shunned.items() if each[0] > now}
+                self._shunned = {**recent, key: (now + _SHUNNED_SECONDS, error)}
+            raise
+
+    def _image(self, task: Task, wanted: str | Input, connection: Connection, carrier: Carrier) -> Image:
+        runtime = self._runtime
+        if runtime is None:
             raise ContainerError("this node has no container runtime")
-        if not isinstance(image, str):
-            is_tree = image["kind"] == "archive"
-            path = self._path(task, image) + (".image" if is_tree else ".sif")
-            image = self._fetch(task, image, path, connection, is_tree=is_tree)
-        images = Path(self._folder, f"{task.owner}-images")
-        images.mkdir(exist_ok=True)
-        return self._runtime.prepare(image, images)
+        source = wanted if isinstance(wanted, str) else self._image_source(task, wanted, connection, carrier).path
+
+        def make(path: str, old: Item | None) -> Item:
+            if old:
+                return old
+            # A folder for each, so that what the runtime makes of the image is counted, and can go.
+            os.mkdir(path)
+            image = runtime.prepare(source, Path(path))
+            return Item(path, source if scheme_of(source) else None, image)
+
+        image: Image = self._shelf.hold(task.grant, (task.owner, "image", source), make).facts
+        return image
+
+    def _image_source(self, task: Task, wanted: Input, connection: Connection, carrier: Carrier) -> Item:
+        if "url" in wanted:
+            item = self._url(task, wanted["url"], carrier, _suffix(wanted))
+            if item.facts.fetched.is_archive:
+                raise TransferError(f"{public(wanted['url'])} is a folder; an image at a URL must be one file")
+            return item
+        if wanted["kind"] != "archive":
+            return self._blob(task, wanted["digest"], connection, _suffix(wanted))
+
+        def make(path: str, old: Item | None) -> Item:
+            if old:
+                return old
+            with open(f"{path}.archive", "w+b") as file:
+                os.unlink(file.name)
+                connection.download(task.grant, wanted["digest"], file, lambda: not task.stopping)
+                file.seek(0)
+                unpack(file, path, keep_links=True)
+            return Item(path, wanted["digest"])
+
+        return self._shelf.hold(task.grant, (task.owner, "tree", wanted["digest"]), make, ".image")
+
+
+def _suffix(image: Input) -> str:
+    """Some runtimes tell an image's format by its name."""
+    formats = (".tar", ".tar.gz", ".tgz", ".sqfs", ".squashfs")
+    return next((suffix for suffix in formats if image["name"].endswith(suffix)), ".sif")
+
+
+def _if_bulky(path: str, label: str) -> str | None:
+    return label if os.path.getsize(path) >= BULKY_BYTES else None

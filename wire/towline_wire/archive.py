@@ -16,6 +16,11 @@ from typing import NamedTuple, Protocol
 
 FILE, FOLDER, LINK, _END = b"f", b"d", b"l", b"."
 
+# No file: the node gave the output of this name another on a shared disk. The content says why.
+RENAMED = b"r"
+
+_READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+_UNSAFE_PIECES = frozenset(("", ".", ".."))
 _MARK = b"TLA1"
 _HEADER = struct.Struct("!c?HQ")
 _BLOCK = 1 << 20
@@ -45,45 +50,66 @@ class Packer:
         self.skipped: list[str] = []
         self._write = write
         self._keep_links = keep_links
-        write(_MARK)
+        # Small files are gathered, so that whoever hashes and writes them sees few, large blocks.
+        self._gathered = bytearray(_MARK)
 
     def add(self, path: str, name: str, ancestors: tuple[tuple[int, int], ...] = ()) -> None:
         """Add a file, or a folder with all that it holds. An empty name adds only a folder's contents."""
         if self._keep_links and name and os.path.islink(path):
-            target = os.fsencode(os.readlink(path))
-            self._header(LINK, name, size=len(target))
-            self._write(target)
+            self.add_entry(LINK, name, os.fsencode(os.readlink(path)))
             return
         try:
             status = os.stat(path)
+            is_folder = stat.S_ISDIR(status.st_mode) and (status.st_dev, status.st_ino) not in ancestors
+            children = sorted(os.listdir(path)) if is_folder else None
+            descriptor = os.open(path, _READING) if stat.S_ISREG(status.st_mode) else None
         except OSError:
-            self.skipped.append(name)
-            return
-        identity = (status.st_dev, status.st_ino)
-        if not os.access(path, os.R_OK):
-            self.skipped.append(name)
-        elif stat.S_ISREG(status.st_mode):
-            self._add_file(path, name, status)
-        elif stat.S_ISDIR(status.st_mode) and identity not in ancestors:
+            children = descriptor = None
+        if descriptor is not None:
+            try:
+                self.add_file(descriptor, path, name, status)
+            finally:
+                os.close(descriptor)
+        elif children is not None:
             if name:
-                self._header(FOLDER, name)
-            for child in sorted(os.listdir(path)):
-                self.add(os.path.join(path, child), f"{name}/{child}" if name else child, (*ancestors, identity))
+                self.add_folder(name)
+            inside, below = os.path.join(path, ""), f"{name}/" if name else ""
+            ancestors = (*ancestors, (status.st_dev, status.st_ino))
+            for child in children:
+                self.add(inside + child, below + child, ancestors)
         else:
             self.skipped.append(name)
 
+    def add_entry(self, kind: bytes, name: str, content: bytes) -> None:
+        self.begin_entry(kind, name, size=len(content))
+        self._gathered += content
+
     def close(self) -> None:
-        self._header(_END, "")
+        self.begin_entry(_END, "")
+        self.flush()
 
-    def _add_file(self, path: str, name: str, status: os.stat_result) -> None:
-        with open(path, "rb", buffering=0) as file:
-            self._header(FILE, name, is_executable(path, status.st_mode), status.st_size)
-            for block in _blocks(file, status.st_size, f"{path} shrank while it was being read"):
-                self._write(block)
+    def add_folder(self, name: str) -> None:
+        self.begin_entry(FOLDER, name)
 
-    def _header(self, kind: bytes, name: str, executable: bool = False, size: int = 0) -> None:
+    def add_file(self, descriptor: int, path: str, name: str, status: os.stat_result) -> None:
+        self.begin_entry(FILE, name, is_executable(path, status.st_mode), status.st_size)
+        left = status.st_size
+        while left:
+            block = os.read(descriptor, min(left, _BLOCK))
+            if not block:
+                raise ArchiveError(f"{path} shrank while it was being read")
+            left -= len(block)
+            self._gathered += block
+            if len(self._gathered) >= _BLOCK:
+                self.flush()
+
+    def begin_entry(self, kind: bytes, name: str, executable: bool = False, size: int = 0) -> None:
         encoded = name.encode("utf-8", "surrogateescape")
-        self._write(_HEADER.pack(kind, executable, len(encoded), size) + encoded)
+        self._gathered += _HEADER.pack(kind, executable, len(encoded), size) + encoded
+
+    def flush(self) -> None:
+        self._write(bytes(self._gathered))
+        self._gathered.clear()
 
 
 def is_executable(path: str, mode: int) -> bool:
@@ -96,7 +122,7 @@ def is_executable(path: str, mode: int) -> bool:
 
 def is_safe_name(name: str) -> bool:
     """Whether the name stays below the folder that it is joined to, on a POSIX system."""
-    return "\0" not in name and all(piece not in ("", ".", "..") for piece in name.split("/"))
+    return "\0" not in name and _UNSAFE_PIECES.isdisjoint(name.split("/"))
 
 
 def read_entries(source: Readable) -> Iterator[Entry]:
@@ -107,7 +133,8 @@ def read_entries(source: Readable) -> Iterator[Entry]:
         if kind == _END:
             return
         name = _read(source, name_length).decode("utf-8", "surrogateescape")
-        if kind not in (FILE, FOLDER, LINK) or not is_safe_name(name) or (kind == LINK and size > _LONGEST_LINK):
+        is_known = kind in (FILE, FOLDER) or (kind in (LINK, RENAMED) and size <= _LONGEST_LINK)
+        if not (is_known and is_safe_name(name)):
             raise ArchiveError(f"the archive holds an unsafe entry, {name!r}")
         content = _blocks(source, size)
         yield Entry(kind, name, executable, size, content)
@@ -115,16 +142,25 @@ def read_entries(source: Readable) -> Iterator[Entry]:
             pass
 
 
-def unpack(source: Readable, folder: str, *, keep_links: bool = False) -> None:
-    """Unpack into a folder that holds no links, on a node."""
+def unpack(source: Readable, folder: str, *, keep_links: bool = False, dated: float | None = None) -> None:
+    """Unpack into a folder that holds no links, on a node. Files get the time `dated`, if it is given."""
     links = []
+    made = set()
     for entry in read_entries(source):
-        path = os.path.join(folder, entry.name)
-        os.makedirs(path if entry.kind == FOLDER else os.path.dirname(path), exist_ok=True)
+        path = f"{folder}/{entry.name}"
+        parent = path if entry.kind == FOLDER else path.rpartition("/")[0]
+        if parent not in made:
+            os.makedirs(parent, exist_ok=True)
+            made.add(parent)
         if entry.kind == FILE:
-            mode = 0o777 if entry.executable else 0o666
-            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
-                file.writelines(entry.content)
+            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o777 if entry.executable else 0o666)
+            try:
+                for block in entry.content:
+                    write_all(descriptor, block)
+                if dated is not None:
+                    os.utime(descriptor, (dated, dated))
+            finally:
+                os.close(descriptor)
         elif entry.kind == LINK:
             if not keep_links:
                 raise ArchiveError(f"the archive holds a link, {entry.name!r}")
@@ -134,14 +170,20 @@ def unpack(source: Readable, folder: str, *, keep_links: bool = False) -> None:
         os.symlink(target, path)
 
 
+def write_all(descriptor: int, data: bytes) -> None:
+    while data:
+        data = data[os.write(descriptor, data) :]
+
+
 def _read(source: Readable, size: int) -> bytes:
-    return b"".join(_blocks(source, size))
+    data = source.read(size)
+    return data if len(data) == size else data + b"".join(_blocks(source, size - len(data)))
 
 
-def _blocks(source: Readable, size: int, if_short: str = "the archive is cut short") -> Iterator[bytes]:
+def _blocks(source: Readable, size: int) -> Iterator[bytes]:
     while size:
         block = source.read(min(size, _BLOCK))
         if not block:
-            raise ArchiveError(if_short)
+            raise ArchiveError("the archive is cut short")
         size -= len(block)
         yield block

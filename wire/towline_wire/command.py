@@ -5,10 +5,38 @@ from __future__ import annotations
 from typing import Literal, TypedDict
 
 
-class Input(TypedDict):
-    name: str  # relative to the task's folder; empty to unpack an archive right there
+class Input(TypedDict, total=False):
+    """A blob of the broker's, or else a URL that the node fetches."""
+
+    name: str  # relative to the task's folder; empty to put a folder's contents right there
+    kind: Literal["file", "program", "archive"]  # only the node can tell whether a URL names a folder
     digest: str
-    kind: Literal["file", "program", "archive"]
+    url: str
+
+
+class S3Access(TypedDict, total=False):
+    """Without a key, requests go unsigned."""
+
+    key_id: str
+    secret: str
+    token: str
+    region: str
+    endpoint: str
+
+
+class Destination(TypedDict, total=False):
+    """Where a task's outputs go, with paths as the submission wrote them. `towline_wire.layout` reads it."""
+
+    folder: str
+    stdout: str | None
+    stderr: str | None
+    outputs: list[str] | None
+    remaps: list[list[str]]
+    preserve_relative_paths: bool
+    output_destination: str | None
+    shared: list[str]  # folders of the submitter's in which the node writes the files itself
+    protected: list[str]  # files there that no undeclared output may replace
+    since: int  # when the bundle was submitted, in nanoseconds; older files there may be replaced
 
 
 class Command(TypedDict, total=False):
@@ -24,6 +52,12 @@ class Command(TypedDict, total=False):
     merge_streams: bool
     outputs: list[str] | None  # None: every new or changed file at the top of the task's folder
     folder: str | None  # run in this folder of the node, and collect no files
-    image: str | Input | None  # a URL, a path on the node, or a blob
+    image: str | Input | None  # a registry's URL, a path on the node, or one to fetch as an input
+    setup: str | None  # shell lines whose environment the task gets
+    destination: Destination  # only if the node itself sends some output on its way
+    binds: list[str]  # folders of the node that a container must see
+    s3: str | None  # the digest of an `S3Access`, so that no template holds a secret
+    plugins: dict[str, Input]  # the submitter's own transfer plugins, by scheme
     mpi_ranks: int | None
+    mpi_ranks_per_node: int | None
     max_runtime: float | None  # seconds

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, Path, Request
+from fastapi import APIRouter, Body, Path, Query, Request
 from pydantic import Base64Bytes, BaseModel, Field, StringConstraints
 
 from towline_broker.routes.base import Digest, TheBroker, User
@@ -89,9 +89,17 @@ async def discard(broker: TheBroker, caller: User, key: Key) -> None:
 
 
 @router.put("/blobs/{digest}")
-async def upload(broker: TheBroker, caller: User, digest: Digest, request: Request) -> None:
-    size = await broker.blobs.receive(caller.user_id, digest, request.stream())
+async def upload(
+    broker: TheBroker, caller: User, digest: Digest, request: Request, start: Annotated[int, Query(ge=0)] = 0
+) -> None:
+    size = await broker.blobs.receive(caller.user_id, digest, request.stream(), caller.token_id, start)
     await broker.store.run(broker.blobs.record, caller.user_id, digest, size)
+
+
+@router.get("/blobs/{digest}/progress")
+async def upload_progress(broker: TheBroker, caller: User, digest: Digest) -> int:
+    """The `start` from which an upload that broke off can go on."""
+    return broker.blobs.progress(caller.token_id, digest)
 
 
 @router.post("/blobs")

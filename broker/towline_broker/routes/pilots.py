@@ -75,10 +75,19 @@ async def _upload(request: Request) -> Response:
         blobs.use(tx, bundle, index, [digest])
         return owner_id, digest
 
+    start = request.query_params.get("start", "0")
+    if not re.fullmatch("[0-9]{1,18}", start):
+        raise InputError("an upload's start must be a number")
     owner_id, digest = await broker.store.run(claim)
-    size = await broker.blobs.receive(owner_id, digest, request.stream())
+    size = await broker.blobs.receive(owner_id, digest, request.stream(), request.scope["caller"].token_id, int(start))
     await broker.store.run(broker.blobs.record, owner_id, digest, size)
     return Json(None)
+
+
+async def _upload_progress(request: Request) -> Response:
+    broker: Broker = request.app.state.drivers.broker
+    *_, digest = await broker.store.run(_holder, request)
+    return Json(broker.blobs.progress(request.scope["caller"].token_id, digest))
 
 
 async def _failure(request: Request) -> Response:
@@ -117,4 +126,5 @@ routes = [
     Route(ZIPAPP_ROUTE, _zipapp, methods=["GET"]),
     Route(BLOB_ROUTE, _download, methods=["GET"]),
     Route(BLOB_ROUTE, _upload, methods=["PUT"]),
+    Route(f"{BLOB_ROUTE}/progress", _upload_progress, methods=["GET"]),
 ]

@@ -1,12 +1,14 @@
 """Content-addressed files, kept apart for each user. Small ones live in the database."""
 
 import asyncio
+import contextlib
 import errno
 import hashlib
 import logging
 import os
+import secrets
 import shutil
-import tempfile
+import time
 from collections.abc import AsyncIterator, Collection, Iterable
 from functools import partial
 from pathlib import Path
@@ -23,6 +25,7 @@ INPUT = -1  # `blob_use.idx` of what the submitter uploaded
 
 _WRITE_BYTES = 1 << 20
 _HEADROOM_BYTES = 64 << 20
+_PARTS_KEPT_SECONDS = 3600.0
 
 log = logging.getLogger(__name__)
 
@@ -32,38 +35,46 @@ class BlobStore:
         self.trouble: str | None = None  # why the latest upload could not be stored
         self._folder = folder
         self._incoming = folder / "incoming"
-        shutil.rmtree(self._incoming, ignore_errors=True)
+        self._arriving: set[Path] = set()
         self._incoming.mkdir(parents=True, exist_ok=True)
+        self._sweep()
 
-    async def receive(self, owner_id: int, digest: str, body: AsyncIterator[bytes]) -> int:
-        """Verify a stream and put it on disk for good. Gives its size, for `record`."""
-        hasher = hashlib.sha256()
-        pending = bytearray()
+    def progress(self, sender: int, digest: str) -> int:
+        """How much has been kept of an upload that broke off. `sender` is a token's id."""
+        part = self._part(sender, digest)
+        return part.stat().st_size if part not in self._arriving and part.exists() else 0
 
-        def write(file: IO[bytes]) -> None:
-            self._check_headroom(len(pending))
-            hasher.update(pending)
-            file.write(pending)
-            pending.clear()
-
-        descriptor, temporary = tempfile.mkstemp(dir=self._incoming)
+    async def receive(
+        self, owner_id: int, digest: str, body: AsyncIterator[bytes], sender: int = 0, start: int = 0
+    ) -> int:
+        """Verify a stream, which begins at `start`, and put it on disk for good. Gives its size, for `record`."""
+        if start and start != self.progress(sender, digest):
+            raise InputError("the broker no longer has the start of this file", fix="Send all of it.")
+        part = self._part(sender, digest)
+        is_resumable = part not in self._arriving
+        if not is_resumable:  # another task of that pilot has the same output
+            part = part.with_suffix(f".{secrets.token_hex(8)}")
+        self._arriving.add(part)
         try:
-            with open(descriptor, "wb") as file:
-                async for block in body:
-                    pending += block
-                    if len(pending) >= _WRITE_BYTES:
-                        await asyncio.to_thread(write, file)
-                write(file)
-                _verify(hasher.hexdigest(), digest)
-                await asyncio.to_thread(self._keep, file, temporary, self._path(owner_id, digest))
+            with open(part, "r+b" if start else "w+b") as file:
+                _verify(await self._append(file, body), digest)
+                await asyncio.to_thread(self._keep, file, part, self._path(owner_id, digest))
                 self.trouble = None
                 return file.tell()
+        except InputError:
+            is_resumable = False
+            raise
         except OSError as error:
+            is_resumable = False
             self.trouble = f"the broker cannot store a file in {self._folder}: {error.strerror}"
             log.warning(self.trouble)
             raise StoreError(self.trouble, fix="Make room there.") from None
         finally:
-            Path(temporary).unlink(missing_ok=True)
+            self._arriving.remove(part)
+            if not is_resumable:
+                part.unlink(missing_ok=True)
+            elif part.exists():
+                self._sweep()
 
     def record(self, tx: Tx, owner_id: int, digest: str, size: int, data: bytes | None = None) -> None:
         if data is not None:
@@ -91,6 +102,39 @@ class BlobStore:
                 tx.db.execute(blobs.delete().where(_is_blob(owner_id, digest)))
                 tx.after_commit.append(partial(self._path(owner_id, digest).unlink, missing_ok=True))
 
+    async def _append(self, file: IO[bytes], body: AsyncIterator[bytes]) -> str:
+        """Gives the digest of all that the file then holds."""
+        hasher = hashlib.sha256()
+        pending = bytearray()
+
+        def read() -> None:
+            while block := file.read(_WRITE_BYTES):
+                hasher.update(block)
+
+        def write() -> None:
+            self._check_headroom(len(pending))
+            hasher.update(pending)
+            file.write(pending)
+            pending.clear()
+
+        if os.fstat(file.fileno()).st_size:
+            await asyncio.to_thread(read)
+        async for block in body:
+            pending += block
+            if len(pending) >= _WRITE_BYTES:
+                await asyncio.to_thread(write)
+        write()
+        return hasher.hexdigest()
+
+    def _part(self, sender: int, digest: str) -> Path:
+        return self._incoming / f"{sender}-{digest}"
+
+    def _sweep(self) -> None:
+        for part in set(self._incoming.iterdir()) - self._arriving:
+            with contextlib.suppress(FileNotFoundError):
+                if time.time() - part.stat().st_mtime > _PARTS_KEPT_SECONDS:
+                    part.unlink()
+
     def _check_headroom(self, size: int) -> None:
         """The database must stay writable, or no result could be accepted and no blob be dropped again."""
         disk = shutil.disk_usage(self._incoming)
@@ -100,7 +144,7 @@ class BlobStore:
     def _path(self, owner_id: int, digest: str) -> Path:
         return self._folder / str(owner_id) / digest[:2] / digest
 
-    def _keep(self, file: IO[bytes], temporary: str, path: Path) -> None:
+    def _keep(self, file: IO[bytes], temporary: Path, path: Path) -> None:
         file.flush()
         os.fsync(file.fileno())
         new_folders = [folder for folder in path.parents[:2] if not folder.exists()]

@@ -1,55 +1,33 @@
 """Where each output lands. A site is not trusted with the submitter's disk, so only the submission decides."""
 
 import os
-import posixpath
-from typing import Any
+from functools import partial
 
 from towline._deliver.spelling import local_spelling
+from towline_wire.command import Destination
+from towline_wire.layout import Target, is_within, output_target, stream_target, url_of
 
 
-def landing(name: str, is_folder: bool, destination: dict[str, Any]) -> str | None:
-    """The path for an entry of a task's archive; None if the submission did not ask for it."""
-    declared = destination.get("outputs")
-    if declared is None:
-        relative = None if is_folder or "/" in name or name.startswith(".") else name
-    else:
-        relative = _as_declared(name, is_folder, declared, destination.get("preserve_relative_paths", False))
-    if relative is None:
+def landing(name: str, is_folder: bool, destination: Destination) -> str | None:
+    """The path for an entry of a task's archive; None if the submission did not ask for it here."""
+    target = output_target(name, is_folder, destination, partial(_is_folder, destination))
+    return _path(target, destination) if target else None
+
+
+def stream_landing(written: str, destination: Destination) -> str | None:
+    """The path for `output` or `error`; None if it goes to a URL."""
+    return _path(stream_target(written, destination, partial(_is_folder, destination)), destination)
+
+
+def is_written_by_node(path: str, destination: Destination) -> bool:
+    return is_within(path, destination.get("shared", ()))
+
+
+def _path(target: Target, destination: Destination) -> str | None:
+    if url_of(target, destination):
         return None
-    path = _remapped(name, relative, is_folder, destination)
-    return os.path.normpath(os.path.join(destination["folder"], local_spelling(relative) if path is None else path))
+    return os.path.normpath(os.path.join(destination["folder"], target.base, local_spelling(target.below)))
 
 
-def stream_landing(written: str, destination: dict[str, Any]) -> str:
-    """The path for `output` or `error`. A remap applies only to a plain name."""
-    relative = None if os.path.dirname(written) else _remapped(written, written, False, destination)
-    return os.path.normpath(os.path.join(destination["folder"], relative or written))
-
-
-def _as_declared(name: str, is_folder: bool, declared: list[str], preserve: bool) -> str | None:
-    """`a/b` lands as `b`, a folder as itself, and `folder/` as its contents."""
-    for written in declared:
-        path = posixpath.normpath(written)
-        if path == ".":
-            return None if name.startswith(".") else name
-        if name == path or name.startswith(path + "/"):
-            below = name[len(path) + 1 :]
-            if preserve:
-                return name
-            is_contents = written.endswith("/") and (below or is_folder)
-            return below if is_contents else posixpath.basename(path) + name[len(path) :]
-    return None
-
-
-def _remapped(name: str, relative: str, is_folder: bool, destination: dict[str, Any]) -> str | None:
-    for written, target in destination.get("remaps") or ():
-        source = posixpath.normpath(written)
-        for candidate in (relative, name):
-            if candidate.startswith(source + "/"):
-                return os.path.join(target, local_spelling(candidate[len(source) + 1 :]))
-            if candidate == source:
-                into = not is_folder and (
-                    target.endswith(("/", os.sep)) or os.path.isdir(os.path.join(destination["folder"], target))
-                )
-                return os.path.join(target, local_spelling(posixpath.basename(candidate))) if into else str(target)
-    return None
+def _is_folder(destination: Destination, written: str) -> bool:
+    return written.endswith(os.sep) or os.path.isdir(os.path.join(destination["folder"], written))

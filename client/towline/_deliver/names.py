@@ -10,9 +10,7 @@ from towline._api import Api
 from towline._deliver.journal import Held, Journal
 from towline._deliver.notices import Notices
 from towline._deliver.spelling import same_file_key
-
-# Leaves room for a task's id within the usual limit of 255 bytes.
-_LONGEST_STEM = 200
+from towline_wire.layout import name_beside
 
 
 def content_hasher() -> Any:
@@ -83,8 +81,4 @@ class Namer:
                 os.unlink(own)
 
     def _own_path(self, path: str, copy: str = "") -> str:
-        folder, name = os.path.split(path)
-        stem, dot, suffixes = name.partition(".") if name[0] != "." else (name, "", "")
-        if len(os.fsencode(name)) > _LONGEST_STEM:
-            stem, dot, suffixes = name[:40] + hashlib.sha256(os.fsencode(name)).hexdigest()[:8], "", ""
-        return os.path.join(folder, f"{stem}.{self._bundle}.{self._index}{copy}{dot}{suffixes}")
+        return name_beside(path, f"{self._bundle}.{self._index}{copy}")

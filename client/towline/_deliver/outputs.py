@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
-from towline._deliver.layout import landing, stream_landing
+from towline._deliver.flushing import flush
+from towline._deliver.layout import is_written_by_node, landing, stream_landing
 from towline._deliver.names import Namer, content_hasher
 from towline._deliver.notices import Notices
 from towline._deliver.payloads import BlockReader
 from towline._deliver.spelling import local_spelling, same_file_key
 from towline_core.errors import NotFoundError
-from towline_wire.archive import FILE, FOLDER, read_entries
+from towline_wire.archive import FILE, FOLDER, RENAMED, Entry, read_entries, write_all
 from towline_wire.sync import Payload
 
 ReadPayload = Callable[[Payload | None, Callable[[Iterator[bytes]], object]], None]
@@ -30,7 +31,7 @@ class OutputWriter:
         self._notices = notices
         self._protected = protected
         self._partial_name = partial_name
-        self._durable = False
+        self._placed: list[str] = []
         self._errors: list[OSError] = []
 
     def write(self, read: ReadPayload) -> list[str]:
@@ -40,14 +41,15 @@ class OutputWriter:
         ]
         steps += [(self._outputs["files"], self._unpack)] if "files" in self._outputs else []
         for payload, consume in steps:
-            # The broker may drop a blob once we have it, so by then it must be on disk.
-            self._durable = "digest" in (payload or {})
+            self._placed = []
             try:
                 read(payload, consume)
             except NotFoundError:
                 if not self._only_missing:
                     raise
                 self._notices.add("released", self._index, [])
+            if "digest" in (payload or {}):
+                flush(self._placed)
         if self._errors:
             raise self._errors[0]
         if "left_behind" in self._outputs and not self._only_missing:
@@ -56,7 +58,10 @@ class OutputWriter:
 
     def _stream_paths(self) -> dict[str, str]:
         names = {stream: self._destination.get(stream) for stream in ("stdout", "stderr")}
-        paths = {stream: stream_landing(name, self._destination) for stream, name in names.items() if name}
+        landings = {stream: stream_landing(name, self._destination) for stream, name in names.items() if name}
+        paths = {
+            key: path for key, path in landings.items() if path and not is_written_by_node(path, self._destination)
+        }
         if len(paths) == 2 and paths["stdout"] == paths["stderr"] and "stderr" not in self._outputs:
             del paths["stderr"]
         return paths
@@ -69,8 +74,11 @@ class OutputWriter:
             self._errors.append(OSError(error.errno, error.strerror, path))
 
     def _unpack(self, blocks: Iterator[bytes]) -> None:
-        source = io.BufferedReader(BlockReader(blocks))
+        source = io.BufferedReader(BlockReader(blocks), 1 << 20)
         for entry in read_entries(source):
+            if entry.kind == RENAMED:
+                self._note_renaming(entry)
+                continue
             is_folder = entry.kind == FOLDER
             path = landing(entry.name, is_folder, self._destination) if entry.kind in (FILE, FOLDER) else None
             if path is None:
@@ -84,6 +92,11 @@ class OutputWriter:
                 else:
                     self._write_file(path, entry.content, 0o777 if entry.executable else 0o666, is_stream=False)
         source.read()  # to its end, where the digest is checked
+
+    def _note_renaming(self, entry: Entry) -> None:
+        if not self._only_missing:
+            why = "protected" if b"".join(entry.content) == b"protected" else "collision"
+            self._notices.add(why, self._index, [entry.name])
 
     def _write_stream(self, path: str, blocks: Iterator[bytes]) -> None:
         with self._noting_errors(path):
@@ -121,8 +134,7 @@ class OutputWriter:
             if final and not (self._only_missing and os.path.lexists(final)):
                 os.replace(partial_path, final)
                 placed = True
-                if self._durable:
-                    _flush_folder(os.path.dirname(final))
+                self._placed.append(final)
         finally:
             if not placed:
                 with contextlib.suppress(OSError):
@@ -138,13 +150,12 @@ class OutputWriter:
                 os.unlink(path)
             descriptor = os.open(path, flags, mode)
         hasher = content_hasher()
-        with open(descriptor, "wb") as file:
+        try:
             for block in blocks:
                 hasher.update(block)
-                file.write(block)
-            if self._durable:
-                file.flush()
-                os.fsync(descriptor)
+                write_all(descriptor, block)
+        finally:
+            os.close(descriptor)
         return str(hasher.hexdigest())
 
 
@@ -154,12 +165,3 @@ def _mode_of(path: str) -> int | None:
         return os.stat(path, follow_symlinks=not path.startswith("/dev/")).st_mode
     except OSError:
         return None
-
-
-def _flush_folder(folder: str) -> None:
-    with contextlib.suppress(OSError):  # not every system can
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

@@ -35,6 +35,17 @@ def has_content(path: str, digest: str) -> bool:
         return False
 
 
+def ends_with(path: str, payload: Payload | None) -> bool:
+    """Whether the file is the stream whose tail this is. A tail's first line may be our note on it."""
+    tail = base64.b64decode((payload or {}).get("data", "")).partition(b"\n")[2]
+    try:
+        with open(path, "rb") as file:
+            file.seek(-len(tail), io.SEEK_END)
+            return bool(tail) and file.read() == tail
+    except OSError:
+        return False
+
+
 class BlockReader(io.RawIOBase):
     def __init__(self, blocks: Iterator[bytes]) -> None:
         self._blocks = blocks

@@ -74,8 +74,16 @@ def describe_command(
 def _setting(key: str, value: Any, word: Callable[[Word], Any]) -> Any:
     if key in ("inputs", "outputs"):
         return list(map(word, [value] if isinstance(value, str | os.PathLike) else value))
-    if key in ("stdout", "stderr", "container"):
+    if key in ("stdout", "stderr", "container", "output_destination", "setup"):
         return word(value)
+    if key == "remaps":
+        return [[word(name), word(target)] for name, target in value.items()]
+    if key == "sites":
+        return [value] if isinstance(value, str) else list(value)
+    if key == "gpus" and isinstance(value, float) and not 0 < value < 1:
+        if not value.is_integer():
+            raise InputError(f"gpus is a whole number, or a share of one between 0 and 1, not {value}")
+        return int(value)
     if key == "env":
         if wrong := [name for name in value if not re.fullmatch(r"[^=\0]*\w[^=\0]*", name)]:
             raise InputError(f"{wrong[0]!r} cannot name an environment variable")
@@ -83,7 +91,9 @@ def _setting(key: str, value: Any, word: Callable[[Word], Any]) -> Any:
     try:
         if key in ("memory", "disk"):
             return parse_size(str(value))
-        return parse_duration(str(value)) if key == "expected_runtime" else value
+        if key == "retry_memory":
+            return [parse_size(str(size)) for size in ([value] if isinstance(value, str | int) else value)]
+        return parse_duration(str(value)) if key in ("expected_runtime", "max_runtime") else value
     except ValueError as error:
         raise InputError(f"{key}: {error}") from None
 

@@ -31,6 +31,7 @@ class Files:
         self.scripts: set[str] = set()  # which no undeclared output may replace
         self._known: dict[tuple[str, bool], Content] = {}
         self._sources: dict[str, str] = {}  # by digest
+        self._secrets: dict[str, bytes] = {}  # by digest; they are never written here
         self._archives: tempfile.TemporaryDirectory[str] | None = None
 
     def close(self) -> None:
@@ -48,8 +49,21 @@ class Files:
                 raise InputError(f"cannot read the {role} {error.filename or path}: {error.strerror}") from None
         return self._known[path, keep_links]
 
+    def add_secret(self, content: bytes) -> str:
+        digest = hashlib.sha256(content).hexdigest()
+        self._secrets[digest] = content
+        return digest
+
+    def note_shared(self, path: str) -> None:
+        """Of an input that the nodes read themselves."""
+        if path.lower().endswith(_SCRIPT_SUFFIXES) or (os.path.isfile(path) and os.access(path, os.X_OK)):
+            self.scripts.add(path)
+
+    def size(self, digest: str) -> int:
+        return os.path.getsize(self._sources[digest]) if digest in self._sources else 0
+
     def upload(self, api: Api, draft: str) -> None:
-        digests = list(self._sources)
+        digests = [*self._sources, *self._secrets]
         for first in range(0, len(digests), _DIGESTS_PER_CALL):
             try:
                 self._send(api, api.call("POST", f"{draft}/inputs", digests[first : first + _DIGESTS_PER_CALL]))
@@ -60,11 +74,11 @@ class Files:
         small: dict[str, str] = {}
         small_bytes = 0
         for digest in digests:
-            path = self._sources[digest]
-            if os.path.getsize(path) > INLINE_BYTES:
-                api.upload(f"blobs/{digest}", partial(_blocks, path))
+            if self.size(digest) > INLINE_BYTES:
+                api.upload(f"blobs/{digest}", partial(_blocks, self._sources[digest]))
                 continue
-            small[digest] = base64.b64encode(Path(path).read_bytes()).decode()
+            content = self._secrets.get(digest) or Path(self._sources[digest]).read_bytes()
+            small[digest] = base64.b64encode(content).decode()
             small_bytes += len(small[digest])
             if small_bytes > _SMALL_BYTES_PER_CALL:
                 api.call("POST", "blobs", small)
@@ -118,7 +132,8 @@ def missing(path: str, role: str) -> InputError:
     return InputError(f"the {role} {path} does not exist", fix=fix)
 
 
-def _blocks(path: str) -> Iterator[bytes]:
+def _blocks(path: str, start: int = 0) -> Iterator[bytes]:
     with open(path, "rb", buffering=0) as file:
+        file.seek(start)
         while block := file.read(_BLOCK):
             yield block

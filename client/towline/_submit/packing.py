@@ -3,29 +3,37 @@
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
+from towline._submit.bypass import DESTINATION_KEYS, destinations, shared_for_outputs
+from towline._submit.sharing import outermost
 from towline._submit.staging import (
     Placed,
     Stager,
     Task,
-    check_destination,
     check_distinct,
     check_output,
     check_writable,
 )
 from towline_core.description import MAX_GROUPS, Part
 from towline_core.errors import InputError
+from towline_wire.layout import is_within
 from towline_wire.template import Row, is_hole, list_hole, value_hole, varies
+from towline_wire.urls import BUILT_IN_SCHEMES, scheme_of
 
 NEEDS = (
     *("cpus", "memory", "disk", "gpus", "mpi_ranks", "expected_runtime", "requirements", "rank", "attributes"),
     *("sites", "priority", "concurrency_limits", "max_materialize", "max_retries", "success_exit_code", "policy"),
+    *("mpi_ranks_per_node", "retry_memory"),
 )
-_COMMAND = ("args", "env", "inherited_env", "outputs", "mpi_ranks")
-_DELIVERY = ("stdout", "stderr", "log", "outputs", "remaps", "preserve_relative_paths")
+_COMMAND = ("args", "env", "inherited_env", "outputs", "mpi_ranks", "mpi_ranks_per_node", "max_runtime", "setup")
+_DESTINATION = ("stdout", "stderr", "outputs", "remaps", "preserve_relative_paths", "output_destination")
 _PLACING = ("initialdir", "in_place", "preserve_relative_paths")
+
+# Outputs bypass the broker in the shared folders that so many tasks write to. A look at a million paths takes long.
+_SAMPLED_TASKS = 1000
+_MOST_BULKY = 16
 
 OnProblem = Callable[[InputError], None]
 
@@ -42,7 +50,7 @@ def refuse(error: InputError) -> None:
     raise error
 
 
-def pack_part(part: Part, stager: Stager, *, late_values: bool, on_problem: OnProblem = refuse) -> PackedPart:
+def pack_part(part: Part, stager: Stager, *, late_values: bool, on_problem: OnProblem) -> PackedPart:
     """`late_values` gives `$$(...)` its meaning in submit files; without it, that is plain text."""
     return _Packer(part, stager, on_problem).pack(late_values)
 
@@ -73,13 +81,73 @@ class _Packer:
             else None,
         }
         in_container = self._derived("container", self._pick("container"), lambda task: bool(task.get("container")))
+        destination = {**self._pick(*_DESTINATION), "folder": folder}
+        in_place = self._folders_in_place()
+        has_urls = self._note_output_urls()
+        tasks = islice(self._tasks(self._pick(*DESTINATION_KEYS)), _SAMPLED_TASKS)
+        if shared := shared_for_outputs(tasks, self._stager, self._stager.sharing, in_place):
+            destination["shared"] = shared
+        command |= self._means() | {"destination": destination if has_urls or shared else None}
+        command["binds"] = in_place if in_place and image else None
+        places = {
+            "shared_paths": outermost([*in_place, *shared, *self._stager.sharing.used]),
+            "schemes": self._plugin_schemes(),
+            "bulky": self._bulky(command),
+        }
         template = {
             "command": {key: value for key, value in command.items() if value is not None},
-            "needs": {**self._pick(*NEEDS, "hold"), "container": in_container},
-            "delivery": {**self._pick(*_DELIVERY), "folder": folder},
+            "needs": {
+                **self._pick(*NEEDS, "hold"),
+                **{key: value for key, value in places.items() if value},
+                "container": in_container,
+            },
+            "delivery": {**destination, **self._pick("log")},
             "late_values": late_values and "$$(" in repr((source, part.rows)),
         }
         return PackedPart(template, part.first, part.count, self._rows())
+
+    def _folders_in_place(self) -> list[str]:
+        """Where tasks run without transfers, and where their program lies if that is among the submitter's files."""
+        if not self._source.get("in_place"):
+            return []
+        stager = self._stager
+        tasks = [task for task in self._tasks(self._pick("initialdir", "in_place")) if task["in_place"]]
+        program = stager.program({**next(self._tasks(self._pick("executable"))), "in_place": True}).name or ""
+        programs = [os.path.dirname(program)] if tasks and is_within(program, [stager.folder]) else []
+        return outermost([*map(stager.initialdir, tasks), *programs])
+
+    def _note_output_urls(self) -> bool:
+        """Says whether there are any."""
+        named = self._pick("stdout", "stderr", "remaps", "output_destination")
+        if "output_destination" not in named and "://" not in repr((named, varies(named) and self._part.rows)):
+            return False
+        found = False
+        for task in self._tasks(named):
+            for key, written in destinations(task):
+                if key == "output_destination" or scheme_of(written):
+                    self._guarded(key, self._stager.note_url, written)
+                    found = True
+        return found
+
+    def _means(self) -> dict[str, Any]:
+        """Call once every URL has been seen."""
+        stager, means = self._stager, {}
+        if self._source.get("plugins"):
+            means["plugins"] = self._derived(
+                "plugins", self._pick("plugins", "initialdir", "container"), stager.plugins
+            )
+        if "s3" in stager.schemes:
+            keys = ("s3", "initialdir") if self._source.get("s3") else ()
+            means["s3"] = self._derived("s3", self._pick(*keys), stager.s3_access)
+        return means
+
+    def _plugin_schemes(self) -> list[str]:
+        own = {scheme for task in self._tasks(self._pick("plugins")) for scheme in task.get("plugins") or ()}
+        return sorted(self._stager.schemes - {*BUILT_IN_SCHEMES, *own})
+
+    def _bulky(self, command: dict[str, Any]) -> list[str]:
+        common = (each for each in (command["image"], *command["inputs"]) if each and not is_hole(each))
+        return list(dict.fromkeys(filter(None, map(self._stager.bulky_key, common))))[:_MOST_BULKY]
 
     def _folder_on_node(self, task: Task) -> str | None:
         return self._stager.initialdir(task) if task["in_place"] else None
@@ -120,18 +188,16 @@ class _Packer:
         for task in self._tasks(self._pick("outputs")):
             for name in task.get("outputs") or ():
                 self._guarded("outputs", check_output, name)
-        for task in self._tasks(self._pick("remaps")):
-            for _, path in task.get("remaps") or ():
-                self._guarded("remaps", check_destination, path)
 
     def _check_streams(self) -> None:
         """For the first task only, which catches the usual mistakes without a look at a million paths."""
-        task = next(self._tasks(self._pick("initialdir", "stdout", "stderr", "log")))
-        for key in task.keys() - {"initialdir"}:
-            if task[key]:
-                self._guarded(
-                    key, check_writable, os.path.normpath(os.path.join(self._stager.initialdir(task), task[key]))
-                )
+        task = next(self._tasks(self._pick("initialdir", "stdout", "stderr", "log", "output_destination")))
+        for key in ("log",) if task.get("output_destination") else ("stdout", "stderr", "log"):
+            if task.get(key) and (key == "log" or not scheme_of(task[key])):
+                path = os.path.normpath(os.path.join(self._stager.initialdir(task), task[key]))
+                root = None if key == "log" else self._stager.sharing.root_of(path)
+                if root is None or os.path.isdir(root):
+                    self._guarded(key, check_writable, path)
 
     def _check_variety(self) -> None:
         """The broker would refuse too, but only after much work, and without knowing the line."""

@@ -4,18 +4,24 @@ import contextlib
 import hashlib
 import json
 import secrets
+import time
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
 from towline._api import Api
 from towline._submit.files import CheckedFiles, Files
-from towline._submit.packing import PackedPart, pack_part
+from towline._submit.packing import OnProblem, PackedPart, pack_part, refuse
+from towline._submit.sharing import Sharing, SitePaths
 from towline._submit.staging import Stager
 from towline_core.description import BundleDescription
 from towline_core.errors import InputError, TowlineError
 from towline_core.wording import counted
+from towline_wire.layout import is_within
+from towline_wire.template import varies
 
 # Each call is one job in the broker's store, and no sync is served meanwhile.
 _TASKS_PER_CALL = 10_000
@@ -30,11 +36,12 @@ Describe = Callable[[int], BundleDescription]  # given the number that the bundl
 class Submission:
     """Checks the files at once. Leaving the block before `publish` leaves nothing behind in the broker."""
 
-    def __init__(self, describe: Describe, *, late_values: bool, number: int = 1) -> None:
+    def __init__(self, describe: Describe, *, late_values: bool, number: int = 1, sites: SitePaths = dict) -> None:
         self.key = secrets.token_hex(16)
         self.number = number
         self._describe = describe
         self._late_values = late_values
+        self._sites = cache(sites)
         self._route = f"drafts/{self.key}"
         self._files = Files()
         self._api: Api | None = None  # while a draft is open
@@ -71,7 +78,7 @@ class Submission:
     def send_tasks(self) -> None:
         assert self._api
         call: list[dict[str, Any]] = []
-        for chunk in _chunks(self._parts):
+        for chunk in _chunks(map(self._stamped, self._parts)):
             if len(call) >= _CHUNKS_PER_CALL or sum(each["size"] for each in call) + chunk["size"] > _TASKS_PER_CALL:
                 self._api.call("POST", f"{self._route}/tasks", call)
                 call = []
@@ -94,10 +101,11 @@ class Submission:
     def publish(self, notes: dict[str, Any] | None = None) -> None:
         assert self._api
         self._files.upload(self._api, self._route)
-        protected = [*map(str, self.description.sources), *sorted(self._files.scripts)][:_MOST_PROTECTED]
         publication = {"size": self.description.count, "revises": self._revises}
         self._api.call(
-            "POST", f"{self._route}/publication", {**publication, "notes": {"protected": protected, **(notes or {})}}
+            "POST",
+            f"{self._route}/publication",
+            {**publication, "notes": {"protected": self._protected(), **(notes or {})}},
         )
         self._api.patience, self._api = self._usual_patience, None
 
@@ -116,8 +124,32 @@ class Submission:
         self.description = self._describe(self.number)
         if self.description.refusals:
             raise self.description.refusals[0]
-        stager = Stager(self.description.folder, self._files)
-        self._parts = [pack_part(part, stager, late_values=self._late_values) for part in self.description.parts]
+        self._parts = _packed(self.description, self._files, self._sites, self._late_values, refuse)
+        self._since = time.time_ns()
+
+    def _protected(self) -> list[str]:
+        return [*map(str, self.description.sources), *sorted(self._files.scripts)][:_MOST_PROTECTED]
+
+    def _stamped(self, part: PackedPart) -> PackedPart:
+        """With what a node must know to write in shared folders. No fingerprint covers it."""
+        command = part.template["command"]
+        shared = command.get("destination", {}).get("shared")
+        if not shared:
+            return part
+        protected = [path for path in self._protected() if is_within(path, shared)]
+        destination = {**command["destination"], "since": self._since, "protected": protected}
+        return replace(part, template={**part.template, "command": {**command, "destination": destination}})
+
+
+def _packed(
+    description: BundleDescription, files: Files, sites: SitePaths, late_values: bool, on_problem: OnProblem
+) -> list[PackedPart]:
+    packed = []
+    for part in description.parts:
+        named = part.template.get("sites")
+        stager = Stager(description.folder, files, Sharing(sites, part.fill(named) if varies(named) else [named]))
+        packed.append(pack_part(part, stager, late_values=late_values, on_problem=on_problem))
+    return packed
 
 
 def sources_fingerprint(description: BundleDescription) -> str:
@@ -132,13 +164,11 @@ def find_problems(description: BundleDescription) -> list[InputError]:
     def note(error: InputError) -> None:
         problems.setdefault(error.cause, error)
 
-    stager = Stager(description.folder, CheckedFiles())
-    for part in description.parts:
-        pack_part(part, stager, late_values=False, on_problem=note)
+    _packed(description, CheckedFiles(), dict, False, note)
     return [*description.refusals, *problems.values()]
 
 
-def _chunks(parts: list[PackedPart]) -> Iterator[dict[str, Any]]:
+def _chunks(parts: Iterable[PackedPart]) -> Iterator[dict[str, Any]]:
     for part in parts:
         step = _ROWS_PER_CHUNK if part.rows else _TASKS_PER_CALL
         for offset in range(0, part.count, step):

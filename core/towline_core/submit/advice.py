@@ -12,7 +12,6 @@ from towline_core.submit.state import Macro, State
 
 _SAME_AS_UNSET = ("false", "never", "no", "")
 _OTHER_UNIVERSES = {
-    "parallel": "Use mpi_ranks, which starts the ranks on one node.",
     "java": "Use the vanilla universe, with java as the executable.",
     "grid": "Use the vanilla universe, and add the cluster as a site.",
     "local": "Use the vanilla universe with should_transfer_files = NO, on a pilot on this machine.",
@@ -20,8 +19,8 @@ _OTHER_UNIVERSES = {
     "standard": "Use the vanilla universe.",
     "vm": "Use the container universe.",
 }
-_UNIVERSE = syntaxes.one_of(
-    "vanilla", "container", "docker", *_OTHER_UNIVERSES, synonyms={"5": "vanilla", "mpi": "parallel"}
+UNIVERSE = syntaxes.one_of(
+    "vanilla", "container", "docker", "parallel", *_OTHER_UNIVERSES, synonyms={"5": "vanilla", "mpi": "parallel"}
 )
 _WHEN = syntaxes.one_of(
     "on_exit", "on_exit_or_evict", "on_success", synonyms={"always": "on_exit_or_evict", "never": "on_exit"}
@@ -47,7 +46,7 @@ def check_keys(settings: Settings) -> None:
 
 
 def _check_universe(settings: Settings) -> None:
-    for name in sorted(_OTHER_UNIVERSES.keys() & settings.each("universe", _UNIVERSE)):
+    for name in sorted(_OTHER_UNIVERSES.keys() & settings.each("universe", UNIVERSE)):
         cause = f"the {name} universe is not supported"
         settings.state.refuse(InputError(cause, fix=_OTHER_UNIVERSES[name], place=settings.place("universe")))
 
@@ -63,7 +62,7 @@ def _check_transfer_time(settings: Settings) -> None:
 
 def _check_transfer_lists(settings: Settings) -> None:
     never_transfers = set(settings.each("should_transfer_files", syntaxes.TRANSFER)) == {"no"}
-    for key in ("transfer_input_files", "transfer_output_files"):
+    for key in ("transfer_input_files", "transfer_output_files", "output_destination"):
         if never_transfers and settings.text(key).strip('"'):
             cause = f"{key} names files, but should_transfer_files is NO"
             settings.state.refuse(InputError(cause, fix="Remove one of the two lines.", place=settings.place(key)))
@@ -126,7 +125,7 @@ def _check_unsupported(key: str, settings: Settings) -> None:
 def _asks_for_nothing(key: str, text: str) -> bool:
     if key in ("transfer_input", "transfer_output", "transfer_error"):
         return text == "true"
-    return text == "1" if key == "machine_count" else text in _SAME_AS_UNSET
+    return text in _SAME_AS_UNSET
 
 
 def check_names(state: State, queued: dict[str, Macro], variables: set[str]) -> None:

@@ -31,7 +31,9 @@ def _shown(task: TaskDescription) -> dict[str, Any]:
     }
 
 
-def _amount(request: int | str | None, *, unit: int = 1, unset: int | None = None) -> int | None:
+def _amount(request: float | str | None, *, unit: int = 1, unset: int | None = None) -> float | None:
     if request is None:
         return unset
+    if isinstance(request, float):
+        return request
     return -(-request // unit) if isinstance(request, int) else None

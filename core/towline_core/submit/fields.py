@@ -10,7 +10,10 @@ from typing import Any
 from towline_core.description import Part
 from towline_core.errors import InputError, did_you_mean
 from towline_core.submit import expressions, matching, syntaxes, words
+from towline_core.submit.advice import UNIVERSE
+from towline_core.submit.factoring import factor
 from towline_core.submit.keys import ALL_SPELLINGS, POLICY_KEYS
+from towline_core.submit.memory_retries import retry_memory
 from towline_core.submit.resources import custom_resources
 from towline_core.submit.settings import Settings
 from towline_core.submit.syntaxes import Syntax
@@ -36,8 +39,11 @@ _PLAIN_FIELDS: tuple[tuple[str, str, Syntax], ...] = (
     ("in_place", "should_transfer_files", _IN_PLACE),
     ("transfer_container", "transfer_container", syntaxes.BOOLEAN),
     ("mpi_ranks", "mpi_ranks", syntaxes.whole_number(1)),
+    ("mpi_ranks_per_node", "mpi_ranks_per_node", syntaxes.whole_number(1)),
+    ("output_destination", "output_destination", syntaxes.NAME),
+    ("plugins", "transfer_plugins", syntaxes.PLUGINS),
     ("cpus", "request_cpus", syntaxes.COUNT),
-    ("gpus", "request_gpus", syntaxes.COUNT),
+    ("gpus", "request_gpus", syntaxes.GPUS),
     ("expected_runtime", "expected_runtime", syntaxes.DURATION),
     ("rank", "rank", syntaxes.EXPRESSION),
     ("priority", "priority", syntaxes.whole_number()),
@@ -140,8 +146,46 @@ def _no_executable(settings: Settings) -> InputError:
 def _sizes(task: _Description, settings: Settings) -> None:
     for field, key, syntax in (("memory", "request_memory", syntaxes.MEMORY), ("disk", "request_disk", syntaxes.DISK)):
         task.set(field, key, settings.value(key, syntax))
-        if syntaxes.SIZE_LIST.match(settings.columns.first_task(settings.text(key))):
-            settings.state.warn(settings.place(key), f"{key}: only the first size is used; a retry gets no larger one")
+    task.set("retry_memory", *retry_memory(settings))
+    if syntaxes.SIZE_LIST.match(settings.columns.first_task(settings.text("request_disk"))):
+        settings.state.warn(settings.place("request_disk"), "request_disk: only the first size is used")
+
+
+def _machines(task: _Description, settings: Settings) -> None:
+    key = "machine_count"
+    if "parallel" not in settings.each("universe", UNIVERSE):
+        if settings.text(key) not in ("", "1"):
+            settings.state.warn(settings.place(key), f"{key} has no effect without universe = parallel")
+    elif "mpi_ranks" in task.fields:
+        if settings.text(key):
+            settings.state.warn(settings.place(key), f"{key} is ignored, since mpi_ranks is set")
+    elif settings.text(key):
+        task.set("mpi_ranks", key, settings.value(key, syntaxes.whole_number(1)))
+        if "mpi_ranks_per_node" not in task.fields:
+            task.set("mpi_ranks_per_node", key, 1)
+    else:
+        cause, fix = "the parallel universe needs machine_count", "Set machine_count or mpi_ranks."
+        settings.state.refuse(InputError(cause, fix=fix, place=settings.place("universe")))
+    if "mpi_ranks_per_node" in task.fields and "mpi_ranks" not in task.fields:
+        cause, fix = "mpi_ranks_per_node is set, but mpi_ranks is not", "Say how many ranks there are in all."
+        settings.state.refuse(InputError(cause, fix=fix, place=settings.place("mpi_ranks_per_node")))
+
+
+def _time_limit(task: _Description, settings: Settings) -> None:
+    keys = [key for key in ("allowed_execute_duration", "allowed_job_duration") if settings.text(key)]
+    if keys:
+        limits = [settings.each(key, syntaxes.TIME_LIMIT) for key in keys]
+        tasks = range(max(map(len, limits)))
+        shortest = [min(filter(None, (each[n % len(each)] for each in limits)), default=None) for n in tasks]
+        task.set("max_runtime", keys[0], factor(shortest, settings.columns))
+
+
+def _s3(task: _Description, settings: Settings) -> None:
+    names = [
+        name for name in ("access_key_id_file", "secret_access_key_file", "region") if settings.text(f"aws_{name}")
+    ]
+    if names:
+        task.set("s3", f"aws_{names[0]}", {name: settings.value(f"aws_{name}", syntaxes.NAME) for name in names})
 
 
 def _inputs(task: _Description, settings: Settings) -> None:
@@ -225,22 +269,31 @@ def _whole_bundle(task: _Description, settings: Settings) -> None:
     bundle.on_finish = on_finish.strip() or bundle.on_finish
 
 
+def _setup(task: _Description, settings: Settings) -> None:
+    if settings.is_key("setup"):
+        task.set("setup", "setup", settings.value("setup", syntaxes.TEXT))
+
+
 def _sites(task: _Description, settings: Settings) -> None:
     if settings.is_key("sites"):
         task.set("sites", "sites", settings.value("sites", syntaxes.NAMES))
 
 
-# The container decides whether a program is needed, and `sites` must see every other key's references.
+# The container decides whether a program is needed, and `setup` and `sites` must see every other key's references.
 _STEPS: tuple[Callable[[_Description, Settings], None], ...] = (
     _container,
     _program,
     _sizes,
+    _machines,
+    _time_limit,
     _inputs,
+    _s3,
     _inherited_environment,
     _requirements,
     _attributes,
     _policy,
     _retries,
     _whole_bundle,
+    _setup,
     _sites,
 )

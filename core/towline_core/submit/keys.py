@@ -23,6 +23,9 @@ _HONOURED = """
     request_cpus request_disk request_gpus request_memory require_gpus requirements shell should_transfer_files sites
     success_exit_code transfer_container transfer_executable transfer_input_files transfer_output_files
     transfer_output_remaps universe when_to_transfer_output
+    allowed_execute_duration allowed_job_duration aws_access_key_id_file aws_region aws_secret_access_key_file
+    machine_count mpi_ranks_per_node output_destination retry_request_memory retry_request_memory_increase
+    retry_request_memory_max setup transfer_plugins
 """
 HONOURED = (*_HONOURED.split(), *POLICY_KEYS)
 
@@ -41,6 +44,8 @@ _ATTRIBUTES = {
 }
 _OTHER_NAMES = {
     "arguments": ("arguments2", "args"),
+    "aws_access_key_id_file": ("s3_access_key_id_file",),
+    "aws_secret_access_key_file": ("s3_secret_access_key_file",),
     "environment": ("environment2", "env"),
     "error": ("stderr",),
     "executable": ("cmd",),
@@ -48,6 +53,7 @@ _OTHER_NAMES = {
     "initialdir": ("iwd", "initial_dir", "job_iwd"),
     "input": ("stdin",),
     "log": ("userlog",),
+    "machine_count": ("node_count", "nodecount"),
     "max_materialize": ("jobmaterializelimit",),
     "output": ("stdout",),
     "preserve_relative_paths": ("preserverelativepaths",),
@@ -108,17 +114,10 @@ IGNORED = _table(
         "the pilot decides how a task is stopped",
     ),
     (
-        "allowed_job_duration allowed_execute_duration",
-        "use periodic_hold or periodic_remove to limit how long a task runs",
-    ),
-    (
         "docker_network_type docker_pull_policy docker_send_credentials container_service_names mount_under_scratch",
         "containers run with the node's network and the pilot's own settings",
     ),
-    (
-        "retry_request_memory retry_request_memory_max retry_request_memory_increase retry_request_disk",
-        "a task keeps the request that it was given; raise that, or use `towline edit`",
-    ),
+    ("retry_request_disk", "a task keeps the disk request that it was given; raise that, or use `towline edit`"),
     ("finish_by optimize", "tasks start as soon as they can"),
     ("transfer_checkpoint_files checkpoint_destination", "an interrupted task starts again from its inputs"),
     ("max_transfer_input_mb max_transfer_output_mb", "transfers are not limited by task"),
@@ -130,12 +129,9 @@ IGNORED = _table(
     ("run_as_owner load_profile primary_unix_group", "the site decides which account runs a task"),
     (
         "x509userproxy use_x509userproxy use_scitokens use_scitoken scitokens_file use_oauth_services useoauthservices "
-        "send_credential "
-        "delegate_job_gsi_credentials_lifetime aws_access_key_id_file aws_secret_access_key_file aws_region "
-        "s3_access_key_id_file s3_secret_access_key_file gs_access_key_id_file gs_secret_access_key_file",
-        "no credential is sent with a task; name its file in transfer_input_files if the task needs it",
+        "send_credential delegate_job_gsi_credentials_lifetime gs_access_key_id_file gs_secret_access_key_file",
+        "no such credential is sent with a task; name its file in transfer_input_files if the task needs it",
     ),
-    ("machine_count node_count nodecount", "use mpi_ranks, which starts the ranks on one node"),
     ("cuda_version", "use gpus_minimum_runtime"),
     ("request_gpu_memory request_gpus_memory", "use gpus_minimum_memory"),
     (
@@ -154,12 +150,9 @@ IGNORED_FAMILIES = ("arc_", "azure_", "cloud_label_", "ec2_", "gce_", "remote_",
 
 # Tasks would give other results without these. Each has the fix that the error gives.
 REFUSED = _table(
-    ("setup", "Put these lines in the site file's `setup`, or in a script that then starts the program."),
-    ("mpi_ranks_per_node", "Remove it: all of a task's mpi_ranks run on one node."),
     ("checkpoint_exit_code", "Let the program run to its end, or restart it from a wrapper script."),
-    ("output_destination output_directory", "Say where outputs go with transfer_output_remaps or initialdir."),
+    ("output_directory", "Say where outputs go with transfer_output_remaps or initialdir."),
     ("public_input_files transfer_common_input", "List them in transfer_input_files: shared inputs travel once."),
-    ("transfer_plugins", "Fetch these files from the task's own script."),
     ("docker_override_entrypoint container_target_dir", "Remove it, and name the program in `executable`."),
     ("concurrency_limits_expr", "Name the limits in concurrency_limits."),
     ("encrypt_execute_directory", "Remove it, or choose sites whose scratch space is encrypted."),

@@ -108,6 +108,12 @@ def _count(text: str) -> int | str | None:
     return _request(text, 1, "4")
 
 
+def _gpus(text: str) -> int | float | str | None:
+    count = _request(text, 1, "2, or 0.5 for half of one")
+    share = expressions.evaluate(text) if count == 1 else None
+    return share if isinstance(share, float) and share < 1 else count
+
+
 def _size(unit: int) -> Syntax:
     def parse(text: str) -> int | str | None:
         listed = SIZE_LIST.match(text)
@@ -128,6 +134,22 @@ def _duration(text: str) -> float:
         raise InputError(
             f"{excerpt(text)} is not a duration", fix="Write it like 90s, 20m, 2h or 1-00:00:00."
         ) from None
+
+
+def _time_limit(text: str) -> float | None:
+    """HTCondor takes arithmetic on seconds. Zero is no limit."""
+    seconds = expressions.evaluate(text) if "*" in text or "+" in text else None
+    return (float(seconds) if isinstance(seconds, int | float) and 0 <= seconds < 1e10 else _duration(text)) or None
+
+
+def _plugins(text: str) -> dict[str, str]:
+    plugins: dict[str, str] = {}
+    for entry in filter(str.strip, words.unquote(text).split(";")):
+        schemes, _, program = entry.partition("=")
+        if not (schemes.strip() and program.strip()):
+            raise InputError(f"{excerpt(entry.strip())} names no plugin", fix="Write it like box,drive = plugin.py.")
+        plugins |= dict.fromkeys(words.split_names(schemes.lower()), program.strip())
+    return plugins
 
 
 def _limits(text: str) -> dict[str, float]:
@@ -153,7 +175,10 @@ EXPRESSION = Syntax(_expression, _stays_valid)
 BOOLEAN = Syntax(_boolean)
 TRANSFER = one_of("yes", "no", "if_needed", synonyms={"true": "yes", "always": "yes", "false": "no", "never": "no"})
 COUNT = Syntax(_count)
+GPUS = Syntax(_gpus)
 MEMORY = _size(MB)
 DISK = _size(KB)
 DURATION = Syntax(_duration)
+TIME_LIMIT = Syntax(_time_limit)
+PLUGINS = Syntax(_plugins, empty=dict)
 LIMITS = Syntax(_limits, empty=dict)

@@ -1,0 +1,1 @@
+"""Move files between this node and URLs, without the broker."""
