@@ -23,7 +23,7 @@ from towline_broker.sites.situation import open_allocations
 from towline_broker.store.blobs import BlobStore
 from towline_broker.store.engine import is_on_local_disk, open_database
 from towline_broker.store.writer import Store, Tx
-from towline_broker.tasks import submission
+from towline_broker.tasks import retention, submission
 from towline_broker.tasks.periodic import PeriodicJudge
 from towline_broker.why.explain import can_progress
 
@@ -61,7 +61,7 @@ def serve(
         gc.freeze()
         on_ready(Ready(listeners.local_url, listeners.public_url, listeners.pin, token))
         await listeners.start(app)
-        chores = [asyncio.create_task(chore) for chore in (drivers.run(), *_chores(broker))]
+        chores = [asyncio.create_task(chore) for chore in (drivers.run(), *_chores(broker, settings))]
         if settings.personal:
             chores.append(asyncio.create_task(_stop_when_idle(broker, activity, settings.idle_exit, stopping)))
         await stopping.wait()
@@ -74,7 +74,7 @@ def serve(
     asyncio.run(run())
 
 
-def _chores(broker: Broker) -> list[Coroutine[None, None, None]]:
+def _chores(broker: Broker, settings: Settings) -> list[Coroutine[None, None, None]]:
     last_tick = time.monotonic()
 
     async def age() -> None:
@@ -92,13 +92,14 @@ def _chores(broker: Broker) -> list[Coroutine[None, None, None]]:
         await broker.store.run(revoke_spool_tokens)
         for draft in await broker.store.run(submission.abandoned_drafts):
             await submission.discard(broker, draft)
+        await retention.collect(broker, settings.retention)
 
     periodic = PeriodicJudge(broker).round
     return [
         _repeat(age, _TICK_SECONDS),
         _repeat(wake, 0),
         _repeat(periodic, _PERIODIC_SECONDS),
-        _repeat(sweep, _SWEEP_SECONDS),
+        _repeat(sweep, min(_SWEEP_SECONDS, settings.retention)),
     ]
 
 

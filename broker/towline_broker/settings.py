@@ -17,6 +17,7 @@ class Settings:
     certificate: Path | None = None
     key: Path | None = None
     lease: float = DEFAULT_LEASE
+    retention: float = 30 * 86400.0  # how long a bundle's files are kept, once it has ended and been fetched
     # A personal broker keeps its last port or takes any, listens wherever its sites need it to, and ends when idle.
     personal: bool = False
     idle_exit: float = 60.0

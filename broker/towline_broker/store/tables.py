@@ -90,7 +90,8 @@ class Bundle(SQLModel, table=True):
     run_key: str | None = Field(default=None, index=True)
     paused: bool = False  # its `run` was interrupted
     concluded: bool = False  # a `run` has seen it to its end
-    purged: float | None = None  # when its files were deleted
+    purged: float | None = None  # when its files were given up
+    emptied: bool = False  # the last of them has been deleted
     notes: dict[str, Any] = Field(sa_type=JSON)  # the client's own
 
 

@@ -32,7 +32,7 @@ def revise(tx: Tx, broker: Broker, bundle: sa.Row[Any], draft: sa.Row[Any], note
     tx.db.execute(blob_uses.delete().where(blob_uses.c.bundle_id == draft.id))
     tx.db.execute(bundles.delete().where(bundles.c.id == draft.id))
     flags = {"has_streams": draft.has_streams, "has_log": draft.has_log}
-    tx.update(bundles, bundle.id, notes=notes, name=draft.name, **flags)
+    tx.update(bundles, bundle.id, notes=notes, name=draft.name, purged=None, emptied=False, **flags)
     _recount(tx, bundle.id)
     broker.catalog.clear()
     broker.signal(tx, broker.work_appeared, broker.sites_changed)

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from towline._warnings import TowlineWarning
-from towline.cli import admin, image, inspecting, piloting, running, serving, sites, steering, submitting
+from towline.cli import admin, image, inspecting, piloting, purging, running, serving, sites, steering, submitting
 from towline.cli.output import complain
 from towline_core.errors import InputError, TowlineError
 
@@ -18,7 +18,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 _PANELS = {
     "Run work": (running.run, submitting.submit, submitting.wait, submitting.fetch),
     "Look": (inspecting.status, inspecting.tasks, inspecting.logs, inspecting.why, inspecting.pilots, inspecting.usage),
-    "Steer": (steering.cancel, steering.hold, steering.release, steering.retry, steering.edit),
+    "Steer": (steering.cancel, steering.hold, steering.release, steering.retry, steering.edit, purging.purge),
     "Set up": (serving.broker, serving.stop, piloting.pilot, serving.login, serving.logout, admin.limit),
 }
 for _panel, _commands in _PANELS.items():

@@ -1,6 +1,7 @@
 """`broker`, `stop`, `login` and `logout`."""
 
 import contextlib
+import math
 import os
 import re
 import sys
@@ -30,6 +31,9 @@ def broker(
     public_url: Annotated[str | None, typer.Option(metavar="URL", help="The broker as pilots reach it.")] = None,
     db: Annotated[str | None, typer.Option(metavar="URL", help="sqlite:///PATH. Default: in TOWLINE_HOME.")] = None,
     lease: Annotated[str, typer.Option(metavar="DURATION", help="How long a silent pilot keeps its tasks.")] = "60s",
+    retention: Annotated[
+        str, typer.Option(metavar="DURATION", help="When a fetched bundle's files are purged, or `never`.")
+    ] = "30d",
     cert: Annotated[Path | None, typer.Option(help="A PEM certificate. Default: one of its own making.")] = None,
     key: Annotated[Path | None, typer.Option(help="The certificate's key, if it is in another file.")] = None,
 ) -> None:
@@ -38,6 +42,7 @@ def broker(
     seconds = parse_option("--lease", parse_duration, lease)
     if seconds < _SHORTEST_LEASE:
         raise InputError("--lease must be at least 1s")
+    keeping = math.inf if retention == "never" else parse_option("--retention", parse_duration, retention)
     if key and not cert:
         raise InputError("--key needs --cert")
     url = checked_url(public_url) if public_url else None
@@ -50,7 +55,7 @@ def broker(
         pin = f" --pin {ready.pin}" if ready.pin else ""
         say(f"Others get a token from your `towline user add NAME`, then use: towline login {ready.public_url}{pin}")
 
-    run_broker(home, Settings(home / "broker", host, port, url, _database(db), cert, key, seconds), on_ready)
+    run_broker(home, Settings(home / "broker", host, port, url, _database(db), cert, key, seconds, keeping), on_ready)
 
 
 def stop(as_json: AsJson = False) -> None:

@@ -90,6 +90,7 @@ def upgrade() -> None:
         sa.Column("paused", sa.Boolean(), nullable=False),
         sa.Column("concluded", sa.Boolean(), nullable=False),
         sa.Column("purged", sa.Float()),
+        sa.Column("emptied", sa.Boolean(), nullable=False),
         sa.Column("notes", sa.JSON(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
