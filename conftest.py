@@ -1,3 +1,15 @@
+import os
+
+# No test may reach this machine's own Docker or Podman, or use its owner's logins. Pilots give Podman a store of its
+# own, and never run it as root.
+os.environ.update(
+    DOCKER_HOST="unix:///nonexistent/docker.sock",
+    DOCKER_CONFIG="/nonexistent",
+    CONTAINER_HOST="unix:///nonexistent/podman.sock",
+)
+for name in ("DOCKER_CONTEXT", "REGISTRY_AUTH_FILE", "TOWLINE_RUNTIME"):
+    os.environ.pop(name, None)
+
 pytest_plugins = [
     "support.commands",
     "support.containers",

@@ -1,15 +1,20 @@
-"""Container runtimes. What nodes import needs only the standard library of Python 3.9."""
+"""Container runtimes. What nodes import needs only the standard library of Python 3.9, and imports on Windows too."""
 
-from __future__ import annotations
+from towline_containers.base import ContainerError
+from towline_containers.image import Image
+from towline_containers.registry.client import ImageRefusedError, RegistryUnreachableError
+from towline_containers.registry.credentials import Credentials, find_credentials
+from towline_containers.registry.pinning import pin
+from towline_containers.runtime import Runtime, find_runtime
 
-from collections.abc import Mapping
-
-from towline_containers.apptainer import Apptainer
-from towline_containers.base import ContainerError, Image, Runtime
-
-__all__ = ["ContainerError", "Image", "Runtime", "find_runtime"]
-
-
-def find_runtime(environ: Mapping[str, str]) -> Runtime | None:
-    """The first runtime on `environ`'s PATH. Whether it works shows when an image is prepared."""
-    return Apptainer.find(environ)
+__all__ = [
+    "ContainerError",
+    "Credentials",
+    "Image",
+    "ImageRefusedError",
+    "RegistryUnreachableError",
+    "Runtime",
+    "find_credentials",
+    "find_runtime",
+    "pin",
+]

@@ -1,44 +1,90 @@
-"""What the pilot asks of any container runtime."""
+"""What every container runtime is asked, and how it fails."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+if TYPE_CHECKING:
+    from towline_containers.source import Source
+
+HostCommand = tuple[list[str], dict[str, str]]
 
 
 class ContainerError(Exception):
-    """An image cannot be had, built or run. The message gives the cause, the runtime's last words and the fix."""
+    """An image cannot be had, built or run. The message gives the cause, the runtime's last words and the fix.
 
-    def __init__(self, cause: str, fix: str = "") -> None:
+    `blames_node` says that another node may do better. Otherwise the image or the command is wrong anywhere.
+    """
+
+    def __init__(self, cause: str, fix: str = "", *, blames_node: bool = False) -> None:
         super().__init__(f"{cause}\n{fix}" if fix else cause)
         self.cause = cause
         self.fix = fix
+        self.blames_node = blames_node
 
 
-class Image(Protocol):
-    """An image that is on this node and is known to start."""
+class Config(NamedTuple):
+    """What an image says about how it is run."""
 
-    def command(
-        self, argv: list[str], *, workdir: str, env: Mapping[str, str], gpus: bool, binds: Sequence[str] = ()
-    ) -> tuple[list[str], dict[str, str]]:
-        """The host's argv and its whole environment that run `argv` in the image. Touches nothing.
+    env: Mapping[str, str]
+    entry_point: Sequence[str] = ()
+    default_arguments: Sequence[str] = ()
 
-        The task starts in `workdir`, which like `binds` is writable at its own path. It sees the image's environment
-        and `env`, not the host's. An empty `argv[0]` stands for the image's entry point.
-        """
 
-    def explain_failure(self, exit_code: int, stderr_tail: bytes) -> str | None:
+class Request(NamedTuple):
+    """One task's container. `Image.command` describes the fields."""
+
+    argv: list[str]
+    workdir: str
+    env: Mapping[str, str]
+    temp: str
+    gpus: bool = False
+    binds: Sequence[str] = ()
+    cpus: float | None = None
+    memory: int | None = None
+    rank: bool = False
+
+    @property
+    def paths(self) -> list[str]:
+        """All that is mounted at its own path, with folders before what they hold."""
+        return sorted({self.workdir, self.temp, *self.binds})
+
+
+class Launcher(Protocol):
+    """One image under one runtime."""
+
+    def command(self, request: Request) -> HostCommand: ...
+
+    def diagnose(self, exit_code: int, stderr: str) -> ContainerError | None:
         """Why the runtime could not start the task, or None when the failure is the task's own."""
 
 
-class Runtime(Protocol):
-    """A container runtime that is installed on this node."""
+class Driver(Protocol):
+    """One installed runtime."""
 
     name: str
+    kinds: tuple[str, ...]
+    runs_ranks: bool
 
-    def prepare(self, image: str, cache: Path) -> Image:
-        """Fetches `image`, an absolute path or a URL, into `cache` if need be, and finds how it starts here.
+    def check(self, folder: Path, seconds: float) -> str:
+        """Gives its version if it works, without fetching anything. It may write in `folder`."""
 
-        Blocks, and may be called from several threads: the work is done once. Raises ContainerError.
-        """
+    def start(self, source: Source, folder: Path) -> tuple[Launcher, Config | None]:
+        """Finds how the image starts. There is no Config when the runtime applies the image's own."""
+
+
+def missing_command(command: str) -> ContainerError:
+    return ContainerError(
+        f"{command} is not in the image. Check its path there and the image's PATH, or transfer it. "
+        "If it is a script, the image may lack the interpreter on its #! line."
+    )
+
+
+def cannot_execute(words: str) -> ContainerError:
+    return ContainerError(f"The command cannot be started in the image: {words}")
+
+
+def runtime_failure(title: str, words: str) -> ContainerError:
+    return ContainerError(f"{title} could not start the task: {words}", blames_node=True)

@@ -9,8 +9,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from towline_containers.apptainer.program import Outcome, Program, identify, last_words, locate
+from towline_containers.apptainer.program import Program, identify, last_words, locate
 from towline_containers.base import ContainerError
+from towline_containers.calls import Outcome
 from towline_containers.references import on_loopback
 
 # Failures to start a definition's %post section: the runtime's words, the setting that avoids them, and their cause.

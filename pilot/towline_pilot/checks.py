@@ -9,10 +9,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from towline_containers import ContainerError, Runtime
+from towline_containers import Runtime
+from towline_containers.survey import Finding, survey
 from towline_pilot.errands import within
 from towline_pilot.folders import remove_tree
 from towline_pilot.mpi import mpi_available, mpi_command
@@ -24,7 +25,7 @@ _PATIENCE_SECONDS = 60.0
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _RANK_SAYS = "towline: a rank ran"
 _SCRATCH_FIX = "Set `scratch` in the site file to a folder on the nodes that has room and is not mounted noexec."
-_LOAD_RUNTIME = "If tasks need containers, load a working Apptainer or Singularity in the site file's `setup`."
+_LOAD_RUNTIME = "If tasks need containers, load a working runtime, such as Apptainer, in the site file's `setup`."
 _LOAD_MPI = "If tasks need MPI, load a working one in the site file's `setup`, or export TOWLINE_MPIEXEC there."
 
 
@@ -33,11 +34,9 @@ def run_checks(folder: str, runtime: Runtime | None, environment: dict[str, str]
     checks = {
         "python": _ok(f"Python {platform.python_version()} at {sys.executable}"),
         "scratch": _try(_scratch, folder, _SCRATCH_FIX),
-        "container": _absent("no apptainer or singularity is on PATH", _LOAD_RUNTIME),
+        "container": _container(runtime.findings if runtime else survey(os.environ)),
         "mpi": _absent("no mpiexec is on PATH", _LOAD_MPI),
     }
-    if runtime:
-        checks["container"] = _try(lambda trial: _container(trial, runtime), folder, _LOAD_RUNTIME)
     if mpi_available(environment):
         checks["mpi"] = _try(lambda trial: _mpi(trial, environment), folder, _LOAD_MPI)
     return checks
@@ -48,9 +47,8 @@ def _try(check: Callable[[str], str], folder: str, fix: str) -> Check:
     try:
         os.mkdir(trial)
         return _ok(within(_PATIENCE_SECONDS, lambda: check(trial)))
-    except (OSError, ValueError, ContainerError) as error:
-        cause = error.cause if isinstance(error, ContainerError) else str(error)
-        return {"verdict": "failed", "detail": " ".join(cause.split())[-600:], "fix": fix}
+    except (OSError, ValueError) as error:
+        return _failed(_brief(str(error)), fix)
     finally:
         kill_children(warning=0.2)
         remove_tree(trial)
@@ -67,14 +65,13 @@ def _scratch(trial: str) -> str:
     return f"{format_size(shutil.disk_usage(trial).free)} free in {scratch}"
 
 
-def _container(trial: str, runtime: Runtime) -> str:
-    """An image with no program in it needs no download, and shows all the same whether containers start."""
-    version = _output([runtime.name, "--version"], trial, dict(os.environ))
-    image = Path(trial, "empty-image")
-    for name in ("dev", "etc", "proc", "sys", "tmp", "var/tmp"):
-        (image / name).mkdir(parents=True)
-    runtime.prepare(str(image), Path(trial))
-    return f"{version} starts containers"
+def _container(findings: Sequence[Finding]) -> Check:
+    if not findings:
+        return _absent("no apptainer, singularity, ch-run, shifter, podman or docker is on PATH", _LOAD_RUNTIME)
+    working = [f"{each.name} {each.detail}" for each in findings if each.driver]
+    broken = [f"{each.name} cannot be used ({_brief(each.detail)})" for each in findings if not each.driver]
+    detail = "; ".join([*working, *broken])
+    return _ok(detail) if working else _failed(detail, _LOAD_RUNTIME)
 
 
 def _mpi(trial: str, environment: dict[str, str]) -> str:
@@ -98,6 +95,14 @@ def _output(argv: list[str], folder: str, environment: dict[str, str]) -> str:
 
 def _ok(detail: str) -> Check:
     return {"verdict": "ok", "detail": detail, "fix": ""}
+
+
+def _failed(detail: str, fix: str) -> Check:
+    return {"verdict": "failed", "detail": detail, "fix": fix}
+
+
+def _brief(words: str) -> str:
+    return " ".join(words.split())[-600:]
 
 
 def _absent(detail: str, fix: str) -> Check:

@@ -9,6 +9,7 @@ import signal
 import sys
 import tempfile
 
+from towline_containers import janitor
 from towline_pilot.agent import Agent
 from towline_pilot.connection import BrokerError, Connection
 from towline_pilot.errands import within
@@ -32,6 +33,7 @@ def guard(options: Options) -> int:
         log(f"cannot make a working folder: {error}. Set `scratch` in the site file, or TMPDIR.")
         return 1
     inherited = children()  # such as a personal broker, if this process was `towline pilot` before
+    janitor.hire(os.environ)  # before we adopt orphans, so that it outlives every sweep
     adopt_orphans()
     # The pilot reads the end of this pipe as its eviction, so it needs no signal and notices our death too.
     lifeline, held_end = os.pipe()

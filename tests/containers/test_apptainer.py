@@ -3,53 +3,23 @@
 import os
 import shutil
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from support.containers import (
-    as_user,
+    HOSTILE,
+    Node,
     build_image,
     folder_of,
     make_root,
     must_run,
-    prepare_as,
     push_image,
     tool,
 )
 from towline_containers import ContainerError, find_runtime
 
 pytestmark = pytest.mark.components
-
-HOSTILE = '$(echo no) `echo no` $HOME \'single\' "double" \\" a,b=c:d * \\\nnext line é\\'
-
-
-class Node:
-    """One user's home folder, in which images are prepared and tasks run."""
-
-    def __init__(self, uid, home):
-        self.uid, self.home = uid, home
-
-    def prepare(self, image, **environ):
-        return prepare_as(self.uid, image, self.home, **environ)
-
-    def start(self, image, argv, env=None, slot="slot", gpus=False):
-        self.work, self.tmp = self.home / slot / "work", self.home / slot / "tmp"
-        subprocess.run(as_user(["mkdir", "-p", self.work, self.tmp], self.uid), check=True)
-        env = {"TMPDIR": str(self.tmp), **(env or {})}
-        command, environ = image.command(argv, workdir=str(self.work), env=env, gpus=gpus, binds=[str(self.tmp)])
-        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        return subprocess.Popen(as_user(command, self.uid), env=environ, cwd=self.work, start_new_session=True, **pipes)
-
-    def run(self, image, argv, stdin=b"", **options):
-        with self.start(image, argv, **options) as process:
-            stdout, stderr = process.communicate(stdin)
-        return subprocess.CompletedProcess(argv, process.returncode, os.fsdecode(stdout), stderr)
-
-    def environment(self, image, env):
-        done = self.run(image, ["/bin/cat", "/proc/self/environ"], env=env)
-        return dict(entry.split("=", 1) for entry in done.stdout.split("\0") if entry)
 
 
 @pytest.fixture
@@ -71,7 +41,7 @@ def test_a_task_runs_in_every_form_of_image(node, request, form):
     assert (done.returncode, done.stderr) == (7, b"oops\n")
     assert (node.work / "result").read_text() == "busybox\ninput"
     assert image.explain_failure(done.returncode, done.stderr) is None
-    assert not image.unpacks_at_each_start
+    assert not image.launcher.unpacks_at_each_start
     assert not list(node.home.glob(".apptainer/cache"))
 
 
@@ -85,7 +55,7 @@ def test_a_sif_is_not_unpacked_for_each_task_nor_deleted(node, busybox_sif):
     sif = Path(shutil.copy(busybox_sif, node.home))
     image = node.prepare(sif, APPTAINER_UNSQUASH="1" if node.uid else "0", APPTAINER_DISABLE_CACHE="1")
     assert node.run(image, ["true"]).returncode == 0
-    assert not image.unpacks_at_each_start
+    assert not image.launcher.unpacks_at_each_start
     assert sif.exists()
 
 
@@ -189,9 +159,12 @@ def test_the_runtimes_failures_are_told_from_the_tasks(own_node, busybox_folder)
 
 def test_bad_images_are_explained_and_leave_nothing(tmp_path, registry):
     (tmp_path / "text.sif").write_text("not an image\n" * 1000)
-    runtime = find_runtime({"PATH": os.path.dirname(tool("apptainer")), "HOME": str(tmp_path)})
-    with pytest.raises(ContainerError, match=r"cannot start the image .*image format not recognized"):
+    runtime = find_runtime(
+        {"PATH": os.path.dirname(tool("apptainer")), "HOME": str(tmp_path), "TOWLINE_RUNTIME": "apptainer"}
+    )
+    with pytest.raises(ContainerError, match=r"cannot start the image .*image format not recognized") as refusal:
         runtime.prepare(str(tmp_path / "text.sif"), tmp_path / "cache")
-    with pytest.raises(ContainerError, match=r"cannot pull .*manifest unknown.*\nCheck the name and tag"):
+    assert not refusal.value.blames_node
+    with pytest.raises(ContainerError, match=r"has no image .*manifest unknown.*\nCheck the name and tag"):
         runtime.prepare(f"docker://{registry}/nothing:1", tmp_path / "cache")
     assert not list((tmp_path / "cache").iterdir())

@@ -9,13 +9,16 @@ from pathlib import Path
 import pytest
 
 import towline_containers
+from support.containers import make_layer
 from towline_containers import ContainerError, find_runtime
 from towline_containers.references import on_loopback
 
-URL = "docker://registry.invalid/tools:1"
+URL = "library://team/tools:1"
 # Logs each call. Its %s is shell that may refuse a call or add a remark.
 STAND_IN = """#!/bin/sh
+PATH=/bin:/usr/bin
 [ "$2" = --help ] && exec echo "%s"
+case "$*" in --version | *"/empty "*) exec echo "towline: started"; esac
 echo "$*" >>"${0%%/*}/calls"
 %s
 for word; do target=$last; last=$word; done
@@ -32,7 +35,7 @@ def install(tmp_path):
     def install(quirk="", name="apptainer", usage="apptainer exec --no-eval", **environ):
         (tmp_path / name).write_text(STAND_IN % (usage, quirk))
         (tmp_path / name).chmod(0o755)
-        return find_runtime({"PATH": f"{tmp_path}:{os.defpath}", **environ})
+        return find_runtime({"PATH": str(tmp_path), **environ})
 
     return install
 
@@ -48,7 +51,7 @@ def refuse(pattern, words):
 
 
 def command(image, env=None, gpus=False):
-    return image.command(["task"], workdir="/work", env=env or {}, gpus=gpus)
+    return image.command(["task"], workdir="/work", env=env or {}, gpus=gpus, temp="/")
 
 
 def test_apptainer_is_preferred_to_singularity(install, tmp_path):
@@ -69,11 +72,11 @@ def test_many_threads_cause_one_pull(install, tmp_path):
 
 
 def test_a_failed_pull_is_tried_again(install, tmp_path):
-    runtime = install(refuse("build*", "connection reset"))
+    runtime = install(refuse("pull*", "connection reset"))
     with pytest.raises(ContainerError, match=f"cannot pull {URL}: connection reset\nCheck"):
         runtime.prepare(URL, tmp_path / "cache")
     install()
-    assert Path(runtime.prepare(URL, tmp_path / "cache").path).is_dir()
+    assert Path(runtime.prepare(URL, tmp_path / "cache").launcher.path).is_file()
 
 
 def test_the_flags_that_work_are_kept(install, sif, tmp_path):
@@ -87,20 +90,27 @@ def test_the_flags_that_work_are_kept(install, sif, tmp_path):
     ids=["refused", "unpacked each time"],
 )
 def test_a_sif_that_cannot_be_mounted_is_unpacked_into_the_cache(install, sif, tmp_path, quirk):
-    unpacked = Path(install(quirk).prepare(sif, tmp_path / "cache").path)
+    unpacked = Path(install(quirk).prepare(sif, tmp_path / "cache").launcher.path)
     assert unpacked.is_dir() and unpacked.is_relative_to(tmp_path / "cache")
     assert os.path.exists(sif)
 
 
 def test_a_slow_start_beats_none(install, sif, tmp_path):
     quirk = "echo Converting SIF file to sandbox >&2; " + refuse("build*", "unsquashfs not found")
-    assert install(quirk).prepare(sif, tmp_path / "cache").path == sif
+    assert install(quirk).prepare(sif, tmp_path / "cache").launcher.path == sif
 
 
-def test_a_site_that_forbids_folders_gets_a_sif(install, tmp_path):
-    runtime = install(refuse('exec*"/root "*', "configuration disallows users from running sandbox containers"))
-    packed = Path(runtime.prepare(URL, tmp_path / "cache").path)
+def test_a_site_that_forbids_folders_gets_a_sif(install, tmp_path, harbour):
+    harbour.put_image(make_layer(("file", b"")))
+    runtime = install(refuse('exec*"/unpacked "*', "configuration disallows users from running sandbox containers"))
+    packed = Path(runtime.prepare(harbour.url(), tmp_path / "cache").launcher.path)
     assert [path.name for path in packed.parent.iterdir()] == ["image.sif"]
+
+
+def test_a_pulled_image_finds_the_gpu_driver(install, tmp_path, harbour):
+    harbour.put_image(make_layer(("file", b"")), Env=["LD_LIBRARY_PATH=/opt/lib"])
+    _, environ = command(install().prepare(harbour.url(), tmp_path / "cache"), gpus=True)
+    assert environ["APPTAINERENV_LD_LIBRARY_PATH"] == "/opt/lib:/.singularity.d/libs"
 
 
 def test_an_image_that_never_starts_is_reported_with_the_runtimes_words(install, sif, tmp_path):

@@ -29,9 +29,10 @@ def test_a_bare_node(checks, tmp_path):
 def test_programs_that_are_installed_but_broken_are_quoted(checks, tmp_path):
     for name in ("apptainer", "mpiexec"):
         write_command(tmp_path / "bin", name, f"echo {name} is broken >&2; exit 3")
-    found = checks(PATH=f"{tmp_path}/bin:{os.defpath}")
+    found = checks(PATH=f"{tmp_path}/bin:{os.defpath}", TOWLINE_RUNTIME="apptainer,rocket")
     assert verdicts(found) == ["ok", "ok", "failed", "failed"]
     assert "apptainer is broken" in found["container"]["detail"]
+    assert "rocket cannot be used (TOWLINE_RUNTIME takes only apptainer, " in found["container"]["detail"]
     assert "mpiexec is broken" in found["mpi"]["detail"]
 
 
@@ -41,3 +42,5 @@ def test_real_apptainer_and_mpi_under_python_3_9(checks):
     assert verdicts(found) == ["ok"] * 4, found
     assert found["python"]["detail"].startswith("Python 3.9.")
     assert found["container"]["detail"].startswith("apptainer version ")
+    assert "; charliecloud version " in found["container"]["detail"]
+    assert "docker cannot be used (DOCKER_HOST names" in found["container"]["detail"]

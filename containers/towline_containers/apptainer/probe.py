@@ -7,9 +7,12 @@ import re
 import tempfile
 from pathlib import Path
 
-from towline_containers.apptainer.image import RUNSCRIPT, ApptainerImage, missing_command
-from towline_containers.apptainer.program import START_SECONDS, Outcome, Program, last_words, run
-from towline_containers.base import ContainerError
+from towline_containers import gpus
+from towline_containers.apptainer.image import ApptainerLauncher, absent_command
+from towline_containers.apptainer.program import Program, last_words
+from towline_containers.base import ContainerError, Request
+from towline_containers.calls import START_SECONDS, Outcome, run
+from towline_containers.trial import RUNSCRIPT
 
 _STARTED = "towline: started"
 _UNPACKED = re.compile(r"Convert(ing)? SIF file to (temporary )?sandbox")
@@ -24,18 +27,18 @@ class StartError(ContainerError):
     """The image is of no use in this form. The cause is what the runtime said."""
 
 
-def probe(program: Program, path: Path, cache: Path) -> ApptainerImage:
-    gpu_flag = "--rocm" if os.path.exists("/dev/kfd") and not os.path.exists("/dev/nvidiactl") else "--nv"
+def probe(program: Program, path: Path, cache: Path) -> ApptainerLauncher:
+    gpu_flag = "--rocm" if gpus.is_amd() else "--nv"
     refusals = []
     for flags in _flag_sets():
-        image = ApptainerImage(program, str(path), flags, gpu_flag)
+        image = ApptainerLauncher(program, str(path), flags, gpu_flag)
         outcome = _start(image, cache)
         image = image._replace(unpacks_at_each_start=_UNPACKED.search(outcome.stderr) is not None)
         if _STARTED in outcome.stdout:
             return image._replace(has_shell=True, entry_point_evaluates=_evaluates(program, outcome.stdout))
         words = last_words(outcome.stderr)
         # The runtime looks for the command last of all, so an image without a shell has started by then.
-        if missing_command(words) == "/bin/sh":
+        if absent_command(words) == "/bin/sh":
             return image
         refusals.append(words)
     raise StartError("; ".join(dict.fromkeys(refusals)))
@@ -46,9 +49,9 @@ def _flag_sets() -> list[tuple[str, ...]]:
     return [(), ("--no-privs",), ("--userns",)] if os.geteuid() == 0 else [(), ("--userns",)]
 
 
-def _start(image: ApptainerImage, cache: Path) -> Outcome:
+def _start(image: ApptainerLauncher, cache: Path) -> Outcome:
     with tempfile.TemporaryDirectory(prefix="probe-", dir=cache) as folder:
-        argv, environ = image.command(["/bin/sh", "-c", _REPORT], workdir=folder, env={}, gpus=False)
+        argv, environ = image.command(Request(["/bin/sh", "-c", _REPORT], folder, {"HOME": folder}, folder))
         # Only its remarks tell that the runtime has unpacked the image.
         argv.remove("--silent")
         return run(argv, environ, Path(folder), START_SECONDS)

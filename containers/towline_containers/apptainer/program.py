@@ -1,27 +1,14 @@
-"""One installed Apptainer or Singularity: its dialect, its settings, and calls that run to their end."""
+"""One installed Apptainer or Singularity: its dialect, its settings and its errors."""
 
 from __future__ import annotations
 
-import os
 import re
-import shutil
-import subprocess
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from towline_containers.base import ContainerError
+from towline_containers import calls
 
-# Generous, because a node that has just started may read the runtime from a cold network file system.
-START_SECONDS = 300
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _PREFIXES = ("APPTAINER", "SINGULARITY")
-
-
-class Outcome(NamedTuple):
-    status: int
-    stdout: str
-    stderr: str
 
 
 class Program(NamedTuple):
@@ -45,45 +32,22 @@ class Program(NamedTuple):
 
 
 def locate(environ: Mapping[str, str]) -> str | None:
-    for name in ("apptainer", "singularity"):
-        if path := shutil.which(name, path=environ.get("PATH", os.defpath)):
-            return os.path.abspath(path)
-    return None
+    return calls.locate("apptainer", environ) or calls.locate("singularity", environ)
 
 
 def identify(path: str, environ: Mapping[str, str]) -> Program:
-    usage = run([path, "exec", "--help"], environ, Path("/"), START_SECONDS)
-    if usage.status != 0:
-        raise ContainerError(
-            f"{path} does not work: {last_words(usage.stderr)}",
-            "Repair it, or put a working Apptainer first on PATH, for example in the site's `setup`.",
-        )
-    prefix = "APPTAINER" if "apptainer exec" in usage.stdout else "SINGULARITY"
-    return Program(path, prefix, "--no-eval" in usage.stdout, environ)
-
-
-def run(argv: Sequence[str], environ: Mapping[str, str], folder: Path, seconds: float) -> Outcome:
-    try:
-        done = subprocess.run(
-            argv, env=environ, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds
-        )
-    except subprocess.TimeoutExpired:
-        return Outcome(1, "", f"no answer within {seconds:g} seconds")
-    except OSError as error:
-        return Outcome(1, "", str(error))
-    return Outcome(done.returncode, done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace"))
+    usage = calls.answer([path, "exec", "--help"], environ, calls.START_SECONDS)
+    prefix = "APPTAINER" if "apptainer exec" in usage else "SINGULARITY"
+    return Program(path, prefix, "--no-eval" in usage, environ)
 
 
 def fatal_error(stderr: str) -> str | None:
     """What the runtime said as it gave up, if it did."""
-    _, fatal, words = _COLOUR.sub("", stderr).rpartition("FATAL:  ")
+    _, fatal, words = calls.COLOUR.sub("", stderr).rpartition("FATAL:  ")
     # Remarks on cleaning up may follow.
     return " ".join(re.split(r"\n(?:INFO|WARNING): ", words)[0].split()) if fatal else None
 
 
 def last_words(stderr: str) -> str:
     """The part of the runtime's error output that names the cause, on one line."""
-    words = fatal_error(stderr) or " ".join(_COLOUR.sub("", "\n".join(stderr.strip().splitlines()[-3:])).split())
-    if len(words) > 800:
-        return f"{words[:300]} ... {words[-500:]}"
-    return words or "it gave no reason"
+    return calls.shorten(fatal_error(stderr) or calls.last_lines(stderr))

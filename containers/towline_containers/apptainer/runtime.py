@@ -1,81 +1,70 @@
-"""Brings an image onto the node once, in a form that this user can start."""
+"""Brings an image into a form that this user can start."""
 
 from __future__ import annotations
 
 import os
+import re
 import shutil
-import tempfile
-import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from towline_containers.apptainer.image import ApptainerImage
+from towline_containers.apptainer.image import ApptainerLauncher
 from towline_containers.apptainer.probe import StartError, probe
-from towline_containers.apptainer.program import Program, identify, last_words, locate, run
-from towline_containers.base import ContainerError
+from towline_containers.apptainer.program import Program, identify, last_words
+from towline_containers.base import Config, ContainerError
+from towline_containers.calls import TRANSFER_SECONDS, answer, run
 from towline_containers.references import is_url, on_loopback
+from towline_containers.source import Source
+from towline_containers.store.trees import furnish, remove
 
-# Only a stalled transfer should reach this.
-_TRANSFER_SECONDS = 4 * 3600
 _LAYERS = "layers"
+_FORBIDDEN = re.compile("configuration disallows|not in an allowed|not owned by required")
+_BAD_IMAGE = re.compile("image format not recognized|bad superblock|SIF image .* corrupted|image's architecture")
+_NO_SUCH_IMAGE = re.compile("not found|does not exist|no such file|unsupported transport", re.IGNORECASE)
 
 
 class Apptainer:
+    kinds: tuple[str, ...] = ("registry", "sif", "folder")
+    runs_ranks = True
+
     def __init__(self, path: str, environ: Mapping[str, str]) -> None:
         self.name = os.path.basename(path)
         self._path = path
         self._environ = dict(environ)
-        self._locks: dict[tuple[str, Path], threading.Lock] = {}
-        self._ready: dict[tuple[str, Path], ApptainerImage] = {}
 
-    @classmethod
-    def find(cls, environ: Mapping[str, str]) -> Apptainer | None:
-        path = locate(environ)
-        return cls(path, environ) if path else None
-
-    def prepare(self, image: str, cache: Path) -> ApptainerImage:
-        key = (image, cache.absolute())
-        # A lock for each image, so that a long pull delays no other.
-        with self._locks.setdefault(key, threading.Lock()):
-            if key not in self._ready:
-                try:
-                    self._ready[key] = self._prepare(*key)
-                except OSError as error:
-                    raise ContainerError(
-                        f"Cannot prepare the image {image}: {error}",
-                        "Check that the pilot's scratch folder is writable and has room.",
-                    ) from error
-            return self._ready[key]
-
-    def _prepare(self, image: str, cache: Path) -> ApptainerImage:
-        if not is_url(image):
-            _require_readable(image)
-        cache.mkdir(parents=True, exist_ok=True)
-        folder = Path(tempfile.mkdtemp(prefix="image-", dir=cache))
+    def check(self, folder: Path, seconds: float) -> str:
         try:
-            # The runtime's own cache would fill the home folder, and pilots on other nodes would race for it. It must
-            # not be disabled, though: a runtime that unpacks a SIF to run it then deletes the SIF, whoever owns it.
-            program = identify(self._path, self._environ).with_settings(
-                CACHEDIR=str(folder / _LAYERS), TMPDIR=str(folder), DISABLE_CACHE="false"
-            )
-            return _make_startable(program, image, folder)
-        except BaseException:
-            shutil.rmtree(folder, ignore_errors=True)
-            raise
+            probe(self._program(folder), furnish(folder / "empty"), folder)
+        except StartError as refusal:
+            # An administrator who forbids this image may allow others.
+            if not _FORBIDDEN.search(refusal.cause):
+                raise
+        return re.sub(r"^\S+ (?=version)", "", answer([self._path, "--version"], self._environ, seconds))
 
+    def start(self, source: Source, folder: Path) -> tuple[ApptainerLauncher, Config | None]:
+        program, config = self._program(folder), None
+        if source.kind == "registry":
+            path, config = source.tree()
+        elif source.name.startswith("oras://"):
+            path = source.sif()
+        else:
+            path = _pull(program, source.name, folder) if is_url(source.name) else Path(source.name)
+        launcher = _make_startable(program, source.name, path, folder)
+        if launcher.path != str(path) and path.parent == folder:
+            remove(path)
+        is_plain = config is not None or (path.is_dir() and not (path / ".singularity.d/env").exists())
+        return launcher._replace(has_own_scripts=not is_plain), config
 
-def _require_readable(image: str) -> None:
-    if not os.access(image, os.R_OK):
-        problem = "cannot be read by this user" if os.path.exists(image) else "does not exist"
-        raise ContainerError(
-            f"The image {image} {problem} on this node.",
-            "Name a path that every node can read, or let Towline transfer the image.",
+    def _program(self, folder: Path) -> Program:
+        # The runtime's own cache would fill the home folder, and pilots on other nodes would race for it. It must
+        # not be disabled, though: a runtime that unpacks a SIF to run it then deletes the SIF, whoever owns it.
+        return identify(self._path, self._environ).with_settings(
+            CACHEDIR=str(folder / _LAYERS), TMPDIR=str(folder), DISABLE_CACHE="false"
         )
 
 
-def _make_startable(program: Program, image: str, folder: Path) -> ApptainerImage:
-    path = _pull(program, image, folder) if is_url(image) else Path(image)
+def _make_startable(program: Program, image: str, path: Path, folder: Path) -> ApptainerLauncher:
     try:
         started = probe(program, path, folder)
     except StartError as refusal:
@@ -97,31 +86,26 @@ def _unstartable(program: Program, image: str, words: str) -> ContainerError:
         f"{program.title} cannot start the image {image} on this node: {words}",
         f"Check that it is a SIF file or a root folder, and that `{program.prefix.lower()} exec IMAGE COMMAND` works "
         "for you on a node. That takes user namespaces or a setuid installation.",
+        blames_node=not _BAD_IMAGE.search(words),
     )
 
 
-def _in_other_form(program: Program, path: Path, folder: Path) -> ApptainerImage:
-    """A SIF as a folder, or a folder as a SIF. The first form is dropped if it was only pulled."""
-    started = probe(program, _convert(program, str(path), folder, unpacked=path.is_file()), folder)
-    if path.parent == folder:
-        if path.is_dir():
-            shutil.rmtree(path)
-        else:
-            path.unlink()
-    return started
+def _in_other_form(program: Program, path: Path, folder: Path) -> ApptainerLauncher:
+    """A SIF as a folder, or a folder as a SIF."""
+    return probe(program, _convert(program, str(path), folder, unpacked=path.is_file()), folder)
 
 
 def _pull(program: Program, url: str, folder: Path) -> Path:
+    """From what is not an OCI registry, such as library://."""
     if on_loopback(url):
         program = program.with_settings(NOHTTPS="true")
     try:
-        # Docker's layers go straight into a folder: packing a SIF takes minutes, and it may have to be unpacked again.
-        return _convert(program, url, folder, unpacked=url.startswith("docker://"))
+        return _convert(program, url, folder, unpacked=False)
     except StartError as refusal:
         raise ContainerError(
             f"{program.title} cannot pull {url}: {refusal.cause}",
-            "Check the name and tag, and that nodes can reach the registry. A private one needs "
-            f"{program.prefix}_DOCKER_USERNAME and {program.prefix}_DOCKER_PASSWORD in the pilot's environment.",
+            "Check the name and tag, and that nodes can reach it.",
+            blames_node=not _NO_SUCH_IMAGE.search(refusal.cause),
         ) from None
 
 
@@ -129,7 +113,7 @@ def _convert(program: Program, source: str, folder: Path, *, unpacked: bool) -> 
     target = folder / ("root" if unpacked else "image.sif")
     # Without --fix-perms, read-only folders in the image would keep an ordinary user from removing it.
     action = ["build", "--sandbox", "--fix-perms"] if unpacked else ["pull" if is_url(source) else "build"]
-    outcome = run([program.path, *action, str(target), source], program.environ, folder, _TRANSFER_SECONDS)
+    outcome = run([program.path, *action, str(target), source], program.environ, folder, TRANSFER_SECONDS)
     shutil.rmtree(folder / _LAYERS, ignore_errors=True)
     if outcome.status != 0 or not target.exists():
         raise StartError(last_words(outcome.stderr))

@@ -1,0 +1,1 @@
+"""Images as files: verified blobs, and the folders that they unpack into."""
