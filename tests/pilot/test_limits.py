@@ -48,7 +48,8 @@ def launch(script, **limits):
 @pytest.fixture
 def slot(tmp_path):
     def run(*launches):
-        argv = [sys.executable, "-c", SLOT, json.dumps(launches)]
+        # Through a shell, or its own peak would start at pytest's and hide its tasks'.
+        argv = ["/bin/sh", "-c", '"$@" && true', "sh", sys.executable, "-c", SLOT, json.dumps(launches)]
         done = subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True, timeout=120)
         assert done.returncode == 0, done.stderr
         return list(map(json.loads, done.stdout.splitlines()))

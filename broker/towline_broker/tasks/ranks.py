@@ -22,7 +22,7 @@ def diagnose(peaks: list[int], task_peak: int) -> str | None:
         return f"its ranks held from {span}; rank {peaks.index(largest)} held the most"
     return (
         f"its {len(peaks)} ranks each held about {format_size(median_high(peaks))} ({span}), so every rank seems to "
-        "read or hold the whole data set. Each should read only its own slice"
+        "read or hold the whole data set. Each should read only its own slice; if they do, the request is too low"
     )
 
 

@@ -20,6 +20,5 @@ def size_text(size: int) -> str:
 
 
 def duration_text(seconds: float) -> str:
-    """Rounded up."""
     unit, name = (3600, "h") if seconds >= 7200 else (60, "m") if seconds >= 120 else (1, "s")
-    return f"{math.ceil(seconds / unit)}{name}"
+    return f"{max(1, round(seconds / unit))}{name}"

@@ -26,7 +26,7 @@ _TRIES = 5
 
 class SlotCgroup:
     def __init__(self, folder: str, *, limits_cores: bool) -> None:
-        self.limits_cores = limits_cores
+        self._limits_cores = limits_cores
         self._folder = folder
         self._settings: dict[str, str] = {}
         self._events = self._oom_events()
@@ -34,7 +34,7 @@ class SlotCgroup:
     def limit(self, cpus: int, memory: float) -> None:
         if memory < math.inf:
             self._set("memory.max", str(int(memory) + _SLOT_MEMORY))
-        if self.limits_cores:
+        if self._limits_cores:
             # A twentieth more, for the slot's own work.
             self._set("cpu.max", f"{cpus * _PERIOD_MICROSECONDS + _PERIOD_MICROSECONDS // 20} {_PERIOD_MICROSECONDS}")
 

@@ -19,11 +19,12 @@ from towline_pilot.limits.memory import MemoryMeter
 from towline_pilot.limits.portable import largest_in_group
 from towline_pilot.limits.tree import Tree
 from towline_wire.sync import Limit, Result
-from towline_wire.units import GB, format_duration, format_size
+from towline_wire.units import GB, MB, format_duration, format_size
 
 FIRST_LOOK_SECONDS = 0.05  # a task that ends sooner is never looked at
 _LONGEST_PAUSE_SECONDS = 1.0
 _FASTEST_LEAK_PER_CORE = 2 * GB  # in a second
+_HARMLESS_EXCESS = 400 * MB  # or a task that rests near a small limit would be looked at without pause
 _PAUSE_PER_SECOND_SPENT = 20
 _DISK_SHARE = 0.003
 
@@ -45,6 +46,7 @@ class Watch:
         self._fence = CoreFence(limits["cpus"], began)
         self._disk_budget = Budget(_DISK_SHARE)
         self._peak_disk = 0
+        self._cpu_time = 0.0
         tree.add(leader)
 
     def look(self, printed: int) -> None:
@@ -74,6 +76,8 @@ class Watch:
     def finish(self, result: Result, printed: int) -> None:
         """Complete a result, whose `peak_memory` is that of the largest process, with the pages of its files."""
         self._fence.release()
+        # The kernel adds up only the processes that were waited for, which those of a stopped task seldom are.
+        result["cpu_time"] = max(result.get("cpu_time", 0.0), round(self._cpu_time, 2))
         if self._cgroup and self._cgroup.has_killed():
             self.exceeded = self.exceeded or "memory"
         at_least = int(self._allowance) if self.exceeded == "memory" and self._limits["memory"] else 0
@@ -94,8 +98,8 @@ class Watch:
             return
         processes = self._tree.processes()
         self._memory.measure(processes)
-        if not (self._cgroup and self._cgroup.limits_cores):
-            self._fence.tend(processes, time.monotonic())
+        self._cpu_time = max(self._cpu_time, sum(each.cpu_time for each in processes))
+        self._fence.tend(processes, time.monotonic())
 
     def _measure_disk(self, printed: int) -> int:
         use = disk_use(self._folders, self._started)
@@ -104,7 +108,7 @@ class Watch:
 
     def _pause(self, now: float, spent: float) -> float:
         """Short while the task is young, or could reach its limit soon."""
-        soonest_breach = self._memory.headroom / (_FASTEST_LEAK_PER_CORE * self._limits["cpus"])
+        soonest_breach = max(self._memory.headroom, _HARMLESS_EXCESS) / (_FASTEST_LEAK_PER_CORE * self._limits["cpus"])
         wanted = min((now - self._began) / 4, soonest_breach, _LONGEST_PAUSE_SECONDS)
         return max(wanted, FIRST_LOOK_SECONDS, min(spent * _PAUSE_PER_SECOND_SPENT, 2 * _LONGEST_PAUSE_SECONDS))
 
