@@ -25,7 +25,8 @@ class Brood:
     def start(self, argv: list[str], env: Mapping[str, str], descriptors: Mapping[int, int]) -> asyncio.Future[int]:
         """Gives the exit status as a shell would. `descriptors` maps the child's numbers to ours."""
         actions = [(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in descriptors.items()]
-        pid = os.posix_spawn(argv[0], argv, env, file_actions=actions, setsigdef=_IGNORED_BY_PYTHON)
+        # In our group, a launcher would get the slot's TERM as well as ours, and Open MPI's crashes on the second.
+        pid = os.posix_spawn(argv[0], argv, env, file_actions=actions, setpgroup=0, setsigdef=_IGNORED_BY_PYTHON)
         self._statuses[pid] = asyncio.get_running_loop().create_future()
         return self._statuses[pid]
 

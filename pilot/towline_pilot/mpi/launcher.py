@@ -19,6 +19,7 @@ OnFailure = Callable[[int, str], None]
 class Launch(NamedTuple):
     command: Command
     advice: str  # for when it fails
+    patience: float = 8.0  # seconds that it gets, after a rank has failed, to pass on the last output and end
 
 
 class Launcher(Protocol):

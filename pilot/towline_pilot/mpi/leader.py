@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from towline_pilot.mpi.addresses import LOOPBACK
-from towline_pilot.mpi.launcher import Launcher, OnFailure
+from towline_pilot.mpi.launcher import Launch, Launcher, OnFailure
 from towline_pilot.mpi.link import Link, Message
 from towline_pilot.mpi.meeting import listen
 from towline_pilot.mpi.node import Node
@@ -17,8 +17,6 @@ from towline_pilot.mpi.plan import BrokenGangError, WorldError
 
 T = TypeVar("T")
 
-# After a rank has failed, the launcher has this long to pass on the last output and end by itself.
-_LAUNCHER_SECONDS = 3.0
 # A batch system signals a node's processes one by one, so a rank may die just before its member does.
 _EVICTION_SKEW_SECONDS = 0.2
 _CANNOT_START = 127
@@ -67,18 +65,19 @@ class Leader:
         await self._tell_all({"order": "prepare", "choice": choice, "shared_machine": shared_machine})
         controls = [self._node.plan["control"], *(link.greeting["control"] for link in others)]
         launch = self._launcher.launch(controls, others[0].own_address if others else LOOPBACK, self._ask_for_daemon)
-        status = await self._unless_broken(self._await_world(self._node.launch(launch.command)))
+        status = await self._unless_broken(self._await_world(launch))
         if status and launch.advice:
             print(f"towline: {launch.advice}", file=sys.stderr)
         return status
 
-    async def _await_world(self, launcher: asyncio.Future[int]) -> int:
+    async def _await_world(self, launch: Launch) -> int:
         """The first failure gives the status, since a launcher mixes in those of the ranks that it kills."""
+        launcher = self._node.launch(launch.command)
         await _either(launcher, self._failure)
         if not self._failure.done():
             return launcher.result()
         status, words = self._failure.result()
-        await asyncio.wait([launcher], timeout=_LAUNCHER_SECONDS)
+        await asyncio.wait([launcher], timeout=launch.patience)
         print(f"towline: {words}", file=sys.stderr)
         return status
 

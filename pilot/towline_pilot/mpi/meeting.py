@@ -42,7 +42,7 @@ async def listen(gang: Gang, on_arrival: Callable[[Link], None]) -> asyncio.Abst
 async def join(gang: Gang, greeting: Message, patience: float) -> Link:
     """Try all the leader's addresses at once, so that one that is filtered delays nothing."""
     addresses = leader_addresses(gang)
-    troubles: dict[str, str] = {}
+    troubles: dict[str, str] = {}  # the addresses at which no host answered last time, and why
     answered_at = time.monotonic()
     one_greeting = asyncio.Lock()  # the leader must not meet this member twice
 
@@ -57,26 +57,26 @@ async def join(gang: Gang, greeting: Message, patience: float) -> Link:
                     number = getattr(error, "errno", None)
                     troubles[address] = os.strerror(number) if number else "no answer"
                     continue
-                answered_at = time.monotonic()
+                troubles.pop(address, None)
                 if link:
                     await one_greeting.acquire()
                     if await _greeted(link, gang, greeting):
                         return link
-                    answered_at = time.monotonic()
                     one_greeting.release()
+                answered_at = time.monotonic()
             await asyncio.sleep(pause)
             pause = min(1.3 * pause, _LONGEST_PAUSE_SECONDS)
 
     calls = [asyncio.ensure_future(call(address)) for address in addresses]
     try:
-        while one_greeting.locked() or time.monotonic() - answered_at < patience:
+        while len(troubles) < len(set(addresses)) or time.monotonic() - answered_at < patience:
             done, _ = await asyncio.wait(calls, timeout=_LONGEST_PAUSE_SECONDS, return_when=asyncio.FIRST_COMPLETED)
             if done:
                 return done.pop().result()
     finally:
         for each in calls:
             each.cancel()
-    tried = ", ".join(f"{address} ({troubles.get(address, 'no answer')})" for address in addresses)
+    tried = ", ".join(f"{address} ({trouble})" for address, trouble in troubles.items())
     raise WorldError(
         f"{gang['hosts'][gang['place']]} could not reach {gang['hosts'][0]} for {patience:g} seconds, at {tried}. "
         "MPI needs the nodes of an allocation to reach each other on any TCP port: check their firewalls and routes."

@@ -33,11 +33,14 @@ _RANK = """
 PATH=$TOWLINE_PATH LD_LIBRARY_PATH=$TOWLINE_LIBRARIES
 [ -n "$LD_LIBRARY_PATH" ] || unset LD_LIBRARY_PATH
 unset TOWLINE_RANK TOWLINE_PATH TOWLINE_LIBRARIES {hidden}
-cd {folder} && (exec {command}) && exit
+cd {folder} && {command} && exit
 set -- $?
 echo "rank $1" 1<>{mail}
 exit "$1"
 """
+_HYDRA_SECONDS = 2.0
+# Open MPI gives ranks a terminal, and Apptainer would send their output to the node's console instead.
+_THROUGH_A_PIPE = '{{ (exit "$({{ {{ {command} 8>&- 9>&-; echo $? >&8; }} | cat >&9; }} 8>&1)"); }} 9>&1'
 _EVERY_RANK = ["/bin/sh", "-c", '. "$TOWLINE_RANK"']
 _OPEN_MPI = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
@@ -91,12 +94,15 @@ class Mpiexec:
 
     def prepare(self, choice: Message, *, shared_machine: bool) -> None:
         self._choice = choice
-        self._defaults = self._node.transport_defaults(shared_machine=shared_machine)
-        rank = self._plan["argv"] if choice["in_image"] else self._node.rank({})[0]
+        self._defaults = self._node.mpi_defaults(shared_machine=shared_machine)
+        contained = self._plan["container"] and not choice["in_image"]
+        command = f"(exec {shlex.join(self._node.rank({})[0] if contained else self._plan['argv'])})"
+        if contained and choice["family"] == "OpenMPI":
+            command = _THROUGH_A_PIPE.format(command=command)
         text = _RANK.format(
-            hidden="OPAL_PREFIX" if self._plan["container"] and not choice["in_image"] else "",
+            hidden="OPAL_PREFIX" if contained else "",
             folder=shlex.quote(self._plan["folder"]),
-            command=shlex.join(rank),
+            command=command,
             mail=shlex.quote(f"{self._plan['control']}/mail"),
         )
         write_script("rank", text)
@@ -117,7 +123,8 @@ class Mpiexec:
             options += ["-genvnone", "-disable-hostname-propagation", "-wdir", "/"]
         command = self._command("exec " + shlex.join([path, *options, "-n", str(sum(ranks)), *_EVERY_RANK]))
         advice = f"{self._plan['argv'][0]} was started by {path}. If it needs another MPI, set TOWLINE_MPIEXEC to that."
-        return Launch(command, advice if self._choice["guess"] else "")
+        launch = Launch(command, advice if self._choice["guess"] else "")
+        return launch if self._choice["family"] == "OpenMPI" else launch._replace(patience=_HYDRA_SECONDS)
 
     def start_daemon(self, command: str) -> None:
         self._daemons.append(asyncio.ensure_future(self._watch_daemon(command)))

@@ -38,16 +38,18 @@ class Node:
     def rank(self, defaults: Mapping[str, str]) -> Command:
         """The command of one rank, bare or in a container of its own, and its environment before the launcher's."""
         if not self.plan["container"]:
-            return self.plan["argv"], {**defaults, **os.environ, **self.plan["env"]}
+            return self.plan["argv"], {**defaults, **self._host_environment()}
         argv, env = self.plan["container"]["rank"]
-        given = {**os.environ, **self.plan["env"]}
-        settings = {name: value for name, value in given.items() if _SITE_SETTINGS.match(name)}
+        settings = {name: value for name, value in os.environ.items() if _SITE_SETTINGS.match(name)}
         return argv, {**defaults, **settings, "TMPDIR": self.plan["temp"], **env}
 
-    def transport_defaults(self, *, shared_machine: bool) -> dict[str, str]:
-        """Between real nodes the library knows best, as it may have a faster network than the one that we met on."""
+    def mpi_defaults(self, *, shared_machine: bool) -> dict[str, str]:
+        """Between real nodes the library chooses the network, as it may know a faster one than we met on."""
         # UCX's default way to share memory can fail in a user namespace.
         defaults = {"UCX_POSIX_USE_PROC_LINK": "n"}
+        if len(self.plan["gang"]["ranks"]) > 1:
+            # Open MPI would hang in MPI_File_open, as it looks for rank 0's lock file beside each node's own copy.
+            defaults["OMPI_MCA_sharedfp"] = "^lockedfile"
         if on_loopback(self.plan["gang"]):
             interfaces = ("UCX_NET_DEVICES", "FI_TCP_IFACE", "OMPI_MCA_oob_tcp_if_include")
             defaults |= dict.fromkeys((*interfaces, "OMPI_MCA_btl_tcp_if_include"), "lo")
@@ -58,7 +60,7 @@ class Node:
         return defaults
 
     def on_host(self, script: str, env: Mapping[str, str] | None = None) -> Command:
-        return ["/bin/sh", "-c", script], dict(env or {**os.environ, **self.plan["env"]})
+        return ["/bin/sh", "-c", script], dict(env or self._host_environment())
 
     def beside_program(self, script: str) -> Command:
         """A shell script where the task's program is: in its image, if it has one."""
@@ -75,6 +77,12 @@ class Node:
     def launch(self, command: Command) -> asyncio.Future[int]:
         """With the task's own streams."""
         return self.brood.start(*command, {})
+
+    def _host_environment(self) -> dict[str, str]:
+        env = self.plan["env"]
+        if self.plan["container"]:  # the rest, such as PATH, is meant for the image
+            return {**os.environ, **{name: env[name] for name in ("TOWLINE_MPIEXEC",) if name in env}}
+        return env if self.plan["whole_env"] else {**os.environ, **env}
 
 
 def write_script(name: str, text: str) -> None:

@@ -42,6 +42,7 @@ class Plan(TypedDict):
     gang: Gang
     argv: list[str]
     env: dict[str, str]
+    whole_env: bool
     folder: str
     temp: str
     control: str  # the member's own folder, within `temp` so that containers see it
@@ -57,20 +58,22 @@ def gang_command(
     *,
     folder: str,
     temp: str,
+    whole_env: bool = False,
     wrap: Callable[[list[str]], Command] | None = None,
     pilot_environ: Mapping[str, str] = os.environ,
     patience: float = 120.0,
 ) -> Command:
     """This member's argv, and the variables to add to the environment that tasks start from. Touches nothing.
 
-    `env` is what a bare task would add. `wrap` gives the host's argv and whole environment for a command in the task's
-    image, which must see `folder`, `temp` and `env`.
+    The ranks of a bare task get `env` on top of that environment, or with `whole_env` in its place. `wrap` gives the
+    host's argv and whole environment for a rank's command in the task's image, which must see `folder` and `temp`.
     """
     control = os.path.join(temp, ".towline-mpi")
     plan = Plan(
         gang=gang,
         argv=argv,
         env=dict(env),
+        whole_env=whole_env,
         folder=folder,
         temp=temp,
         control=control,

@@ -56,7 +56,7 @@ class Srun:
 
     def prepare(self, choice: Message, *, shared_machine: bool) -> None:
         self._family = choice["family"]
-        self._defaults = self._node.transport_defaults(shared_machine=shared_machine)
+        self._defaults = self._node.mpi_defaults(shared_machine=shared_machine)
         if self._protocol == "pmi2":
             self._defaults |= NO_LONE_OPEN_MPI
         elif self._family != "OpenMPI":
