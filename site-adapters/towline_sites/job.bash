@@ -27,6 +27,19 @@ towline_setup_line_failed() {
 
 towline_note_depth() { towline_depth=${#BASH_SOURCE[@]}; }
 
+towline_list_exports() {
+    local name
+    for name in $(compgen -e); do printf '%s=%q\n' "$name" "${!name}"; done
+}
+
+# Given the exports from before the setup, names those that it changed, which a task's `getenv` must not undo.
+towline_changed_exports() {
+    local line
+    towline_list_exports | while read -r line; do
+        [[ $'\n'$1$'\n' == *$'\n'"$line"$'\n'* ]] || printf '%s ' "${line%%=*}"
+    done
+}
+
 towline_find_python() {
     towline_python=$(towline_chosen_python 2>&1) || towline_fail "python in the site file: $towline_python"
     if [[ -z $towline_python ]]; then
@@ -75,12 +88,14 @@ towline_python= towline_setup_log= towline_setup_text=$(towline_setup)
 if [[ -n $towline_setup_text ]]; then
     towline_find_modules </dev/null
     towline_note_depth
+    towline_exports=$(towline_list_exports)
     towline_setup_log=$(command -p mktemp 2>/dev/null)
     trap 'towline_fail "the job ended during the setup of its site, with status $?"' EXIT
     trap 'towline_setup_line_failed $? "$BASH_COMMAND"' ERR
     eval "$towline_setup_text" </dev/null >>"${towline_setup_log:-/dev/stderr}" 2>&1
     # The setup's own shell options must not trace the token or end the script early.
     { trap - ERR EXIT; set +aeuvxE +o pipefail; unset IFS towline_setup_text; } 2>/dev/null
+    export TOWLINE_SETUP_VARIABLES=$(towline_changed_exports "$towline_exports")
     towline_take_setup_output
 fi
 

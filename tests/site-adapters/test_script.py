@@ -91,6 +91,7 @@ def test_setup_reaches_the_pilot_and_may_source_files_whose_commands_fail(run, s
     assert run(setup=setup, python=sys.executable, scratch="$WHERE") == (0, "stand-in on n7\n")
     [pilot] = stand_in.read("started")
     assert (pilot["env"]["LOADED"], pilot["env"]["PATH"]) == ("gcc", "/nowhere")
+    assert sorted(pilot["env"]["TOWLINE_SETUP_VARIABLES"].split()) == ["LOADED", "PATH", "WHERE"]
     assert list((tmp_path / "late").iterdir()) == []
 
 
