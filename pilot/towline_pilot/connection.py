@@ -19,6 +19,7 @@ _TRANSFER_TIMEOUT = 120.0
 _GREETING_TIMEOUT = 10.0
 _LONGEST_RETRY_SECONDS = 5.0
 _TRIES_IF_DAMAGED = 3
+_RESUMED_BYTES = 4 << 20
 _UNWANTED = "the task is no longer wanted"
 # UnicodeError is for a host name that cannot be encoded.
 _NETWORK_ERRORS = (OSError, http.client.HTTPException, UnicodeError)
@@ -103,6 +104,8 @@ class Connection:
             return file, size - start
 
         self._broken_off = digest
+        if size > _RESUMED_BYTES:
+            self.close()  # a failure on a kept connection would be repeated from the same start
         try:
             b"".join(
                 self._exchange(_Request("PUT", f"{route}?start={start}" if start else route, _TRANSFER_TIMEOUT, rest))

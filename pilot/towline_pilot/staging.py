@@ -175,12 +175,12 @@ class Cache:
 
     def _image_source(self, task: Task, wanted: Input, connection: Connection, carrier: Carrier) -> Item:
         if "url" in wanted:
-            item = self._url(task, wanted["url"], carrier, _suffix(wanted))
+            item = self._url(task, wanted["url"], carrier, ".sif")
             if item.facts.fetched.is_archive:
                 raise TransferError(f"{public(wanted['url'])} is a folder; an image at a URL must be one file")
             return item
         if wanted["kind"] != "archive":
-            return self._blob(task, wanted["digest"], connection, _suffix(wanted))
+            return self._blob(task, wanted["digest"], connection, ".sif")
 
         def make(path: str, old: Item | None) -> Item:
             if old:
@@ -193,12 +193,6 @@ class Cache:
             return Item(path, wanted["digest"])
 
         return self._shelf.hold(task.grant, (task.owner, "tree", wanted["digest"]), make, ".image")
-
-
-def _suffix(image: Input) -> str:
-    """Some runtimes tell an image's format by its name."""
-    formats = (".tar", ".tar.gz", ".tgz", ".sqfs", ".squashfs")
-    return next((suffix for suffix in formats if image["name"].endswith(suffix)), ".sif")
 
 
 def _if_bulky(path: str, label: str) -> str | None:

@@ -99,7 +99,7 @@ async def upload(
 @router.get("/blobs/{digest}/progress")
 async def upload_progress(broker: TheBroker, caller: User, digest: Digest) -> int:
     """The `start` from which an upload that broke off can go on."""
-    return broker.blobs.progress(caller.token_id, digest)
+    return await broker.blobs.progress(caller.token_id, digest)
 
 
 @router.post("/blobs")

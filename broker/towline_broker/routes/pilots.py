@@ -87,7 +87,7 @@ async def _upload(request: Request) -> Response:
 async def _upload_progress(request: Request) -> Response:
     broker: Broker = request.app.state.drivers.broker
     *_, digest = await broker.store.run(_holder, request)
-    return Json(broker.blobs.progress(request.scope["caller"].token_id, digest))
+    return Json(await broker.blobs.progress(request.scope["caller"].token_id, digest))
 
 
 async def _failure(request: Request) -> Response:

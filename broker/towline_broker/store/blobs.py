@@ -26,6 +26,7 @@ INPUT = -1  # `blob_use.idx` of what the submitter uploaded
 _WRITE_BYTES = 1 << 20
 _HEADROOM_BYTES = 64 << 20
 _PARTS_KEPT_SECONDS = 3600.0
+_BREAK_NOTICED_SECONDS = 5.0
 
 log = logging.getLogger(__name__)
 
@@ -39,16 +40,20 @@ class BlobStore:
         self._incoming.mkdir(parents=True, exist_ok=True)
         self._sweep()
 
-    def progress(self, sender: int, digest: str) -> int:
+    async def progress(self, sender: int, digest: str) -> int:
         """How much has been kept of an upload that broke off. `sender` is a token's id."""
         part = self._part(sender, digest)
+        # The sender may learn of the break before we do.
+        deadline = time.monotonic() + _BREAK_NOTICED_SECONDS
+        while part in self._arriving and time.monotonic() < deadline:
+            await asyncio.sleep(0.02)
         return part.stat().st_size if part not in self._arriving and part.exists() else 0
 
     async def receive(
         self, owner_id: int, digest: str, body: AsyncIterator[bytes], sender: int = 0, start: int = 0
     ) -> int:
         """Verify a stream, which begins at `start`, and put it on disk for good. Gives its size, for `record`."""
-        if start and start != self.progress(sender, digest):
+        if start and start > await self.progress(sender, digest):
             raise InputError("the broker no longer has the start of this file", fix="Send all of it.")
         part = self._part(sender, digest)
         is_resumable = part not in self._arriving
@@ -57,6 +62,7 @@ class BlobStore:
         self._arriving.add(part)
         try:
             with open(part, "r+b" if start else "w+b") as file:
+                file.truncate(start)
                 _verify(await self._append(file, body), digest)
                 await asyncio.to_thread(self._keep, file, part, self._path(owner_id, digest))
                 self.trouble = None
