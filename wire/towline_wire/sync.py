@@ -104,7 +104,21 @@ class Inventory(TypedDict):
     grants: list[GrantId]  # not ended yet
 
 
+class Peek(TypedDict):
+    """Somebody follows a running task, and has seen this many bytes of its output and of its errors."""
+
+    id: str
+    grant: GrantId
+    offsets: tuple[int, int]
+
+
+class Glimpse(TypedDict):
+    id: str
+    pieces: list[tuple[int, str]]  # for each stream, an offset and base64; empty if the task is not running
+
+
 class _News(TypedDict, total=False):
+    glimpses: list[Glimpse]
     cached: list[str]  # the keys of the large inputs and images that it has, when those have changed
 
 
@@ -144,6 +158,7 @@ class SyncReply(TypedDict, total=False):
     site: str
     grants: list[Grants]
     stop: list[GrantId]
+    peeks: list[Peek]
     stay: bool  # however long it has been idle, since other nodes of its allocation are not
     leave: bool  # hand everything back, and exit
 

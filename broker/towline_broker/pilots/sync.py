@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from towline_broker.accounts import Caller, ForbiddenError
 from towline_broker.broker import Broker
-from towline_broker.pilots import health, membership
+from towline_broker.pilots import health, membership, peeks
 from towline_broker.pilots.granting import grant
 from towline_broker.pilots.reports import take_reports
 from towline_broker.scheduling.pool import Session
@@ -50,6 +50,7 @@ def sync(tx: Tx, broker: Broker, caller: Caller, request: SyncRequest) -> SyncRe
         "site": session.offer.site,
         "grants": granted,
         "stop": stale + revoked,
+        "peeks": peeks.exchange(session, request.get("glimpses", [])),
         "stay": session.offer.nodes > 1 and _keep_together(tx, broker, session),
         "leave": session.dismissed,
     }

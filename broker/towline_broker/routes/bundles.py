@@ -16,6 +16,7 @@ from towline_broker.store.writer import Tx
 from towline_broker.tasks import control, deliveries, listing
 from towline_broker.tasks.advice import advise
 from towline_broker.tasks.listing import find_bundle, find_own_bundle, task_range
+from towline_broker.tasks.retention import refuse_if_purged
 from towline_broker.why.explain import explain_bundle, explain_task
 from towline_core.errors import NotFoundError
 from towline_core.lifecycle import Cause
@@ -61,7 +62,7 @@ async def status(
 @router.get("/{number}/notes")
 async def notes(broker: TheBroker, caller: User, number: Number) -> Response:
     bundle = await broker.store.run(find_own_bundle, caller, number)
-    return Json({**bundle.notes, "concluded": bundle.concluded, "key": bundle.key})
+    return Json({**bundle.notes, "concluded": bundle.concluded, "key": bundle.key, "purged": bool(bundle.purged)})
 
 
 @router.get("/{number}/tasks")
@@ -75,7 +76,10 @@ async def tasks(
 @router.get("/{number}/tasks/{index}/streams")
 async def streams(broker: TheBroker, caller: User, number: Number, index: Number) -> Response:
     def job(tx: Tx) -> dict[str, Any]:
-        task_range(find_bundle(tx, caller, number), index)
+        bundle = find_bundle(tx, caller, number)
+        task_range(bundle, index)
+        if bundle.purged:
+            raise NotFoundError(f"the logs of bundle {number} have been purged")
         destination = deliveries.destination_of(tx, broker, number, index)
         return {**listing.task_streams(tx, number, index), "destination": destination}
 
@@ -108,7 +112,10 @@ async def act(
     index: MaybeCount = None,
 ) -> int:
     """Gives how many tasks changed."""
-    indexes = task_range(await broker.store.run(find_bundle, caller, number), index)
+    bundle = await broker.store.run(find_bundle, caller, number)
+    indexes = task_range(bundle, index)
+    if action == "retry":
+        refuse_if_purged(bundle)
     resumed = await broker.store.run(control.resume, broker, number) if (action, index) == ("release", None) else 0
     return resumed + await control.move_tasks(broker, number, indexes, _CAUSES[action], caller.name)
 
@@ -125,11 +132,14 @@ async def edit(
 @router.get("/{number}/deliveries")
 async def feed(broker: TheBroker, caller: User, number: Number, after: Count = 0, again: bool = False) -> Response:
     """Only for the owner: the bundle says where files are written, and an admin should not run into that."""
-    return Json(
-        await broker.store.run(
-            lambda tx: deliveries.next_page(tx, broker, find_own_bundle(tx, caller, number).id, after, again=again)
-        )
-    )
+
+    def job(tx: Tx) -> list[dict[str, Any]]:
+        bundle = find_own_bundle(tx, caller, number)
+        if again:
+            refuse_if_purged(bundle)
+        return deliveries.next_page(tx, broker, number, after, again=again)
+
+    return Json(await broker.store.run(job))
 
 
 @router.post("/{number}/deliveries")

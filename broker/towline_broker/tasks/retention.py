@@ -9,7 +9,7 @@ from towline_broker.broker import Broker
 from towline_broker.store.tables import IS_LENT, IS_UNDELIVERED, attempts, blob_uses, blobs, bundles, events, tasks
 from towline_broker.store.writer import Tx
 from towline_broker.tasks.listing import state_counts
-from towline_core.errors import InputError
+from towline_core.errors import TowlineError
 from towline_core.lifecycle import ACTIVE_LABELS
 
 _TASKS_PER_STEP = 2000
@@ -47,7 +47,7 @@ async def collect(broker: Broker, retention: float) -> None:
 def refuse_if_purged(bundle: sa.Row[Any]) -> None:
     if bundle.purged:
         fix = "To run its tasks again, repeat its `towline run`, or submit it anew."
-        raise InputError(f"the files of bundle {bundle.id} have been purged", fix=fix)
+        raise TowlineError(f"the files of bundle {bundle.id} have been purged", fix=fix)
 
 
 def _begin(tx: Tx, bundle: int, age: float, force: bool) -> str | None:

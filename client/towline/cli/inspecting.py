@@ -4,13 +4,14 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import asdict
-from typing import Annotated, Any, BinaryIO, Literal, cast
+from typing import Annotated, Any, BinaryIO, cast
 
 import typer
 
 from towline._bundle import Bundle
 from towline._status import Status, all_bundles
 from towline.cli.arguments import AsJson, BundleNumber, Target, connect, find_bundle, find_target
+from towline.cli.following import STREAMS, follow_task
 from towline.cli.output import (
     JsonString,
     note,
@@ -25,8 +26,6 @@ from towline.cli.output import (
 from towline.cli.reasons import last_words, show_reasons
 from towline_core.errors import InputError
 from towline_wire.units import format_duration, format_size
-
-_STREAMS: tuple[Literal["stdout"], Literal["stderr"]] = ("stdout", "stderr")
 
 
 def status(
@@ -76,28 +75,37 @@ def tasks(bundle: BundleNumber, as_json: AsJson = False) -> None:
     print_table(("TASK", "STATE", "EXIT", "ATTEMPTS", "SITE", "RAN", "CPU", "MEMORY", "REASON"), rows)
 
 
-def logs(task: Annotated[str, typer.Argument(help="Such as 7.3.")], as_json: AsJson = False) -> None:
-    """Show what a task printed, once an attempt has ended: its output on our output, its errors on our errors."""
+def logs(
+    task: Annotated[str, typer.Argument(help="Such as 7.3.")],
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Show it as it comes, until the task ends.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show what a task printed: its output on our output, and its errors on our errors."""
+    if follow and as_json:
+        raise InputError("--follow prints text as it comes, so it takes no --json", fix="Leave out one of them.")
     bundle, index = find_target(task)
     if index is None and bundle.count > 1:
         raise InputError(
             f"bundle {bundle.number} has {bundle.count} tasks", fix=f"Name one, such as {bundle.number}.0."
         )
     index = index or 0
+    if follow:
+        follow_task(bundle, index)
+        return
     if as_json:
-        for stream in _STREAMS:
-            opening = "{" if stream == _STREAMS[0] else ", "
+        for stream in STREAMS:
+            opening = "{" if stream == STREAMS[0] else ", "
             sys.stdout.write(f'{opening}"{stream}": ')
             with JsonString() as text:
                 bundle.copy_stream(index, stream, cast(BinaryIO, text))
         print("}")
         return
-    for stream in _STREAMS:
+    for stream in STREAMS:
         ours = getattr(sys, stream)
         bundle.copy_stream(index, stream, ours.buffer)
         ours.flush()
     if (state := _task(bundle, index)["state"]) in ("queued", "running"):
-        note(f"Task {bundle.number}.{index} is {state}. What it prints arrives when its attempt ends.")
+        note(f"Task {bundle.number}.{index} is {state}. `towline logs -f {bundle.number}.{index}` follows it.")
 
 
 def why(target: Target, as_json: AsJson = False) -> None:
@@ -128,11 +136,11 @@ def pilots(as_json: AsJson = False) -> None:
         (
             *(pilot["pilot"], pilot["host"], pilot["site"], f"{pilot['busy_cpus']}/{pilot['cpus']}"),
             *(format_size(pilot["memory"]), pilot["gpus"], _maybe(format_duration, pilot["time_left"])),
-            f"{format_duration(pilot['silent_for'])} ago",
+            *(f"{format_duration(pilot['silent_for'])} ago", pilot["resting"]),
         )
         for pilot in listing
     )
-    header = ("PILOT", "HOST", "SITE", "CPUS_BUSY", "MEMORY", "GPUS", "TIME_LEFT", "HEARD")
+    header = ("PILOT", "HOST", "SITE", "CPUS_BUSY", "MEMORY", "GPUS", "TIME_LEFT", "HEARD", "TAKES_NO_TASK_AS")
     print_table(header, rows, if_empty="No pilot is connected. `towline pilot` joins this machine.")
 
 

@@ -16,7 +16,7 @@ from towline_core.wording import counted
 
 TROUBLES = ("failed", "held", "cancelled")
 
-_STATES = {"storage": "running", "releasing": "held"}
+_STATES = {"storage": "running", "cut_off": "running", "releasing": "held"}
 _TAIL_BYTES = 4096
 _TAIL_LINES = 20
 

@@ -54,18 +54,21 @@ def revise(client: Client, earlier: EarlierRun, describe: Describe, file: str, *
             raise InputError(cause, fix="Use --fresh to run them all.")
         bundle = client.bundle(status.bundle)
         if not edited and then["tasks"] != now["tasks"]:
+            if earlier.notes["purged"]:
+                return False
             warn(
                 f"{file} would now give other tasks. Going on with the earlier tasks, and with their "
                 "inputs as they were then; --fresh starts anew."
             )
-        elif then != now:
+        elif then != now or earlier.notes["purged"]:
             if status.unfetched:
                 bundle.fetch()  # to where the earlier description said
             current.open(client._api, revises=True)
             current.send_tasks()
             current.publish({"fingerprints": now})
             what = file if edited else "An input or the executable"
-            note(f"{what} has changed; tasks that are not done get the new one.")
+            if then != now:
+                note(f"{what} has changed; tasks that are not done get the new one.")
     return True
 
 
