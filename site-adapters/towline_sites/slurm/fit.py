@@ -18,6 +18,7 @@ _NOT_NOW = re.compile(
     r"|MaxSubmitJob|temporarily",
     re.IGNORECASE,
 )
+_NOT_BEGUN = "Invalid time specified"  # only in a trial: the job itself waits for its reservation
 _NO_SUCH_NODES = "node configuration is not available"
 
 
@@ -27,7 +28,7 @@ def check_fit(shape: Shape, groups: list[NodeGroup], trial: Result) -> None:
     objections = [_objection(shape, nodes, accepted=trial.status == 0) for nodes in queues]
     if objections and all(objections):
         raise next(filter(None, objections))
-    if trial.status == 0 or _NOT_NOW.search(trial.stderr):
+    if trial.status == 0 or _NOT_NOW.search(trial.stderr) or (shape.reservation and _NOT_BEGUN in trial.stderr):
         return
     resting = any(_holds(group, shape) and not group.in_service for nodes in queues for group in nodes)
     if not (resting and _NO_SUCH_NODES in trial.stderr):
