@@ -85,8 +85,10 @@ class Place:
         return self.deadline - now > min(demand.runtime or 0.0, _FRESH * self.first_time_left)
 
     def is_bound_by(self, group: Group) -> bool:
-        """A bare task could read the files of everyone else on the pilot."""
-        return not (group.needs.container or self.offer.terms.trusted)
+        """A bare task could read the files of everyone else on the pilot, and so could one whose launcher is bare."""
+        needs, offer = group.needs, self.offer
+        has_bare_launcher = needs.mpi_ranks and (offer.nodes > 1 or offer.launcher != "mpiexec")
+        return not ((needs.container and not has_bare_launcher) or offer.terms.trusted)
 
 
 def serves(offer: Offer, group: Group) -> bool:

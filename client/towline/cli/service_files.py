@@ -31,6 +31,7 @@ def systemd_unit(argv: list[str], environment: dict[str, str], *, polite: bool) 
         f"RestartSec={_RESTART_SECONDS}",
         "# The pilot stops its own tasks, and outlives one that runs out of memory.",
         "KillMode=mixed",
+        "Delegate=yes",
         "OOMPolicy=continue",
         *(["CPUWeight=1"] if polite else []),
         "",
