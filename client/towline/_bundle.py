@@ -9,11 +9,12 @@ from typing import Any, BinaryIO, Literal
 
 from towline._api import Api
 from towline._deliver.courier import BACKLOG, Courier
-from towline._deliver.layout import is_written_by_node, stream_landing
+from towline._deliver.layout import stream_landing
 from towline._deliver.payloads import ends_with, has_content, read_payload
 from towline._status import Status, status_from
 from towline._warnings import warn
 from towline_core.errors import AccessError, NotFoundError
+from towline_wire.layout import is_written_by_node
 
 _POLL_SECONDS = 0.25
 

@@ -97,7 +97,8 @@ class Connection:
         """After a failure, the same call sends only what the broker lacks."""
         route, start = self._blob_route(grant, digest), 0
         if self._broken_off == digest:
-            start = int(b"".join(self._exchange(_Request("GET", f"{route}/progress", _TRANSFER_TIMEOUT))))
+            kept = b"".join(self._exchange(_Request("GET", f"{route}/progress", _TRANSFER_TIMEOUT)))
+            start = int(kept) if kept.isdigit() else 0  # a proxy's page may come in its place
 
         def rest(way: Way) -> tuple[BinaryIO, int]:
             file.seek(start)

@@ -11,7 +11,7 @@ from towline_pilot.shared_disk import SharedDisk
 from towline_pilot.transfers.carrier import Carrier, Means
 from towline_pilot.transfers.retries import IsWanted, TransferError
 from towline_wire.command import Destination
-from towline_wire.layout import Target, is_within, output_target, stream_target, url_of
+from towline_wire.layout import Target, is_written_by_node, output_target, stream_target, url_of
 from towline_wire.urls import public
 
 
@@ -100,7 +100,7 @@ class Outbound:
 
     def _shared_path(self, target: Target) -> str | None:
         path = os.path.normpath(os.path.join(self._destination["folder"], *target))
-        return path if is_within(path, self._destination.get("shared", ())) else None
+        return path if is_written_by_node(path, self._destination) else None
 
     def _is_folder(self, written: str) -> bool:
         path = self._shared_path(Target(written, ""))

@@ -394,3 +394,11 @@ def test_a_named_output_is_written_through_a_link(here, tmp_path):
     (tmp_path / "link").symlink_to("real")
     assert here.submit(["echo", "new"], stdout="link").wait().ok
     assert ((tmp_path / "link").is_symlink(), (tmp_path / "real").read_text()) == (True, "new\n")
+
+
+def test_a_folder_that_two_tasks_return_holds_the_files_of_both(here, tmp_path):
+    script = "mkdir -p d/e; echo same >d/same; echo $TOWLINE_TASK | tee d/e/own d/only$TOWLINE_TASK"
+    with pytest.warns(towline.TowlineWarning, match="own as own"):
+        here.submit(sh(script), count=2, outputs=["d"]).wait()
+    assert sorted(path.read_text() for path in tmp_path.glob("d/e/own*")) == ["0\n", "1\n"]
+    assert (os.listdir(tmp_path), sorted(os.listdir("d"))) == (["d"], ["e", "only0", "only1", "same"])

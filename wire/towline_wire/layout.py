@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import posixpath
+import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 from urllib.parse import quote
@@ -14,6 +15,7 @@ from towline_wire.urls import scheme_of
 
 # Leaves room for a task's id within the usual limit of 255 bytes.
 _LONGEST_STEM = 200
+_DEVICE = re.compile("/dev/(?!shm/)")
 
 IsFolder = Callable[[str], bool]  # of a remap's target
 
@@ -52,6 +54,11 @@ def url_of(target: Target, destination: Destination) -> str | None:
 
 def is_within(path: str, folders: Iterable[str]) -> bool:
     return any(path == folder or path.startswith(folder.rstrip("/") + "/") for folder in folders)
+
+
+def is_written_by_node(path: str, destination: Destination) -> bool:
+    """A device, such as /dev/stdout, is always the submitter's own."""
+    return is_within(path, destination.get("shared", ())) and not _DEVICE.match(path)
 
 
 def name_beside(path: str, task: str) -> str:

@@ -4,9 +4,12 @@ import contextlib
 import ctypes
 import os
 import sys
+import threading
 
 # Beyond this, flushing the whole file system once is quicker than flushing each file.
 _FEW = 16
+
+_flushing_ahead = threading.Lock()
 
 
 def flush(paths: list[str]) -> None:
@@ -20,6 +23,18 @@ def flush(paths: list[str]) -> None:
     for folder in folders:
         with contextlib.suppress(OSError):  # not every system can
             _flush(folder, os.O_RDONLY)
+
+
+def flush_ahead(folder: str) -> None:
+    """While more is being written, so that `flush` finds little left to do."""
+
+    def work() -> None:
+        with contextlib.suppress(OSError):
+            _flush_file_system(folder)
+        _flushing_ahead.release()
+
+    if _flushing_ahead.acquire(blocking=False):
+        threading.Thread(target=work, daemon=True).start()
 
 
 def _flush(path: str, flags: int) -> None:

@@ -5,7 +5,7 @@ from functools import partial
 
 from towline._deliver.spelling import local_spelling
 from towline_wire.command import Destination
-from towline_wire.layout import Target, is_within, output_target, stream_target, url_of
+from towline_wire.layout import Target, output_target, stream_target, url_of
 
 
 def landing(name: str, is_folder: bool, destination: Destination) -> str | None:
@@ -17,10 +17,6 @@ def landing(name: str, is_folder: bool, destination: Destination) -> str | None:
 def stream_landing(written: str, destination: Destination) -> str | None:
     """The path for `output` or `error`; None if it goes to a URL."""
     return _path(stream_target(written, destination, partial(_is_folder, destination)), destination)
-
-
-def is_written_by_node(path: str, destination: Destination) -> bool:
-    return is_within(path, destination.get("shared", ()))
 
 
 def _path(target: Target, destination: Destination) -> str | None:

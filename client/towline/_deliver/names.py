@@ -55,9 +55,13 @@ class Namer:
             self._notices.add(why, self._index, [f"{os.path.basename(path)} as {os.path.basename(own)}"])
         return self._record(own, content)
 
+    def record(self, contents: dict[str, str]) -> None:
+        """This attempt takes these paths, each for the content with that hash."""
+        self._given.update((same_file_key(path), content) for path, content in contents.items())
+        self._journal.record(contents, self._index, None if self._succeeded else self._attempt)
+
     def _record(self, path: str, content: str) -> str:
-        self._given[same_file_key(path)] = content
-        self._journal.record(path, content, self._index, None if self._succeeded else self._attempt)
+        self.record({path: content})
         return path
 
     def _is_others(self, held: Held) -> bool:

@@ -3,19 +3,23 @@
 import contextlib
 import io
 import os
+import posixpath
 import stat
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
 from towline._deliver.flushing import flush
-from towline._deliver.layout import is_written_by_node, landing, stream_landing
+from towline._deliver.layout import landing, stream_landing
 from towline._deliver.names import Namer, content_hasher
+from towline._deliver.new_folder import NewFolder
 from towline._deliver.notices import Notices
 from towline._deliver.payloads import BlockReader
 from towline._deliver.spelling import local_spelling, same_file_key
 from towline_core.errors import NotFoundError
 from towline_wire.archive import FILE, FOLDER, RENAMED, Entry, read_entries, write_all
+from towline_wire.layout import is_written_by_node
 from towline_wire.sync import Payload
 
 ReadPayload = Callable[[Payload | None, Callable[[Iterator[bytes]], object]], None]
@@ -75,23 +79,50 @@ class OutputWriter:
 
     def _unpack(self, blocks: Iterator[bytes]) -> None:
         source = io.BufferedReader(BlockReader(blocks), 1 << 20)
-        for entry in read_entries(source):
-            if entry.kind == RENAMED:
-                self._note_renaming(entry)
-                continue
-            is_folder = entry.kind == FOLDER
-            path = landing(entry.name, is_folder, self._destination) if entry.kind in (FILE, FOLDER) else None
-            if path is None:
-                self._notices.add("unasked", self._index, [entry.name])
-                continue
+        new: NewFolder | None = None
+        try:
+            for entry in read_entries(source):
+                if new and entry.kind in (FILE, FOLDER) and new.holds(entry):
+                    new.add(entry)
+                    continue
+                self._publish(new)
+                new = self._write_entry(entry)
+            source.read()  # to its end, where the digest is checked
+            self._publish(new)
+        finally:
+            if new:
+                new.discard()
+
+    def _write_entry(self, entry: Entry) -> NewFolder | None:
+        """Gives the folder that it begins, if that will take the entries below it."""
+        is_folder = entry.kind == FOLDER
+        path = landing(entry.name, is_folder, self._destination) if entry.kind in (FILE, FOLDER) else None
+        if entry.kind == RENAMED:
+            self._note_renaming(entry)
+        elif path is None:
+            self._notices.add("unasked", self._index, [entry.name])
+        else:
             if local_spelling(entry.name) != entry.name and not self._only_missing:
                 self._notices.add("respelled", self._index, [os.path.basename(path)])
             with self._noting_errors(path):
-                if is_folder:
-                    os.makedirs(path, exist_ok=True)
-                else:
+                if not is_folder:
                     self._write_file(path, entry.content, 0o777 if entry.executable else 0o666, is_stream=False)
-        source.read()  # to its end, where the digest is checked
+                elif self._lands_whole(entry.name) and not os.path.lexists(path):
+                    return NewFolder(entry.name, path, self._partial_name)
+                else:
+                    os.makedirs(path, exist_ok=True)
+        return None
+
+    def _lands_whole(self, folder: str) -> bool:
+        """Whether all that is in it keeps its place and its name there."""
+        is_split = any(posixpath.normpath(name).startswith(folder + "/") for name in self._destination["outputs"])
+        return not (is_split or self._destination.get("remaps") or self._only_missing or sys.platform == "win32")
+
+    def _publish(self, new: NewFolder | None) -> None:
+        if new:
+            self._namer.record(new.contents)
+            new.publish()
+            self._placed += new.contents
 
     def _note_renaming(self, entry: Entry) -> None:
         if not self._only_missing:
