@@ -168,6 +168,20 @@ def test_s8_a_site_whose_pilots_fail_at_start_is_backed_off_until_one_joins(pool
     assert len(site.provision()) == 9
 
 
+def test_s8_a_site_that_worked_before_is_tried_as_carefully_and_one_wave_of_failures_is_no_long_pause(pool):
+    site = pool.site(max_allocations=20)
+    pool.submit()
+    site.provision()
+    site.start().end_all().leave()
+    site.lose_all_jobs()
+    pool.submit(500)
+    assert len(site.provision()) == 3
+    pool.pass_time(61)
+    assert len(site.provision()) == 17
+    site.lose_all_jobs("module: command not found")
+    assert site.show()["next_try_in"] == 20
+
+
 def test_a_site_is_not_asked_again_for_what_its_first_pilot_could_not_do(pool):
     site = pool.site()
     pool.submit(container=True)

@@ -40,6 +40,18 @@ def test_a_paid_site_is_asked_last_and_the_cheaper_of_two_first(pool):
     assert (dear.provision(), cloud.provision()) == ([], [PAID])
 
 
+@pytest.mark.parametrize(("count", "is_paid_for"), [(40, False), (400, True)])
+def test_beside_a_free_site_at_its_cap_only_work_that_would_take_long_is_paid_for(pool, count, is_paid_for):
+    free, cloud = pool.site(name="free", max_allocations=1), pool.site(PAID, name="cloud")
+    pool.submit(count)
+    free.provision()
+    pilot = free.start()
+    assert cloud.provision() == []
+    pool.now += 5
+    pilot.end_all().sync()
+    assert bool(cloud.provision()) == is_paid_for
+
+
 @pytest.mark.parametrize("error", [SiteError("invalid account"), FullError("no host has room")])
 def test_a_paid_site_does_not_wait_for_a_free_one_that_cannot_help(pool, error):
     free, cloud = pool.site(name="free"), pool.site(PAID, name="cloud")

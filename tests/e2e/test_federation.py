@@ -4,7 +4,9 @@ import contextlib
 import getpass
 import json
 import os
+import pty
 import re
+import select
 import shutil
 import signal
 import subprocess
@@ -121,6 +123,27 @@ def test_s9_a_site_with_no_unattended_login_is_paused_until_a_person_renews_it(t
     towline("wait", 1)
     assert head.logins == 2
     remove_sites(towline, "sandbox")
+
+
+def test_ctrl_c_keeps_a_login_that_was_typed_for_and_cancels_through_it(towline, head, ssh_servers, slurm):
+    subprocess.run(["ssh-keygen", "-q", "-p", "-N", "secret-word", "-f", ssh_servers.folder / "key"], check=True)
+    job, site = towline.job(f"touch {towline.work}/started; sleep 1000"), write_site(towline, head.keys)
+    ours, theirs = pty.openpty()
+    argv = ["setsid", "--ctty", *towline.program, "run", job, "--site", site]
+    run = subprocess.Popen(argv, cwd=towline.work, env=towline.env, stdin=theirs, stdout=theirs, stderr=theirs)
+
+    def answer_and(condition):
+        while select.select([ours], [], [], 0)[0]:
+            if b"Enter passphrase" in os.read(ours, 65536):
+                os.write(ours, b"secret-word\n")
+        return condition()
+
+    eventually(lambda: answer_and((towline.work / "started").exists))
+    os.write(ours, b"\x03")
+    assert eventually(lambda: answer_and(run.poll)) == 130
+    assert (slurm.jobs(), head.logins) == ([], 1)
+    os.close(ours)
+    os.close(theirs)
 
 
 def test_any_user_may_drive_a_site_through_an_agent_which_can_be_restarted(towline, head, tmp_path):

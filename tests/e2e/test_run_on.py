@@ -106,7 +106,7 @@ def test_towline_is_brought_along_and_the_work_outlasts_a_broken_connection(towl
     assert "Copying" not in attached.log.read_text()
     check_sweep(towline, 4)
     assert started(towline) == ["0", "1", "2", "3"]
-    assert towline("logs", "1.3", TOWLINE_ON="slurm.toml").stdout == "sandbox \n"
+    assert towline("--on", "slurm.toml", "logs", "1.3").stdout == "sandbox \n"
     assert not (towline.home / "broker").exists()
 
 

@@ -88,5 +88,7 @@ async def end_test(broker: TheBroker, caller: User, tag: str) -> None:
 def _spec_to_drive(caller: Caller, site: dict[str, Any]) -> SiteSpec:
     if not caller.admin:
         cause = f"only an admin may have the broker drive a site, and {caller.name} is not one"
-        raise ForbiddenError(cause, fix="Drive it yourself, with `towline site agent SITE.toml`.")
+        raise ForbiddenError(
+            cause, fix="Drive it yourself, with `towline site agent SITE.toml`; then `site test NAME` works too."
+        )
     return SiteSpec.from_dict(site)

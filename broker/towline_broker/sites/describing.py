@@ -79,7 +79,8 @@ def _state(here: Situation, setback: Setback) -> str:
         return "drained" if mode == "draining" and not here.current else mode
     if here.health.outage:
         return "paused" if here.health.needs_login else "unreachable"
-    return "failing" if setback.failures else "active"
+    is_one_users = here.site.spec.run_as and here.site.proven
+    return "failing" if setback.failures and not is_one_users else "active"
 
 
 def _job_state(allocation: sa.Row[Any]) -> str:

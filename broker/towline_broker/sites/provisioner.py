@@ -83,7 +83,9 @@ def cheaper_sites(here: Situation, others: list[Situation], demand: Demand) -> I
     for other in others:
         setback, untried = other.setback(demand.group.owner), other.untried(demand.group.owner)
         is_sound = other.is_open and not setback.failures and other.now >= setback.retry_at
-        has_hope = here.now - untried[0].created < spread_after(here.site.spec) if untried else not other.is_at_cap
+        patience = spread_after(here.site.spec)
+        has_hope = here.now - untried[0].created < patience if untried else not other.is_at_cap
+        has_hope |= not untried and _will_soon_be_done(demand, patience, here.now)
         if (
             is_sound
             and has_hope
@@ -91,6 +93,14 @@ def cheaper_sites(here: Situation, others: list[Situation], demand: Demand) -> I
             and _price(other, demand) < _price(here, demand)
         ):
             yield other
+
+
+def _will_soon_be_done(demand: Demand, patience: float, now: float) -> bool:
+    """By the pilots at hand. Until one of its tasks has ended that cannot be told, so a short while is allowed."""
+    if demand.runtime is None:
+        return now - demand.group.submitted < min(patience, _FREE_SPREAD_SECONDS)
+    lanes = math.ceil(demand.lent / demand.depth)
+    return demand.ready * (demand.typical or demand.runtime) < patience * lanes
 
 
 def _price(site: Situation, demand: Demand) -> tuple[bool, float]:

@@ -13,12 +13,14 @@ from towline_broker.store.writer import Tx
 
 _LONGEST_BACKOFF = 600.0
 _FULL_SECONDS = 5.0
+_STRIKES_OF_ONE_WAVE = 3
 
 
 @dataclass(frozen=True)
 class Setback:
     failures: int = 0  # allocations in a row that were refused or brought no pilot
     idle_starts: int = 0  # allocations in a row whose pilots took none of the tasks that they were sent for
+    struck_at: float = 0.0
     retry_at: float = 0.0
     error: str | None = None  # of the latest of those
     shape: dict[str, Any] | None = None  # likewise
@@ -31,10 +33,12 @@ def setback_of(site: sa.Row[Any], user: str | None) -> Setback:
 
 def strike(tx: Tx, allocation: sa.Row[Any], counter: Literal["failures", "idle_starts"], error: str) -> None:
     setback = _load(tx, allocation)
-    strikes: Any = getattr(setback, counter) + 1
+    strikes: Any = getattr(setback, counter)
+    # Those that were submitted together say little more than the first of them.
+    strikes += strikes < _STRIKES_OF_ONE_WAVE or allocation.created > setback.struck_at
     retry_at = tx.now + min(5.0 * 2 ** min(strikes - 1, 10), _LONGEST_BACKOFF)
     struck = replace(setback, error=error, retry_at=retry_at, shape=allocation.shape, full=None, **{counter: strikes})
-    _save(tx, allocation, struck)
+    _save(tx, allocation, replace(struck, struck_at=tx.now))
 
 
 def note_full(tx: Tx, allocation: sa.Row[Any], cause: str) -> None:

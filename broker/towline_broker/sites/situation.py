@@ -14,7 +14,7 @@ from towline_broker.store.tables import allocations, sites
 from towline_broker.store.writer import Tx
 from towline_core.site import Shape
 
-# Until a first pilot has joined, a wrong `setup` or a firewall should waste only a few allocations.
+# While no pilot is there, a wrong `setup` or a firewall should waste only a few allocations.
 TRIAL_ALLOCATIONS = 3
 _TRIAL_SECONDS = 60.0
 _SPENDING_SECONDS = 30 * 86400.0
@@ -58,7 +58,8 @@ class Situation:
         untried = [each for each in self.untried(user) if not is_ahead(Shape.from_dict(each.shape), self.now)]
         if setback.failures:
             return not untried
-        return self.site.proven or len(untried) < TRIAL_ALLOCATIONS or self.now - untried[0].created > _TRIAL_SECONDS
+        is_working = any(each.pilots and each.user in (None, user) for each in self.current)
+        return is_working or len(untried) < TRIAL_ALLOCATIONS or self.now - untried[0].created > _TRIAL_SECONDS
 
     def fitting(self, demand: Demand) -> list[Shape]:
         return [shape for shape, offer in self.site.offers.items() if not obstacle(demand, offer, self.now)]

@@ -5,7 +5,7 @@ import math
 from towline_broker.scheduling.demand import Demand
 from towline_broker.sites.describing import outage_of
 from towline_broker.sites.provisioner import cheaper_sites, spread_after
-from towline_broker.sites.situation import TRIAL_ALLOCATIONS, Situation, is_ahead
+from towline_broker.sites.situation import TRIAL_ALLOCATIONS, Situation, cost, is_ahead
 from towline_broker.why.reason import Reason
 from towline_core.site import Shape
 from towline_core.wording import counted, listed, moment
@@ -49,7 +49,7 @@ def _set_back(demand: Demand, here: Situation) -> Reason | None:
         "site_error",
         demand.ready,
         f"site {name} is failing: {setback.error}",
-        "If the site file is at fault, correct it, and repeat `site add` or `run`.",
+        None if here.site.spec.run_as else "If the site file is at fault, correct it, and repeat `site add` or `run`.",
         [f"The next try is in {format_duration(pause)}."] if pause > 0 else [],
         stuck=not here.site.proven and setback.failures >= TRIAL_ALLOCATIONS,
     )
@@ -83,8 +83,15 @@ def _ruled_out(demand: Demand, here: Situation) -> Reason | None:
         return None
     if any(here.has_time(shape, demand) for shape in here.fitting(demand)):
         message = f"site {spec.name} has spent or set aside {here.spent:.2f} of its max_spend, {spec.max_spend:g}"
+        least = min(cost(shape.price, shape.nodes, shape.walltime) for shape in here.fitting(demand))
         fix = "Raise max_spend, and repeat `site add` or `run`."
-        return Reason("spending", demand.ready, f"{message}, and can pay for no more", fix, stuck=not here.current)
+        return Reason(
+            "spending",
+            demand.ready,
+            f"{message}, and another allocation may cost {least:.2f}",
+            fix,
+            stuck=not here.current,
+        )
     last = max(here.fitting(demand), key=lambda shape: shape.reservation_end or 0.0)
     end = moment(last.reservation_end or 0.0, here.now)
     message = f"reservation {last.reservation} at site {spec.name} has too little time left: its end is {end}"

@@ -11,6 +11,7 @@ import typer
 from towline._warnings import TowlineWarning
 from towline.cli import admin, image, inspecting, piloting, purging, running, serving, sites, steering, submitting
 from towline.cli.output import complain
+from towline.cli.placing import On, choose_place
 from towline_core.errors import InputError, TowlineError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -36,11 +37,14 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _towline(
+    context: typer.Context,
+    on: On = None,
     _: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
     """Run many tasks on clusters and desktops. Start with `towline run FILE`, for an HTCondor submit file."""
+    choose_place(on, context.invoked_subcommand)
 
 
 def main() -> None:

@@ -37,9 +37,14 @@ def choose_place(on: Path | None, command: str | None) -> None:
     os.environ[ON_VARIABLE] = str(on)
 
 
-def chosen_client() -> Client:
+def chosen_place() -> Path | None:
     on = os.environ.get(ON_VARIABLE)
-    return remote_client(read_login_site(Path(on))) if on else Client()
+    return Path(on) if on else None
+
+
+def chosen_client() -> Client:
+    on = chosen_place()
+    return remote_client(read_login_site(on)) if on else Client()
 
 
 def remote_client(spec: "SiteSpec") -> "RemoteClient":

@@ -13,7 +13,7 @@ from towline._embedded.windows import refuse_on_windows
 from towline.cli.arguments import AllowCommands, AsJson, Macros, SubmitFile, parse_pairs
 from towline.cli.crew import Outcome
 from towline.cli.output import note, report, summary
-from towline.cli.placing import On, choose_place, read_login_site
+from towline.cli.placing import On, choose_place, chosen_place, read_login_site
 from towline.cli.reasons import conclude, show_reasons
 from towline.cli.resuming import run_key
 from towline.cli.run_on import RemoteRun
@@ -50,9 +50,10 @@ def run(
     """Run a submit file to its end, here or on clusters. The same command resumes an unfinished run."""
     if fresh and resume:
         raise InputError("--fresh and --resume contradict each other", fix="Give one of them.")
+    choose_place(on, "run")
+    on = chosen_place()
     if on and cpus:
         raise InputError("--on runs nothing on this machine, so it takes no --cpus", fix="Leave out one of them.")
-    choose_place(on, "run")
     login_site = read_login_site(on) if on else None
     sites = {path: read_site(path) for path in site or ()}
     if on and login_site:

@@ -17,6 +17,9 @@ def read_site(path: Path) -> SiteSpec:
         from towline.cli.drafting import auto_site
 
         return auto_site()
+    if not (path.suffix or path.parent.name or path.exists()):
+        fix = f"A site that has been added needs no --site; `sites = {path}` in a submit file chooses it."
+        raise InputError(f"there is no site file called {path}", fix=fix)
     return read_site_file(path)
 
 

@@ -73,10 +73,11 @@ def list_sites(as_json: AsJson = False) -> None:
         print_json(listing)
         return
     names = [each["name"] for each in listing]
+    for each in (each for each in listing if names.count(each["name"]) > 1):
+        each["name"] = f"{each['owner']}/{each['name']}"
     rows = (
         (
-            each["name"] if names.count(each["name"]) == 1 else f"{each['owner']}/{each['name']}",
-            *(each["kind"], each["state"], each["pilots"], _allocations(each)),
+            *(each["name"], each["kind"], each["state"], each["pilots"], _allocations(each)),
             *(each["max_allocations"], "; ".join(each["shapes"])),
         )
         for each in listing
@@ -135,6 +136,7 @@ def drain(
     """Empty a site. It takes only tasks that will end in time, and at that time the rest go back to the queue."""
     within = None if by is None else _seconds_until(by)
     when = "once its running tasks have ended" if within is None else f"by {moment(time.time() + within, time.time())}"
+    when = "in a moment" if within == 0 else when
     said = f"Site {name} will be empty {when}. `towline site resume {name}` opens it again."
     _steer(connect()._api, name, {"mode": "draining", "within": within}, as_json, said)
 
@@ -143,7 +145,8 @@ def drain(
 def remove(name: _Name, as_json: AsJson = False) -> None:
     """Forget a site, and cancel its allocations. Their tasks go back to the queue."""
     left = connect()._api.call("DELETE", _route(name))
-    report(as_json, {"site": name, "state": "removed", "jobs_left": left}, f"Removed site {name}.")
+    said = f"Removed site {name}. `towline site list` shows it until its allocations have ended."
+    report(as_json, {"site": name, "state": "removed", "jobs_left": left}, said)
     if left:
         warn(f"it does not answer, so these jobs were not cancelled: {listed(left, 100)}")
 

@@ -22,6 +22,7 @@ from functools import cache
 from towline_sites.adapter import LoginError, OutageError, SiteError
 from towline_sites.shell.base import Account, Result, clean_environment
 from towline_sites.shell.local import LocalShell, finish, kill, send
+from towline_sites.shell.terminal import run_in_foreground
 from towline_sites.shell.words import word
 
 _LOGIN_SECONDS = 60.0
@@ -77,10 +78,11 @@ class SshShell:
         self._retry_at = 0.0
         try:
             self._ensure_login()
-        except LoginError:
+        except LoginError as error:
             if not (sys.stdin.isatty() or os.environ.get("SSH_ASKPASS")):
-                raise
-            if subprocess.run(self._login_command("attended"), stdout=subprocess.DEVNULL).returncode:
+                fix = f"If it asks for a password or a code, repeat this command on a terminal. {error.fix}"
+                raise LoginError(error.cause, fix=fix) from None
+            if run_in_foreground(self._login_command("attended")):
                 raise LoginError(f"could not log in to {self.destination}", fix=self._check_it()) from None
 
     def _learn(self) -> tuple[Account, dict[str, str]]:
