@@ -47,9 +47,13 @@ if [ -n "$watcher" ]; then
     kill -KILL "$watcher"
     # Twice, for a container that was being created.
     sweep all; sleep 1; sweep all
-    for image in $(ask images --quiet --filter "$ours"); do ask rmi --force "$image"; done
+    for image in $(ask images --all --quiet --filter "$ours"); do ask rmi --force "$image"; done
 fi
-for folder; do chmod -R u+rwX "$folder"; rm -rf "$folder"; done
+for folder; do
+    # Podman's pause process has usually been swept up by now, and its number may be another's.
+    pause=$(cat "$folder/libpod/tmp/pause.pid") && grep -qF "$folder" "/proc/$pause/environ" && kill -KILL "$pause"
+    chmod -R u+rwX "$folder"; rm -rf "$folder"
+done
 """
 _orders: int | None = None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import glob
+import hashlib
 import os
 import re
 import shlex
@@ -75,7 +76,7 @@ class Podman:
         return {**self._environ, **places, "LC_ALL": "C.UTF-8"}
 
     def _first_to_start(self, source: Source, environ: Mapping[str, str], folder: Path) -> PodmanLauncher:
-        program = [self._path, "--log-level=fatal", "--storage-driver=vfs", f"--root={environ['HOME']}/store", "run"]
+        program = [self._path, "--log-level=error", "--storage-driver=vfs", "run"]
         # As process 1, a task would ignore TERM unless it has a handler.
         init = next(([f"--init-path={path}", "--init"] for path in _INIT_PROGRAMS if os.path.exists(path)), [])
         refusals = []
@@ -130,9 +131,7 @@ class PodmanLauncher(NamedTuple):
         lines = [
             prelude.make_folders(prelude.private_folders(request.temp).values()),
             *prelude.write_variables(request.temp),
-            # This shell stays, since Podman's own statuses and errors could be any task's.
-            "trap : INT TERM",
-            f'{shlex.join(self.program)} --env-file="$towline_file" --pidfile="$towline_file.pid" "$@" && exit',
+            *self._run_in_own_store(request.temp),
             'set -- "$?"',
             f'[ -s "$towline_file.pid" ] || echo {shlex.quote(_NO_CONTAINER)} >&2',
             'exit "$1"',
@@ -142,11 +141,23 @@ class PodmanLauncher(NamedTuple):
 
     def diagnose(self, exit_code: int, stderr: str) -> ContainerError | None:
         said, marker, rest = stderr.rpartition(_NO_CONTAINER)
-        error = re.search(r"^Error: (.+)", said, re.MULTILINE | re.DOTALL)
+        error = re.search(r'^(?:Error: |time="\S+" level=error msg=)(.+)', said, re.MULTILINE | re.DOTALL)
         if not marker or rest.strip() or not (error or exit_code in (125, 126, 127)):
             return engines.failed_exec(exit_code, stderr) or _init_failure(exit_code, stderr)
         words = shorten(" ".join((error[1] if error else said).split()))
         return engines.refused_command(words) or runtime_failure("Podman", words)
+
+    def _run_in_own_store(self, temp: str) -> list[str]:
+        """The record of a killed container can jam a store for good. So each slot has one, and drops it if in doubt."""
+        store = shlex.quote(f"{self.environ['HOME']}/store-{hashlib.sha256(os.fsencode(temp)).hexdigest()[:16]}")
+        files = f'--root={store} --env-file="$towline_file" --pidfile="$towline_file.pid"'
+        return [
+            f"[ -s {store}.busy ] && rm -rf {store}",
+            f"echo >{store}.busy",
+            # This shell stays, since Podman's own statuses and errors could be any task's.
+            "trap : INT TERM",
+            f'{shlex.join(self.program)} {files} "$@" && : >{store}.busy && exit',
+        ]
 
     def _gpus(self, env: Mapping[str, str]) -> tuple[list[str], Mapping[str, str]]:
         if self.has_cdi:

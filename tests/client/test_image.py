@@ -86,6 +86,8 @@ def test_build_understands_either_order_and_names_the_output(stand_in, here, wor
         ("build --force tools.def broken.def", "are sources"),
         ("build tools.def nowhere/new.sif", "folder nowhere does not exist"),
         ("build --sandbox --force root", "not an image that may be replaced"),
+        ("recipe brokr", "Did you mean broker"),
+        ("recipe pilot --apptainer", "has no Apptainer definition"),
         ("inspect olf.sif", "Did you mean old.sif"),
         ("inspect notes.txt", "is not an image"),
         ("inspect tools.def", "Build it first"),
@@ -121,6 +123,15 @@ def test_json_is_alone_on_standard_output(stand_in, here):
     expected = {"image": str(built), "format": "sif", "size": built.stat().st_size, "source": "tools.def"}
     assert json.loads(result.stdout) == expected
     assert "a step's own output" in result.stderr
+
+
+def test_recipes_are_listed_and_printed(stand_in, here):
+    names = json.loads(image("recipe", "--json").stdout)
+    assert list(names) == ["broker", "pilot", "mpi"]
+    assert all("\nFROM " in image("recipe", name).stdout for name in names)
+    (here / "mpi.def").write_text(image("recipe", "mpi", "--apptainer").stdout)
+    image("build", "mpi.def")
+    assert (here / "mpi.sif").exists()
 
 
 def test_a_missing_runtime_is_named(here, monkeypatch):

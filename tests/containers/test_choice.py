@@ -130,7 +130,7 @@ def test_dockers_errors_are_told_apart(install, tmp_path, url, status, stderr, b
 
 def test_podman_gets_only_the_tasks_gpus_where_the_node_describes_them():
     request = Request(["task"], "/work", {"CUDA_VISIBLE_DEVICES": "3,GPU-ab"}, "/temp", gpus=True)
-    argv, environ = PodmanLauncher(["podman"], {}, "/root", has_cdi=True).command(request)
+    argv, environ = PodmanLauncher(["podman"], {"HOME": "/state"}, "/root", has_cdi=True).command(request)
     assert [word for word in argv if "--device" in word] == [f"--device=nvidia.com/gpu={id}" for id in (3, "GPU-ab")]
     assert environ["TOWLINE_VARIABLES"] == "CUDA_VISIBLE_DEVICES=0,GPU-ab"
 

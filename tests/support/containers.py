@@ -363,12 +363,15 @@ def docker_host() -> Iterator[str]:
         argv = as_user([*podman, "system", "service", "--time=0", f"unix://{home}/socket"], UNPRIVILEGED)
         env = {"PATH": os.environ["PATH"], "CONTAINERS_CONF": str(home / "containers.conf")}
         env |= dict.fromkeys(("HOME", "TMPDIR", "XDG_RUNTIME_DIR"), str(home))
-        with subprocess.Popen(argv, env=env, cwd=home, stderr=subprocess.DEVNULL) as service:
+        quiet = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
+        with subprocess.Popen(argv, env=env, cwd=home, start_new_session=True, **quiet) as service:
             try:
                 eventually(lambda: (home / "socket").exists() or service.poll() is not None)
                 assert service.poll() is None, "podman system service did not start"
                 yield f"unix://{home}/socket"
             finally:
-                service.terminate()
+                # It runs itself again in a user namespace, and that child may miss a TERM.
+                with suppress(ProcessLookupError):
+                    os.killpg(service.pid, signal.SIGKILL)
                 service.wait()
                 discard_podman_state(home)

@@ -15,11 +15,11 @@ import typer
 
 from towline._embedded.windows import refuse_on_windows
 from towline.cli.arguments import AsJson
-from towline_containers import ContainerError, images
+from towline_containers import ContainerError, images, recipes
 from towline_containers.references import is_url
 from towline_core.errors import InputError, TowlineError, did_you_mean
 
-app = typer.Typer(help="Build and inspect container images, with Apptainer or Singularity.", no_args_is_help=True)
+app = typer.Typer(help="Build and inspect container images, and print recipes.", no_args_is_help=True)
 
 _SOURCES = "SOURCE is a definition file, a folder that holds a root file system, a SIF, or docker://NAME:TAG."
 
@@ -65,6 +65,27 @@ def inspect(image: Annotated[str, typer.Argument(help="A SIF or an image folder.
     with _as_towline_errors():
         found = images.inspect(path)
     print(json.dumps({**_summary(path), **found._asdict()}) if as_json else _describe(path, found))
+
+
+@app.command()
+def recipe(
+    name: Annotated[str | None, typer.Argument(help="broker, pilot or mpi. Default: list them.")] = None,
+    apptainer: Annotated[bool, typer.Option("--apptainer", help="An Apptainer definition instead.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Print the Containerfile of an image for a broker, a pilot or MPI tasks."""
+    if name is None:
+        listed = "\n".join(f"{each:8}{summary}" for each, summary in recipes.SUMMARIES.items())
+        print(json.dumps(recipes.SUMMARIES) if as_json else listed)
+        return
+    if name not in recipes.SUMMARIES:
+        fix = did_you_mean(name, list(recipes.SUMMARIES)) or f"Choose one of {', '.join(recipes.SUMMARIES)}."
+        raise InputError(f"There is no recipe named {name}.", fix=fix)
+    text = recipes.recipe(name, apptainer=apptainer)
+    if text is None:
+        fix = "Build and save it with Podman or Docker, then run: towline image build docker-archive:FILE"
+        raise InputError(f"The {name} recipe has no Apptainer definition.", fix=fix)
+    print(json.dumps({"name": name, "recipe": text}) if as_json else text.rstrip())
 
 
 @contextmanager

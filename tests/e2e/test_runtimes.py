@@ -1,0 +1,157 @@
+"""A real broker, and an ordinary user's pilot under each real runtime."""
+
+import os
+import secrets
+import signal
+import subprocess
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+import httpx
+import pytest
+
+from support.commands import Towline, eventually, is_alive
+from support.containers import LOGIN, UNPRIVILEGED, as_user, folder_of, public_folder, push_image, serve_registry, tool
+from towline import Client
+from towline._login import chosen_login
+from towline_pilot.zipapp import build_zipapp
+
+pytestmark = pytest.mark.components
+
+RUNTIMES = ["apptainer", "charliecloud", "podman", "docker"]
+DESCRIBE = """
+cat /etc/image-name input; echo "$FROM_IMAGE $V [$1]"
+[ "$HOME" = "$PWD" ] && [ -w "$TMPDIR" ] && [ -w /tmp ] && echo at home
+touch /bin/new 2>/dev/null || echo read-only
+echo "made by $TOWLINE_TASK" >"made$TOWLINE_TASK"
+"""
+
+
+@pytest.fixture(scope="module")
+def towline(tmp_path_factory):
+    with closing(Towline(tmp_path_factory.mktemp("runtimes"))) as command:
+        command.start_broker()
+        yield command
+
+
+@pytest.fixture
+def start_pilot(towline, request):
+    @contextmanager
+    def under(runtime, cpus=2, **settings):
+        login = chosen_login(towline.home)
+        headers = {"Authorization": f"Bearer {login.token}"}
+        token = httpx.post(f"{login.url}/v1/pilot-tokens", json={}, headers=headers, trust_env=False).json()
+        if runtime == "docker":
+            settings["DOCKER_HOST"] = request.getfixturevalue("docker_host")
+        with folder_of(UNPRIVILEGED) as home:
+            (home / "pilot.pyz").write_bytes(build_zipapp())
+            env = {"PATH": os.environ["PATH"], "HOME": str(home), "TOWLINE_RUNTIME": runtime}
+            env |= {"DOCKER_HOST": os.environ["DOCKER_HOST"], **settings}
+            options = [f"--url={login.url}", "--token-file=-", f"--cpus={cpus}", f"--scratch={home}"]
+            argv = as_user([tool("python3.9"), "-I", "-S", "pilot.pyz", *options], UNPRIVILEGED)
+            with subprocess.Popen(argv, env=env, cwd=home, stdin=subprocess.PIPE, text=True) as guardian:
+                guardian.home, guardian.env = home, env
+                try:
+                    with guardian.stdin:
+                        print(token, file=guardian.stdin)
+                    yield guardian
+                finally:
+                    guardian.terminate()
+            eventually(lambda: not processes_with(str(home), "environ"))
+
+    return under
+
+
+def processes_with(word, file="cmdline"):
+    found = []
+    for path in Path("/proc").glob(f"[0-9]*/{file}"):
+        with suppress(OSError):
+            found += [int(path.parent.name)] if word.encode() in path.read_bytes() else []
+    return found
+
+
+def children_of(pid):
+    """Those of its forks: a pilot also adopts a runtime's helpers."""
+    own = Path(f"/proc/{pid}/cmdline").read_text()
+    listed = (
+        int(child) for task in Path(f"/proc/{pid}/task").iterdir() for child in (task / "children").read_text().split()
+    )
+    return [child for child in listed if child in processes_with(own)]
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_one_submit_file_gives_the_same_outputs(towline, start_pilot, registry_image, runtime):
+    towline.write("input", "input\n")
+    settings = f"""
+        container_image = {registry_image}
+        transfer_input_files = input
+        environment = "V='a$(DOLLAR)(echo X)b `id`'"
+        arguments = "'two  words'"
+        output = out$(Process)
+        error = err$(Process)
+    """
+    for old in towline.work.glob("[meo]*[01]"):
+        old.unlink()
+    with start_pilot(runtime):
+        towline("submit", towline.job(DESCRIBE, settings, "queue 2"), "--wait")
+    for index in (0, 1):
+        assert [(towline.work / f"{name}{index}").read_text() for name in ("out", "err", "made")] == [
+            "busybox\ninput\nyes a$(echo X)b `id` [two  words]\nat home\nread-only\n",
+            "",
+            f"made by {index}\n",
+        ]
+
+
+def test_fifty_tasks_cause_one_pull_from_a_private_registry(towline, start_pilot, busybox_root):
+    variables = dict(zip(("APPTAINER_DOCKER_USERNAME", "APPTAINER_DOCKER_PASSWORD"), LOGIN, strict=True))
+    with public_folder() as folder, serve_registry(folder, private=True) as registry:
+        url = push_image(registry, "private", busybox_root, LOGIN)
+        job = towline.job("! env | grep hunter2", f"container_image = {url}", "queue 50")
+        bundle = towline.json("submit", job, **variables)["bundle"]
+        with start_pilot("charliecloud", cpus=50, **variables):
+            towline("wait", bundle)
+        assert towline.json("status", bundle)["states"] == {"done": 50}
+        # Its settings, and its one layer.
+        assert (folder / "requests.log").read_text().count('"GET /v2/private/blobs/') == 2
+
+
+@pytest.mark.filterwarnings("ignore:nothing can run")
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_no_container_survives(towline, start_pilot, registry_image, runtime):
+    """Each task has a child in a session of its own. Under an engine it is process 1, and so ignores TERM."""
+    login = chosen_login(towline.home)
+    client = Client(login.url, token=login.token)
+
+    @contextmanager
+    def running_task():
+        seconds = f"600.{secrets.randbelow(10**9)}"
+        script = f"setsid env -i /bin/sleep {seconds} & sleep {seconds}; true"
+        bundle = client.submit(["/bin/sh", "-c", script], container=registry_image)
+        eventually(lambda: len(processes_with(f"sleep\0{seconds}")) >= 2)
+        tasks = processes_with(f"sleep\0{seconds}")
+        yield bundle
+        eventually(lambda: not any(map(is_alive, tasks)))
+        bundle.cancel()
+
+    with start_pilot(runtime, cpus=1) as guardian:
+        with running_task() as bundle:
+            bundle.cancel()
+        [pilot] = children_of(guardian.pid)
+        with running_task():
+            [slot] = children_of(pilot)
+            os.kill(slot, signal.SIGKILL)
+        with running_task():
+            running = [link.resolve() for link in guardian.home.glob("**/podman/run")]
+            os.kill(pilot, signal.SIGKILL)
+        guardian.wait()
+    assert bool(running) == (runtime == "podman")
+    assert not any(folder.exists() for folder in running)
+    with start_pilot(runtime, cpus=1) as guardian, running_task():
+        before = set(docker(guardian, "images", "--all", "--quiet").split()) if runtime == "docker" else set()
+        guardian.kill()
+    if runtime == "docker":
+        assert len(before - set(docker(guardian, "images", "--all", "--quiet").split())) == 1
+
+
+def docker(guardian, *words):
+    return subprocess.check_output([tool("docker"), *words], env=guardian.env, text=True)
