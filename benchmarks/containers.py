@@ -74,7 +74,7 @@ def measure(name: str, root: Path, cache: Path, tasks: int, rounds: int) -> None
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--tasks", type=int, default=40)
+    parser.add_argument("--tasks", type=int, default=100)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--image", type=Path, help="a root folder that has /bin/true")
     options = parser.parse_args()

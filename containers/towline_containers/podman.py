@@ -59,7 +59,6 @@ class Podman:
         except BaseException:
             _discard_state(folder)
             raise
-        janitor.remove_afterwards(launcher.environ["XDG_RUNTIME_DIR"])
         has_cdi = any(glob.glob(f"{place}/cdi/*nvidia*") for place in ("/etc", "/var/run"))
         launcher = launcher._replace(has_cdi=has_cdi, driver_files=gpus.driver_files(self._environ))
         return launcher, config or trial.folder_config(root, launcher, folder)
@@ -71,6 +70,8 @@ class Podman:
         # If this path is longer than 39 characters, version 4 waits 20 seconds after each container.
         running = tempfile.mkdtemp(prefix="towline-podman-", dir="/tmp")
         (home / "run").symlink_to(running)
+        # Also if the state is discarded first: a container's late clean-up may make the folder again.
+        janitor.remove_afterwards(running)
         # Its monitor refuses paths that are not ASCII, unless the locale allows them.
         places = {"HOME": str(home), "TMPDIR": str(home), "XDG_RUNTIME_DIR": running}
         return {**self._environ, **places, "LC_ALL": "C.UTF-8"}
