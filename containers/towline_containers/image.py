@@ -54,10 +54,6 @@ class Image(NamedTuple):
         stderr = stderr_tail.decode(errors="replace")
         return detour_failure(exit_code, stderr) or self.launcher.diagnose(exit_code, stderr)
 
-    def explain_failure(self, exit_code: int, stderr_tail: bytes) -> str | None:
-        failure = self.diagnose(exit_code, stderr_tail)
-        return str(failure) if failure else None
-
 
 def _entry_point(config: Config, arguments: list[str]) -> list[str]:
     argv = [*config.entry_point, *(arguments or config.default_arguments)]

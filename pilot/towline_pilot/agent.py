@@ -60,7 +60,7 @@ class Agent:
         self._deadline = math.inf if options.walltime is None else time.monotonic() + usable_time(options.walltime)
         gpus = find_gpus(options.gpus, os.environ)
         runtime = find_runtime(os.environ)
-        description = node.describe(options, folder, gpus, containers=runtime is not None)
+        description = node.describe(options, folder, gpus, runtime)
         self._capacity = Resources(*description["resources"])
         self._holdings = Holdings(pilot_id, description, [gpu.id for gpu in gpus])
         self._selector = selectors.DefaultSelector()
@@ -72,11 +72,12 @@ class Agent:
         environment = {"PATH": os.defpath, **node.task_environment(os.environ)}
         if gpus:
             environment["CUDA_VISIBLE_DEVICES"] = ""  # for tasks that asked for none
+        surroundings = Surroundings(os.environ, environment, description["host"])
         if options.self_test:
-            description["checks"] = run_checks(folder, runtime, environment)
-        surroundings = Surroundings(os.environ, environment)
+            description["checks"] = run_checks(folder, runtime, surroundings, options.spool)
+        description["shared_paths"] = surroundings.shared_paths
         description["attributes"]["HasFileTransferPluginMethods"] = surroundings.schemes
-        cache = Cache(folder, runtime, surroundings.cache_limit(self._capacity.disk), surroundings)
+        cache = self._cache = Cache(folder, runtime, surroundings.cache_limit(self._capacity.disk), surroundings)
         transfers = errands(_TRANSFER_THREADS), errands(_TRANSFER_THREADS)
         self._doubts = Doubts()
         doubts = self._doubts if options.batch else None
@@ -86,6 +87,8 @@ class Agent:
 
         self._in_flight = self._parked = self._woken = self._connected = False
         self._unspooling = self._unspooled = self._tried_spooling = self._spooled = False
+        self._stays = False
+        self._told_cached: set[str] = set()
         self._failures = 0
         self._last_error = ""
         self._sent_at = self._heard_at = self._busy_at = self._retry_at = self._tick_at = time.monotonic()
@@ -146,7 +149,7 @@ class Agent:
                 self._runner.stop(task, "returned")
             if holdings.phase == "draining" and not holdings.has_tasks:
                 holdings.phase = "leaving"
-        if holdings.has_tasks:
+        if holdings.has_tasks or self._stays:
             self._busy_at = now
 
     def _tick(self, now: float) -> None:
@@ -220,7 +223,7 @@ class Agent:
         holdings = self._holdings
         if self._in_flight or self._spooled:
             return math.inf
-        if not holdings.in_step or self._woken or holdings.phase == "leaving":
+        if not holdings.in_step or self._woken or self._runner.glimpses or holdings.phase == "leaving":
             return self._retry_at
         if holdings.has_results and not (holdings.waiting and holdings.running):
             return self._retry_at
@@ -253,9 +256,17 @@ class Agent:
     def _send_sync(self, now: float) -> None:
         self._in_flight, self._woken, self._sent_at = True, False, now
         request = self._holdings.next_request(now, None if self._deadline == math.inf else self._deadline - now)
+        self._add_news(request)
         # Longer after each failure, or a slow link would never get a large report through.
         timeout = max(2.0, self._holdings.lease / 3) * min(1 + self._failures, 4)
         self._syncs.run(lambda connection: connection.sync(request, timeout), partial(self._on_reply, request))
+
+    def _add_news(self, request: SyncRequest) -> None:
+        if self._runner.glimpses:
+            request["glimpses"], self._runner.glimpses = self._runner.glimpses, []
+        cached = self._cache.bulky()
+        if request["inventory"] or set(cached) != self._told_cached:
+            request["cached"], self._told_cached = cached, set(cached)
 
     def _on_reply(self, request: SyncRequest, reply: SyncReply | Exception) -> None:
         now = time.monotonic()
@@ -269,6 +280,9 @@ class Agent:
         else:
             for task in self._holdings.apply(request, reply, now):
                 self._runner.stop(task, "stopped")
+            for peek in reply.get("peeks", ()):
+                self._runner.peek(peek)
+            self._stays = reply.get("stay", False)
             if reply.get("leave"):
                 self._evict("evicted", "its allocation is no longer needed")
             if self._holdings.in_step:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import platform
-import re
 import shutil
 import subprocess
 import sys
@@ -14,31 +13,34 @@ from pathlib import Path
 
 from towline_containers import Runtime
 from towline_containers.survey import Finding, survey
+from towline_pilot import mpi
 from towline_pilot.errands import within
 from towline_pilot.folders import remove_tree
-from towline_pilot.mpi import mpi_available, mpi_command
 from towline_pilot.processes import kill_children
+from towline_pilot.surroundings import Surroundings
 from towline_wire.sync import Check
 from towline_wire.units import format_size
 
 _PATIENCE_SECONDS = 60.0
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_RANK_SAYS = "towline: a rank ran"
+_SPOOL_FIX = "Set `spool` in the site file to a folder that the nodes can write to, and the login node can see."
 _SCRATCH_FIX = "Set `scratch` in the site file to a folder on the nodes that has room and is not mounted noexec."
 _LOAD_RUNTIME = "If tasks need containers, load a working runtime, such as Apptainer, in the site file's `setup`."
 _LOAD_MPI = "If tasks need MPI, load a working one in the site file's `setup`, or export TOWLINE_MPIEXEC there."
 
 
-def run_checks(folder: str, runtime: Runtime | None, environment: dict[str, str]) -> dict[str, Check]:
+def run_checks(folder: str, runtime: Runtime | None, surroundings: Surroundings, spool: str | None) -> dict[str, Check]:
     """Call before the pilot has children: whatever the checks leave running is killed."""
+    launcher, environment = surroundings.launcher, surroundings.environment
     checks = {
         "python": _ok(f"Python {platform.python_version()} at {sys.executable}"),
         "scratch": _try(_scratch, folder, _SCRATCH_FIX),
         "container": _container(runtime.findings if runtime else survey(os.environ)),
         "mpi": _absent("no mpiexec is on PATH", _LOAD_MPI),
     }
-    if mpi_available(environment):
-        checks["mpi"] = _try(lambda trial: _mpi(trial, environment), folder, _LOAD_MPI)
+    if spool:
+        checks["spool"] = _try(lambda _: _spool(spool), folder, _SPOOL_FIX)
+    if launcher != "mpiexec" or mpi.mpi_available(environment):
+        checks["mpi"] = _try(lambda trial: mpi.check(launcher, trial, environment), folder, _LOAD_MPI)
     return checks
 
 
@@ -74,23 +76,10 @@ def _container(findings: Sequence[Finding]) -> Check:
     return _ok(detail) if working else _failed(detail, _LOAD_RUNTIME)
 
 
-def _mpi(trial: str, environment: dict[str, str]) -> str:
-    argv = mpi_command(["/bin/sh", "-c", f"echo '{_RANK_SAYS}'"], 2)
-    ranks = _output(argv, trial, {**environment, "TMPDIR": trial}).count(_RANK_SAYS)
-    if ranks != 2:
-        raise ValueError(f"the launcher was asked for 2 ranks, and started {ranks}")
-    return "the launcher started 2 ranks"
-
-
-def _output(argv: list[str], folder: str, environment: dict[str, str]) -> str:
-    # A file, since a daemon that the program leaves behind would keep a pipe open.
-    with tempfile.TemporaryFile(dir=folder) as file:
-        done = subprocess.run(argv, cwd=folder, env=environment, stdin=subprocess.DEVNULL, stdout=file, stderr=file)
-        file.seek(0)
-        output = _COLOUR.sub("", file.read().decode(errors="replace")).strip()
-    if done.returncode:
-        raise ValueError(f"{output} (exit status {done.returncode})")
-    return output
+def _spool(spool: str) -> str:
+    os.makedirs(spool, exist_ok=True)
+    os.rmdir(tempfile.mkdtemp(prefix=".", dir=spool))
+    return f"{format_size(shutil.disk_usage(spool).free)} free in {spool}"
 
 
 def _ok(detail: str) -> Check:

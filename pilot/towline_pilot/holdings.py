@@ -184,6 +184,7 @@ class Holdings:
         resources = Resources(*grants["resources"])
         for index, count, attempt, row in grants["tasks"]:
             task = Task((grants["bundle"], index, count), attempt, grants["owner"], resources, {}, now)
+            task.since += grants.get("keep", 0.0)
             self.waiting[task.grant] = task
             try:
                 task.command = fill(index, row)

@@ -12,9 +12,10 @@ import socket
 from collections.abc import Mapping
 from typing import Any
 
+from towline_containers import Runtime
 from towline_pilot.gpus import Gpu, common_attributes
 from towline_pilot.limits import hierarchy
-from towline_pilot.mpi import mpi_available
+from towline_pilot.mpi import mpi_available, own_addresses
 from towline_pilot.options import Options
 from towline_wire.resources import Resources
 from towline_wire.sync import PilotDescription
@@ -45,7 +46,7 @@ def task_environment(environ: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in environ.items() if name and not _HIDDEN.match(name)}
 
 
-def describe(options: Options, folder: str, gpus: list[Gpu], *, containers: bool) -> PilotDescription:
+def describe(options: Options, folder: str, gpus: list[Gpu], runtime: Runtime | None) -> PilotDescription:
     divisor = 2 if options.desktop else 1  # the owner's programs stay in memory, and the fans stay quiet
     cpus = options.cpus or max(usable_cpus(os.environ) // divisor, 1)
     memory = options.memory or usable_memory(os.environ) // divisor
@@ -55,9 +56,16 @@ def describe(options: Options, folder: str, gpus: list[Gpu], *, containers: bool
         "account": _account(),
         "resources": list(resources),
         "walltime": options.walltime,
-        "containers": containers,
+        "addresses": own_addresses() if options.batch else [],
+        "containers": runtime is not None,
+        "images": [*runtime.kinds, *(["ranks"] if runtime.runs_ranks else [])] if runtime else [],
         "mpi": mpi_available(os.environ),
-        "attributes": {**_system_attributes(), **_cpu_attributes(), **common_attributes(gpus)},
+        "attributes": {
+            **_system_attributes(),
+            **_cpu_attributes(),
+            **common_attributes(gpus),
+            **_runtime_attributes(runtime),
+        },
         "expressions": {name: value for name, _, value in (pair.partition("=") for pair in options.attr)},
         "checks": {},
     }
@@ -86,6 +94,13 @@ def _account() -> str:
         return pwd.getpwuid(os.getuid()).pw_name
     except KeyError:
         return str(os.getuid())
+
+
+def _runtime_attributes(runtime: Runtime | None) -> dict[str, Any]:
+    """HTCondor's files ask for Docker or Singularity to mean that their kind of image will run."""
+    kinds = runtime.kinds if runtime else []
+    names = ",".join(runtime.names if runtime else ())
+    return {"HasDocker": "registry" in kinds, "HasSIF": "sif" in kinds, "ContainerRuntimes": names}
 
 
 def _system_attributes() -> dict[str, Any]:

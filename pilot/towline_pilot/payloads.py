@@ -12,6 +12,7 @@ from towline_wire.archive import ArchiveError, write_all
 from towline_wire.sync import INLINE_BYTES, Payload
 
 _TAIL_BYTES = 4096
+_PIECE_BYTES, _LONGEST_LAG = 512 << 10, 16 << 20
 _BLOCK = 1 << 20
 _STEP = 16 << 20  # what moving a file into the archive needs of further room
 
@@ -24,14 +25,14 @@ class PayloadWriter:
         self.size = 0
         self.tail = b""
         self.error: OSError | None = None
-        self._head = b""
+        self.head = b""
         self._spill: BinaryIO | None = None
 
     def write(self, data: bytes) -> None:
         self.size += len(data)
         self.tail = (self.tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
         if self.size <= INLINE_BYTES:
-            self._head += data
+            self.head += data
         elif not self.error:
             try:
                 self._write_spill(data)
@@ -73,7 +74,7 @@ class PayloadWriter:
 
     def finish(self, *, only_tail: bool) -> Payload | None:
         if self.size <= INLINE_BYTES:
-            return _inline(self._head) if self.size else None
+            return _inline(self.head) if self.size else None
         if self._spill and not only_tail:
             self._spill.close()
             return {"digest": self._hasher.hexdigest(), "size": self.size}
@@ -84,7 +85,7 @@ class PayloadWriter:
         if self._spill is None:
             self._spill = open(self.spill_path, "wb")  # noqa: SIM115 - closed by `finish`
             self._hasher = hashlib.sha256()
-            data = self._head + data
+            data = self.head + data
         self._hasher.update(data)
         self._spill.write(data)
         self._spill.flush()
@@ -134,6 +135,23 @@ class FileWriter:
 
     def _fail(self, error: OSError) -> None:
         self.error = OSError(error.errno, error.strerror, self._shown if self._shown[0] == "/" else None)
+
+
+def piece_of(writer: PayloadWriter | FileWriter, offset: int) -> tuple[int, str]:
+    """What has been written from there on, and where it really starts: a follower that lags skips ahead."""
+    start = min(max(offset, writer.size - _LONGEST_LAG), writer.size)
+    if isinstance(writer, PayloadWriter) and writer.size <= INLINE_BYTES:
+        return start, base64.b64encode(writer.head[start:]).decode()
+    try:
+        # Were it a device or a pipe, reading might block, or take what is another's.
+        if not os.path.isfile(writer.spill_path):
+            raise FileNotFoundError
+        with open(writer.spill_path, "rb") as file:
+            data = os.pread(file.fileno(), min(_PIECE_BYTES, writer.size - start), start)
+    except OSError:
+        start = max(start, writer.size - len(writer.tail))
+        data = writer.tail[len(writer.tail) - (writer.size - start) :]
+    return start, base64.b64encode(data).decode()
 
 
 def _inline(data: bytes) -> Payload:

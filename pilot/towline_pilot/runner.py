@@ -15,12 +15,13 @@ from towline_pilot.errands import Errands
 from towline_pilot.failures import note_failure
 from towline_pilot.folders import remove_tree
 from towline_pilot.holdings import Holdings, Task
+from towline_pilot.mpi import was_broken
 from towline_pilot.processes import kill_children
 from towline_pilot.slot import STOP, Report
 from towline_pilot.slots import SlotProcess, fork_slot, make_job
 from towline_pilot.staging import NOTHING_STAGED, Cache, Staged, needs_staging
 from towline_pilot.surroundings import Surroundings
-from towline_wire.sync import GrantId, Outcome, Result
+from towline_wire.sync import Glimpse, GrantId, Outcome, Peek, Result
 
 _SLOTS_AT_START = 256
 
@@ -51,6 +52,7 @@ class Runner:
         self._idle: list[SlotProcess] = []
         self._busy: dict[SlotProcess, Task] = {}
         self._staged: dict[GrantId, Staged] = {}
+        self.glimpses: list[Glimpse] = []  # for the next sync
         self.uploads: dict[GrantId, Report] = {}  # of tasks that have ended, while their large outputs go up
 
     def fork_slots(self, cpus: int) -> None:
@@ -78,6 +80,14 @@ class Runner:
         for slot in [slot for slot, running in self._busy.items() if running is task]:
             with contextlib.suppress(EOFError):
                 slot.channel.send(STOP)
+
+    def peek(self, peek: Peek) -> None:
+        slot = next((slot for slot, task in self._busy.items() if list(task.grant) == list(peek["grant"])), None)
+        if slot is None:
+            self.glimpses.append({"id": peek["id"], "pieces": []})
+            return
+        with contextlib.suppress(EOFError):
+            slot.channel.send((peek["id"], *peek["offsets"]))
 
     def _stage(self, task: Task) -> None:
         task.staged = not needs_staging(task.command)
@@ -108,7 +118,9 @@ class Runner:
         except Exception as error:  # whatever one user's description holds, the others' tasks go on
             self._idle.append(slot)
             self._holdings.vacate(task)
-            self._end(task, {"outcome": "error", "error": f"could not start: {error}"})
+            result: Result = {"outcome": "error"}
+            note_failure(result, "start", error, self._folder)
+            self._end(task, result)
             return
         self._busy[slot] = task
         with contextlib.suppress(EOFError):  # `_on_report` hears of a dead slot next
@@ -120,11 +132,15 @@ class Runner:
         return slot
 
     def _on_report(self, slot: SlotProcess) -> None:
-        task = self._busy.pop(slot, None)
         try:
-            report: Report = slot.channel.receive()
+            report = slot.channel.receive()
+            if "pieces" in report:
+                self.glimpses.append(report)
+                return
+            task = self._busy.pop(slot, None)
             self._idle.append(slot)
         except EOFError:
+            task = self._busy.pop(slot, None)
             self._bury(slot)
             error = "the process that watched it was killed, perhaps for lack of memory"
             lost: Result = {"outcome": "stopped"} if task and task.stopping else {"outcome": "error", "error": error}
@@ -152,10 +168,12 @@ class Runner:
         image = self._staged.get(task.grant, NOTHING_STAGED).image
         if result["outcome"] == "stopped":
             result["outcome"] = task.stopping or "evicted"
-        elif image and result.get("exit_code"):
-            explanation = image.explain_failure(result["exit_code"], report["stderr_tail"])
-            if explanation:
-                result["error"] = explanation
+        elif result["outcome"] != "exited" or not result.get("exit_code"):
+            return
+        elif "gang" in task.command and was_broken(result["exit_code"], report["stderr_tail"]):
+            result["outcome"] = "evicted"
+        elif image and (failure := image.diagnose(result["exit_code"], report["stderr_tail"])):
+            result["error"], result["blames_node"] = str(failure), failure.blames_node
 
     def _on_uploaded(self, task: Task, report: Report, outcome: Exception | None) -> None:
         self.uploads.pop(task.grant, None)

@@ -10,14 +10,14 @@ import contextlib
 import os
 import select
 import time
-from typing import TypedDict, Union
+from typing import TypedDict, Union, cast
 
 from towline_pilot.channel import Channel
 from towline_pilot.collection import Collection
 from towline_pilot.failures import note_failure
 from towline_pilot.folders import make_empty
 from towline_pilot.outbound import Outbound, Route
-from towline_pilot.payloads import FileWriter, PayloadWriter
+from towline_pilot.payloads import FileWriter, PayloadWriter, piece_of
 from towline_pilot.processes import adopt_orphans, kill_children
 from towline_pilot.sandbox import CachedInput, Outputs, Snapshot, find_outputs
 from towline_pilot.spares import Spares
@@ -38,6 +38,7 @@ Writer = Union[PayloadWriter, FileWriter]
 class Job(Launch):
     inputs: list[CachedInput]
     outputs: list[str] | None
+    has_peers: bool  # other nodes may have the outputs that this one lacks
     folder: str | None
     route: Route | None  # for outputs that bypass the broker
     spill: str  # the start of the paths for large outputs
@@ -57,7 +58,8 @@ class Slot:
         self._temp = temp
         self._folder = os.path.dirname(work)
         self._spares = Spares(work)
-        self._supervisor = Supervisor(channel, work, temp, environment)
+        self._supervisor = Supervisor(channel, work, temp, environment, self._answer_peek)
+        self._streams: tuple[Writer, ...] = ()
 
     def serve(self) -> int:
         adopt_orphans()
@@ -75,9 +77,15 @@ class Slot:
         while True:
             if self._spares and not _is_readable(self._channel, _SPARES_KEPT_SECONDS):
                 self._spares.drop()
-            job: Job | str = self._channel.receive()
-            if not isinstance(job, str):
-                return job
+            message = self._channel.receive()
+            if isinstance(message, dict):
+                return cast(Job, message)
+            if isinstance(message, tuple):
+                self._channel.send({"id": message[0], "pieces": []})
+
+    def _answer_peek(self, name: str, *offsets: int) -> None:
+        pieces = [piece_of(writer, offset) for writer, offset in zip(self._streams, offsets)]
+        self._channel.send({"id": name, "pieces": pieces})
 
     def _run(self, job: Job) -> Report:
         began = ended_at = time.monotonic()
@@ -91,6 +99,7 @@ class Slot:
             with contextlib.closing(outbound) if outbound else _NOTHING_TO_CLOSE:
                 if outbound:
                     stdout, stderr = outbound.open_stream("stdout") or stdout, outbound.open_stream("stderr") or stderr
+                self._streams = (stdout,) if stdout is stderr else (stdout, stderr)
                 doing = "put its inputs in place"
                 before = self._spares.stage_in(job["inputs"]) if job["inputs"] or self._spares else {}
                 doing = "start"
@@ -137,7 +146,9 @@ class Slot:
         if not (has_files or outbound):
             return
         outputs = find_outputs(self._work, job["outputs"], before) if has_files else Outputs([], [], [])
-        if outputs.missing and result.get("exit_code") == 0:
+        if outputs.missing and job["has_peers"]:
+            result["missing"] = outputs.missing
+        elif outputs.missing and result.get("exit_code") == 0:
             result.setdefault("error", f"did not create the declared output {', '.join(outputs.missing)}")
         collection = Collection(self._work, files, outbound)
         for name in outputs.present:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import socket
+from functools import partial
 from typing import NamedTuple
 
 from towline_pilot.channel import Channel
 from towline_pilot.holdings import Task
 from towline_pilot.limits import limits_of
-from towline_pilot.mpi import mpi_command
+from towline_pilot.limits.allowances import memory_allowance
+from towline_pilot.mpi import gang_command, mpi_command
 from towline_pilot.outbound import Route
 from towline_pilot.processes import fork, lower_priority
 from towline_pilot.slot import Job, Slot
@@ -54,7 +56,8 @@ def make_job(task: Task, staged: Staged, slot: SlotProcess, surroundings: Surrou
     folder = command.get("folder") or slot.work
     program = os.path.join(folder, command["executable"]) if command.get("staged") else command["executable"]
     argv = [program, *command.get("args", ())]
-    if ranks := command.get("mpi_ranks"):
+    ranks, gang = command.get("mpi_ranks"), command.get("gang") or surroundings.lone_gang(command)
+    if ranks and not gang:
         argv = mpi_command(argv, ranks)
     setup, is_bare = staged.setup, staged.image is None
     if setup:
@@ -76,22 +79,38 @@ def make_job(task: Task, staged: Staged, slot: SlotProcess, surroundings: Surrou
     }
     if task.gpus:
         env |= task.gpu_variables
-    if staged.image:
-        binds = [slot.temp, *staged.binds, *([setup.folder] if setup else [])]
-        argv, env = staged.image.command(argv, workdir=folder, env=env, gpus=bool(task.gpus), binds=binds)
+    contain = _container(task, staged, folder, slot.temp, env, is_rank=gang is not None)
+    whole_env = not is_bare or setup is not None
+    if gang:
+        argv, env = gang_command(gang, argv, env, folder=folder, temp=slot.temp, whole_env=whole_env, wrap=contain)
+    elif contain:
+        argv, env = contain(argv)
     return {
         "argv": argv,
         "env": env,
-        "whole_env": not is_bare or setup is not None,
+        "whole_env": whole_env and not gang,
         "limits": limits_of(task),
         "inputs": staged.inputs,
         "stdin": command.get("stdin"),
         "merge_streams": bool(command.get("merge_streams")),
         "outputs": command.get("outputs"),
+        "has_peers": "gang" in command,
         "folder": command.get("folder"),
         "route": _route(task, staged, surroundings) if command.get("destination") else None,
         "spill": "{}-{}.{}.{}".format(slot.work, *task.grant),
     }
+
+
+def _container(
+    task: Task, staged: Staged, folder: str, temp: str, env: dict[str, str], *, is_rank: bool
+) -> partial[tuple[list[str], dict[str, str]]] | None:
+    """Gives the host's command for one in the image."""
+    if staged.image is None:
+        return None
+    binds = [*staged.binds, *([staged.setup.folder] if staged.setup else [])]
+    cpus, memory, _, _ = task.resources
+    placed = partial(staged.image.command, workdir=folder, temp=temp, binds=binds, env=env, rank=is_rank)
+    return partial(placed, cpus=cpus, memory=memory_allowance(memory) or None, gpus=bool(task.gpus))
 
 
 def _route(task: Task, staged: Staged, surroundings: Surroundings) -> Route:

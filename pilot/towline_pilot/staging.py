@@ -9,9 +9,9 @@ import time
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from towline_containers import ContainerError, Image, Runtime
+from towline_containers import ContainerError, Credentials, Image, Runtime
 from towline_pilot.connection import Connection
 from towline_pilot.holdings import Task
 from towline_pilot.sandbox import CachedInput
@@ -95,14 +95,11 @@ class Cache:
         return {"plugins": {**self._surroundings.plugins, **plugins}, "s3": self._access(task, connection)}
 
     def _access(self, task: Task, connection: Connection) -> S3Access:
-        """It never touches the disk."""
         digest, latest = task.command.get("s3"), self._latest_access
         if not digest:
             return {}
         if latest is None or latest[0] != (task.owner, digest):
-            content = io.BytesIO()
-            connection.download(task.grant, digest, content, lambda: not task.stopping)
-            latest = self._latest_access = (task.owner, digest), json.loads(content.getvalue())
+            latest = self._latest_access = (task.owner, digest), _secret(task, digest, connection)
         return latest[1]
 
     def _input(self, task: Task, wanted: Input, connection: Connection, carrier: Carrier) -> CachedInput:
@@ -157,20 +154,23 @@ class Cache:
             raise
 
     def _image(self, task: Task, wanted: str | Input, connection: Connection, carrier: Carrier) -> Image:
-        runtime = self._runtime
+        runtime, shared = self._runtime, self._surroundings.image_cache
         if runtime is None:
-            raise ContainerError("this node has no container runtime")
+            raise ContainerError("this node has no container runtime", blames_node=True)
         source = wanted if isinstance(wanted, str) else self._image_source(task, wanted, connection, carrier).path
+        registered = task.command.get("registered", {}).get(source, {})
+        pinned, login = registered.get("pinned", source), registered.get("login")
 
         def make(path: str, old: Item | None) -> Item:
             if old:
                 return old
+            credentials = Credentials(**_secret(task, login, connection)) if login else None
             # A folder for each, so that what the runtime makes of the image is counted, and can go.
             os.mkdir(path)
-            image = runtime.prepare(source, Path(path))
+            image = runtime.prepare(pinned, Path(path), shared_cache=shared, credentials=credentials)
             return Item(path, source if scheme_of(source) else None, image)
 
-        image: Image = self._shelf.hold(task.grant, (task.owner, "image", source), make).facts
+        image: Image = self._shelf.hold(task.grant, (task.owner, "image", pinned), make).facts
         return image
 
     def _image_source(self, task: Task, wanted: Input, connection: Connection, carrier: Carrier) -> Item:
@@ -193,6 +193,13 @@ class Cache:
             return Item(path, wanted["digest"])
 
         return self._shelf.hold(task.grant, (task.owner, "tree", wanted["digest"]), make, ".image")
+
+
+def _secret(task: Task, digest: str, connection: Connection) -> Any:
+    """It never touches the disk."""
+    content = io.BytesIO()
+    connection.download(task.grant, digest, content, lambda: not task.stopping)
+    return json.loads(content.getvalue())
 
 
 def _if_bulky(path: str, label: str) -> str | None:

@@ -57,8 +57,11 @@ class _Usage:
 
 
 class Supervisor:
-    def __init__(self, channel: Channel, work: str, temp: str, environment: dict[str, str]) -> None:
+    def __init__(
+        self, channel: Channel, work: str, temp: str, environment: dict[str, str], on_peek: Callable[..., None]
+    ) -> None:
         self.stopping = False
+        self._on_peek = on_peek
         self._channel = channel
         self._work = work
         self._temp = temp
@@ -192,8 +195,9 @@ class Supervisor:
                 block = os.read(descriptor, 65536)
                 self._printed += len(block)
                 self._streams[descriptor](block)
+            elif isinstance(order := self._channel.receive(), tuple):
+                self._on_peek(*order)
             else:
-                self._channel.receive()
                 self.stopping = True
         return bool(events)
 

@@ -224,6 +224,45 @@ def test_trusted_users_share_a_pilot(pool):
     assert pool.pilot(cpus=2, trusted=True).running == [(1, 0), (2, 0)]
 
 
+@pytest.mark.parametrize(
+    ("needs", "pilot", "is_run"),
+    [
+        ({"shared_paths": ["/data/x"]}, {"shared_paths": ["/data"]}, True),
+        ({"shared_paths": ["/database"]}, {"shared_paths": ["/data"]}, False),
+        ({"shared_paths": ["/data"]}, {}, False),
+        ({"shared_paths": ["/data"], "in_place": True}, {}, True),
+        ({"schemes": ["osdf"]}, {"attributes": {"HasFileTransferPluginMethods": "http,osdf"}}, True),
+        ({"schemes": ["osdf"]}, {}, False),
+        ({"container": True, "image_kind": "sif"}, {"images": ["registry", "folder"]}, False),
+        ({"container": True, "image_kind": "folder"}, {"images": ["registry", "folder"]}, True),
+    ],
+)
+def test_a_task_goes_only_where_its_files_and_its_image_can_be_had(pool, needs, pilot, is_run):
+    bundle = pool.submit(**needs)
+    assert bool(pool.pilot(**pilot).running) == is_run
+    assert is_run or pool.why(bundle)[0].kind == "no_match"
+
+
+def test_a_task_with_inputs_of_its_own_is_granted_shortly_before_its_lane_is_free(pool):
+    bundle = pool.submit(3, own_inputs=True, expected_runtime=600)
+    pilot = pool.pilot()
+    pool.now += 500
+    assert not pilot.sync().holdings.waiting
+    pool.now += 50
+    assert [grant[1] for grant in pilot.sync().sync().holdings.waiting] == [1]
+    pool.now += 50
+    assert pilot.holdings.surplus(pool.now) == []
+    pilot.end_all().start_what_fits()
+    assert (pilot.sync().running, pilot.holdings.waiting) == ([(bundle, 1)], {})
+
+
+def test_none_is_granted_ahead_of_another_users_turn(pool):
+    pool.submit(3, own_inputs=True, expected_runtime=30)
+    pool.submit(3, user="bob")
+    pilot = pool.pilot(trusted=True)
+    assert (pilot.running, pilot.sync().holdings.waiting) == ([(1, 0)], {})
+
+
 def test_a_pilot_that_has_the_inputs_is_preferred_but_not_waited_for(pool):
     cold, warm = pool.pilot(), pool.pilot()
     request = warm.request() | {"cached": ["genome"]}

@@ -109,7 +109,7 @@ def test_every_attribute_that_submit_files_are_told_of_has_a_value_at_some_point
     bundle = pool.submit(2, max_retries=1, policy={**policy, "periodic_release": f"!isUndefined({name})"})
     pilot = pool.pilot()
     for result in ({"signal": 9}, {"exit_code": 1}):
-        pilot.end_all(cpu_time=1.0, peak_memory=1 << 30, **result).sync()
+        pilot.end_all(cpu_time=1.0, peak_memory=1 << 30, peak_disk=1 << 20, **result).sync()
     at_exit = {pool.task(bundle, index)["reason"] for index in range(2)}
     judge(pool)
     assert "yes" in at_exit or "queued" in pool.states(bundle)

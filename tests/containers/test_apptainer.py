@@ -40,7 +40,7 @@ def test_a_task_runs_in_every_form_of_image(node, request, form):
     done = node.run(image, ["sh", "-c", "cat /etc/image-name - >result; echo oops >&2; exit 7"], stdin=b"input")
     assert (done.returncode, done.stderr) == (7, b"oops\n")
     assert (node.work / "result").read_text() == "busybox\ninput"
-    assert image.explain_failure(done.returncode, done.stderr) is None
+    assert image.diagnose(done.returncode, done.stderr) is None
     assert not image.launcher.unpacks_at_each_start
     assert not list(node.home.glob(".apptainer/cache"))
 
@@ -144,7 +144,8 @@ def test_the_runtimes_failures_are_told_from_the_tasks(own_node, busybox_folder)
 
     def explanation(*argv, **env):
         done = own_node.run(image, list(argv), env=env)
-        return image.explain_failure(done.returncode, done.stderr)
+        failure = image.diagnose(done.returncode, done.stderr)
+        return failure and str(failure)
 
     assert explanation("sh", "-c", "exit 255") is None
     assert explanation("sh", "-c", "nothing", UID="1") is None

@@ -149,7 +149,7 @@ def test_old_singularity_gets_escaped_values_and_no_new_options(install, sif, tm
     argv, environ = command(image, {"V": "$(a) `b` \\c"})
     assert "--no-eval" not in argv
     assert environ["SINGULARITYENV_V"] == r"\$(a) \`b\` \\c"
-    assert "too old" in image.explain_failure(1, b"Run 'singularity --help' for more detailed usage information.\n")
+    assert "too old" in str(image.diagnose(1, b"Run 'singularity --help' for more detailed usage information.\n"))
 
 
 @pytest.mark.parametrize(

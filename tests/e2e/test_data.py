@@ -188,7 +188,7 @@ def test_a_failing_setup_fails_its_tasks_with_its_output_until_it_is_mended(pool
     assert (bundle.wait().ok, lines_of(tmp_path / "runs")) == (True, ["ran", "ran"])
 
 
-def test_a_flood_of_output_leaves_the_slots_memory_bounded(pool):
+def test_n9_a_flood_of_output_leaves_the_slots_memory_bounded(pool):
     peak = "grep VmHWM /proc/$PPID/status >&2"
     assert pool.submit(sh(f"{peak}; head -c 200M /dev/zero; {peak}"), stdout="flood", stderr="peaks").wait().ok
     before, after = (int(line.split()[1]) for line in lines_of(Path("peaks")))

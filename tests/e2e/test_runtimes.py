@@ -11,7 +11,17 @@ import httpx
 import pytest
 
 from support.commands import Towline, eventually, is_alive
-from support.containers import LOGIN, UNPRIVILEGED, as_user, folder_of, public_folder, push_image, serve_registry, tool
+from support.containers import (
+    LOGIN,
+    UNPRIVILEGED,
+    as_user,
+    folder_of,
+    make_busybox_root,
+    public_folder,
+    push_image,
+    serve_registry,
+    tool,
+)
 from towline import Client
 from towline._login import chosen_login
 from towline_pilot.zipapp import build_zipapp
@@ -102,22 +112,37 @@ def test_one_submit_file_gives_the_same_outputs(towline, start_pilot, registry_i
         ]
 
 
-def test_fifty_tasks_cause_one_pull_from_a_private_registry(towline, start_pilot, busybox_root):
+def test_n7_fifty_tasks_cause_one_pull_from_a_private_registry(towline, start_pilot, busybox_root):
     variables = dict(zip(("APPTAINER_DOCKER_USERNAME", "APPTAINER_DOCKER_PASSWORD"), LOGIN, strict=True))
     with public_folder() as folder, serve_registry(folder, private=True) as registry:
         url = push_image(registry, "private", busybox_root, LOGIN)
         job = towline.job("! env | grep hunter2", f"container_image = {url}", "queue 50")
         bundle = towline.json("submit", job, **variables)["bundle"]
-        with start_pilot("charliecloud", cpus=50, **variables):
+        with start_pilot("charliecloud", cpus=50):
             towline("wait", bundle)
         assert towline.json("status", bundle)["states"] == {"done": 50}
         # Its settings, and its one layer.
         assert (folder / "requests.log").read_text().count('"GET /v2/private/blobs/') == 2
 
 
+def test_a_tag_that_moves_changes_no_task_and_a_site_pulls_once(towline, start_pilot, busybox_root, tmp_path):
+    newer = make_busybox_root(tmp_path / "newer")
+    (newer / "etc" / "image-name").write_text("newer\n")
+    with public_folder() as folder, serve_registry(folder) as registry, folder_of(UNPRIVILEGED) as cache:
+        url = push_image(registry, "moving", busybox_root)
+        job = towline.job("cat /etc/image-name", f"container_image = {url}\nhold = true", "queue 2")
+        bundle = towline.json("submit", job)["bundle"]
+        push_image(registry, "moving", newer)
+        for index in (0, 1):
+            with start_pilot("charliecloud", TOWLINE_IMAGE_CACHE=str(cache)):
+                towline("release", f"{bundle}.{index}")
+                assert towline("logs", "-f", f"{bundle}.{index}").stdout == "busybox\n"
+        assert (folder / "requests.log").read_text().count('"GET /v2/moving/blobs/') == 2
+
+
 @pytest.mark.filterwarnings("ignore:nothing can run")
 @pytest.mark.parametrize("runtime", RUNTIMES)
-def test_no_container_survives(towline, start_pilot, registry_image, runtime):
+def test_n3_no_container_survives(towline, start_pilot, registry_image, runtime):
     """Each task has a child in a session of its own. Under an engine it is process 1, and so ignores TERM."""
     login = chosen_login(towline.home)
     client = Client(login.url, token=login.token)

@@ -30,6 +30,16 @@ def test_a_sweep_of_200_tasks_under_python_3_9(towline, slurm):
     assert towline.json("site", "list") == []
 
 
+def test_files_under_shared_paths_never_reach_the_broker(towline):
+    data = os.urandom(100_000)
+    (towline.work / "input").write_bytes(data)
+    job = towline.job("cat input input | tee twice", "transfer_input_files = input\noutput = out")
+    towline("site", "add", write_site(towline, f'shared_paths = ["{towline.work}"]'))
+    towline("submit", job, "--wait")
+    assert (towline.work / "twice").read_bytes() == (towline.work / "out").read_bytes() == 2 * data
+    assert [path for path in towline.home.glob("broker/blobs/**/*") if path.is_file()] == []
+
+
 def test_the_same_sweep_inside_a_sif(towline, slurm, busybox_sif):
     towline("run", write_sweep(towline, settings=f"container_image = {busybox_sif}"), "--site", write_site(towline))
     assert slurm.jobs() == []

@@ -33,7 +33,7 @@ class Unpacker:
 @pytest.fixture
 def cache(tmp_path):
     (tmp_path / "cache").mkdir()
-    return Cache(f"{tmp_path}/cache", Unpacker(), 20 * MB, Surroundings({}, {}))
+    return Cache(f"{tmp_path}/cache", Unpacker(), 20 * MB, Surroundings({}, {}, "node"))
 
 
 def task(*urls, bundle=1, index=0, owner=1, **command):

@@ -8,8 +8,9 @@ from support.batch import write_command
 
 @pytest.fixture
 def checks(zipapp, recorder):
-    def of_a_pilot(**options):
-        zipapp(f"--url={recorder.url}", "--token-file=-", "--cpus=1", "--idle-timeout=0", "--self-test", **options)
+    def of_a_pilot(*args, **options):
+        usual = (f"--url={recorder.url}", "--token-file=-", "--cpus=1", "--idle-timeout=0", "--self-test")
+        zipapp(*usual, *args, **options)
         return recorder.syncs[0]["inventory"]["description"]["checks"]
 
     return of_a_pilot
@@ -24,6 +25,11 @@ def test_a_bare_node(checks, tmp_path):
     found = checks(PATH=str(tmp_path), TMPDIR=str(tmp_path))
     assert verdicts(found) == ["ok", "ok", "absent", "absent"]
     assert found["scratch"]["detail"].endswith(f" free in {tmp_path}")
+
+
+def test_a_spool_that_cannot_be_written(checks, tmp_path):
+    found = checks("--spool=/proc/none", "--broker-id=b1", PATH=str(tmp_path))
+    assert (found["spool"]["verdict"], "Set `spool`" in found["spool"]["fix"]) == ("failed", True)
 
 
 def test_programs_that_are_installed_but_broken_are_quoted(checks, tmp_path):

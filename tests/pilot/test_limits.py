@@ -25,7 +25,7 @@ from towline_pilot.processes import adopt_orphans
 from towline_pilot.supervision import Supervisor
 adopt_orphans()
 ours, pilots = socket.socketpair()
-supervisor = Supervisor(Channel(ours), os.getcwd(), "/nonexistent", dict(os.environ))
+supervisor = Supervisor(Channel(ours), os.getcwd(), "/nonexistent", dict(os.environ), print)
 for launch in json.loads(sys.argv[1]):
     out, err = bytearray(), bytearray()
     result = supervisor.run(launch, os.getcwd(), out.extend, err.extend)

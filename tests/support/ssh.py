@@ -54,7 +54,8 @@ class Sshd:
         self._conf, self._log = servers.folder / f"{name}.conf", servers.folder / f"{name}.log"
         self._prefix, self._process = prefix, None
         # With a home of its own, a login reads and leaves nothing in the real one.
-        words = " ".join(f'"{key}={value}"' for key, value in {"HOME": self.home, **env}.items())
+        env = {"HOME": self.home, **{name: os.environ[name] for name in ("DOCKER_HOST", "CONTAINER_HOST")}, **env}
+        words = " ".join(f'"{key}={value}"' for key, value in env.items())
         values = {"address": address, "port": self.port, "forwarding": "yes" if forwarding else "no", "env": words}
         self._conf.write_text(_SERVER.format(folder=servers.folder, **values))
         self.start()

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Literal, TypedDict
 
+from towline_wire.gang import Gang
+
 
 class Input(TypedDict, total=False):
     """A blob of the broker's, or else a URL that the node fetches."""
@@ -22,6 +24,13 @@ class S3Access(TypedDict, total=False):
     token: str
     region: str
     endpoint: str
+
+
+class Registered(TypedDict, total=False):
+    """What the submitter knew of an image in a registry."""
+
+    pinned: str  # its name with its digest
+    login: str  # the digest of a blob that holds the credentials for it
 
 
 class Destination(TypedDict, total=False):
@@ -53,11 +62,12 @@ class Command(TypedDict, total=False):
     outputs: list[str] | None  # None: every new or changed file at the top of the task's folder
     folder: str | None  # run in this folder of the node, and collect no files
     image: str | Input | None  # a registry's URL, a path on the node, or one to fetch as an input
+    registered: dict[str, Registered]  # by the image's URL
     setup: str | None  # shell lines whose environment the task gets
     destination: Destination  # only if the node itself sends some output on its way
     binds: list[str]  # folders of the node that a container must see
     s3: str | None  # the digest of an `S3Access`, so that no template holds a secret
     plugins: dict[str, Input]  # the submitter's own transfer plugins, by scheme
-    mpi_ranks: int | None
-    mpi_ranks_per_node: int | None
+    mpi_ranks: int | None  # on this node
+    gang: Gang  # from the broker, for a task that spans nodes
     max_runtime: float | None  # seconds

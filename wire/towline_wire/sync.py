@@ -58,7 +58,8 @@ class Check(TypedDict):
 
 class _Abilities(TypedDict, total=False):
     addresses: list[str]  # by which the other nodes of its allocation may reach it
-    images: list[str]  # the kinds that it can run: registry, sif and folder
+    images: list[str]  # the kinds that it can run: registry, sif and folder; and "ranks", if one for each MPI rank
+    shared_paths: list[str]
 
 
 class PilotDescription(_Abilities):
@@ -70,7 +71,7 @@ class PilotDescription(_Abilities):
     mpi: bool
     attributes: dict[str, Any]  # detected values
     expressions: dict[str, str]  # ClassAd expressions from its owner
-    checks: dict[str, Check]  # for `site test`: python, scratch, container and mpi; else empty
+    checks: dict[str, Check]  # for `site test`: python, scratch, spool, container and mpi; else empty
 
 
 class Result(TypedDict, total=False):
@@ -138,7 +139,11 @@ class SyncRequest(_News):
     templates: list[int]  # the parts whose templates the pilot has
 
 
-class Grants(TypedDict):
+class _Terms(TypedDict, total=False):
+    keep: float  # for so many seconds, though it has no room yet, so that their inputs arrive meanwhile
+
+
+class Grants(_Terms):
     """Tasks of one part that ask for the same resources."""
 
     bundle: int

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from towline_broker.broker import Broker
 from towline_broker.pilots.seats import hand_out
-from towline_broker.scheduling.allot import allot
+from towline_broker.scheduling.allot import AHEAD_SECONDS, allot
 from towline_broker.scheduling.demand import load_queue
 from towline_broker.scheduling.matching import layout
 from towline_broker.scheduling.pool import Session, size_of
@@ -54,6 +54,11 @@ def grant(tx: Tx, broker: Broker, session: Session, known_templates: set[int]) -
     for group, count in allotment.grants.items():
         session.held[group] = session.held.get(group, 0) + count
         granted += _lend(tx, broker, session, group, count, known_templates)
+    for group, count in allotment.ahead.items():
+        session.held[group] += count
+        for batch in _lend(tx, broker, session, group, count, known_templates):
+            batch["keep"] = 2 * AHEAD_SECONDS
+            granted.append(batch)
     return granted
 
 

@@ -33,6 +33,9 @@ _HOLDINGS = (
     .where(*HELD_BY_PILOT)
     .group_by(tasks.c.group_id)
 )
+_STARTS = sa.select(tasks.c.since).where(
+    *HELD_BY_PILOT, tasks.c.group_id == sa.bindparam("group"), tasks.c.state == State.RUNNING.value
+)
 _REVOKED = sa.select(*tasks.c["bundle_id", "idx", "grants"]).where(*HELD_BY_PILOT, tasks.c.loan == Loan.REVOKED.value)
 
 
@@ -140,6 +143,11 @@ def read_holdings(tx: Tx, broker: Broker, session: Session) -> list[GrantId]:
     rows = tx.db.execute(_HOLDINGS, {"pilot": session.id, "before": tx.now - 2 * PREFETCH_SECONDS}).all()
     session.held = {broker.catalog.group(tx, group_id): count for group_id, count, _, _ in rows}
     session.lasting = {broker.catalog.group(tx, group_id): lasting or 0 for group_id, _, lasting, _ in rows}
+    session.started = {
+        group: list(tx.db.scalars(_STARTS, {"pilot": session.id, "group": group.id}))
+        for group in session.held
+        if group.needs.own_inputs
+    }
     if session.offer.nodes > 1:
         seated = [(broker.catalog.group(tx, seat.group_id), seat.ranks) for seat in open_seats(tx, session).values()]
         broker.pool.seat(session, [(group, group.needs.resources(ranks)) for group, ranks in seated])

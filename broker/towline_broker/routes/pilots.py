@@ -16,7 +16,7 @@ from towline_broker.pilots.sync import sync
 from towline_broker.routes.base import Json, blob_response
 from towline_broker.sites.allocations import record_start_failure
 from towline_broker.store import blobs
-from towline_broker.store.tables import bundles, pilots, tasks
+from towline_broker.store.tables import bundles, pilots, seats, tasks
 from towline_broker.store.writer import Tx
 from towline_core.errors import InputError, NotFoundError
 from towline_wire.sync import BLOB_ROUTE, FAILURE_ROUTE, PARK_SECONDS, SYNC_ROUTE, WAKE_ROUTE, ZIPAPP_ROUTE, SyncRequest
@@ -24,7 +24,8 @@ from towline_wire.sync import BLOB_ROUTE, FAILURE_ROUTE, PARK_SECONDS, SYNC_ROUT
 _OWNER_IF_HELD = (
     sa.select(bundles.c.owner_id)
     .join(tasks, tasks.c.bundle_id == bundles.c.id)
-    .join(pilots, pilots.c.id == tasks.c.pilot_id)
+    .outerjoin(seats, (seats.c.bundle_id == tasks.c.bundle_id) & (seats.c.idx == tasks.c.idx))
+    .join(pilots, pilots.c.id == sa.func.coalesce(tasks.c.pilot_id, seats.c.pilot_id))
     .where(tasks.c.bundle_id == sa.bindparam("bundle"), tasks.c.idx == sa.bindparam("index"))
     .where(pilots.c.name == sa.bindparam("pilot"), pilots.c.token_id == sa.bindparam("token"))
 )

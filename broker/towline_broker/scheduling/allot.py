@@ -16,10 +16,14 @@ from towline_broker.scheduling.pool import Pool, Session, Size, size_of
 from towline_broker.scheduling.shares import Shares
 from towline_broker.tasks.catalog import Group
 
+# A lane gets its next task when the one that runs is expected to end within this time.
+AHEAD_SECONDS = 60.0
+
 
 @dataclass
 class Allotment:
     grants: dict[Group, int] = field(default_factory=dict)
+    ahead: dict[Group, int] = field(default_factory=dict)  # granted before there is room, to fetch their inputs
     lanes: dict[Group, int] = field(default_factory=dict)
     gangs: list[tuple[Group, list[Session]]] = field(default_factory=list)
     draining_for: Group | None = None
@@ -49,6 +53,8 @@ class _Dealer:
         for group, held in session.held.items():
             demand = queue.by_group.get(group.id)
             lasting = session.lasting.get(group, 0) if demand and demand.depth > 1 else held
+            if group.needs.own_inputs:
+                lasting = min(lasting, session.lanes.get(group, held))
             if lasting:
                 self._add_lanes(group, lasting)
             if held > lasting:
@@ -71,7 +77,31 @@ class _Dealer:
                 heapq.heappush(turns[user], (self._order(line[0].group), line))
             elif not turns[user]:
                 del turns[user]
+        for group in () if self._result.draining_for else self._session.started:
+            self._grant_ahead(group)
         return self._result
+
+    def _grant_ahead(self, group: Group) -> None:
+        demand = self._queue.by_group.get(group.id)
+        if not (demand and demand.ready and demand.runtime and demand.depth == 1) or demand.caps:
+            return
+        expected = demand.typical or demand.runtime
+        ending = sum(abs(start + expected - self._now) < AHEAD_SECONDS for start in self._session.started[group])
+        count = ending - self._backlog.get(group.id, 0)
+        if count <= 0 or not self._session.suits(demand, self._now) or not self._has_next_turn(demand):
+            return
+        others = (other for other in self._pool.answering() if other is not self._session)
+        elsewhere = sum(group.resources.copies_in(other.free) for other in others if other.suits(demand, self._now))
+        if (count := min(count, demand.ready - elsewhere)) > 0:
+            self._take(demand, count)
+            self._result.ahead[group] = count
+
+    def _has_next_turn(self, demand: Demand) -> bool:
+        """Whether nothing else could be dealt the lane first."""
+        line = (demand.group.needs.priority, size_of(demand.group))
+        rivals = (other.group for other in self._queue.demands if other is not demand and self._wants(other))
+        is_first = all((each.needs.priority, size_of(each)) == line and each.id > demand.group.id for each in rivals)
+        return is_first and self._session.has_time(demand, self._now + min(AHEAD_SECONDS, demand.runtime or 0.0))
 
     def _wants(self, demand: Demand) -> bool:
         return (demand.ready > 0 or demand.group.id in self._backlog) and self._session.suits(demand, self._now)

@@ -128,12 +128,14 @@ def _find_mismatch(group: Group, offer: Offer, nodes: int, room: Resources, now:
     for key, asked, offered in zip(Resources._fields, room, offer.resources, strict=True):
         if asked > offered:
             return Mismatch(key)
-    for path in needs.shared_paths if offer.shared_paths is not None else ():
+    # Whoever turns transfers off vouches for the nodes that have not said what they share.
+    for path in () if needs.in_place and offer.shared_paths is None else needs.shared_paths:
         if not any(PurePosixPath(path).is_relative_to(shared) for shared in offer.shared_paths or ()):
             return Mismatch("in_place", path)
     if offer.schemes is not None and (lacking := sorted(set(needs.schemes) - offer.schemes)):
         return Mismatch("inputs", lacking[0])
-    if needs.container and not offer.containers:
+    kinds = {needs.image_kind, "ranks" if needs.mpi_ranks and (nodes > 1 or offer.launcher != "mpiexec") else None}
+    if needs.container and not (offer.containers and (offer.images is None or kinds - {None} <= offer.images)):
         return Mismatch("container")
     if needs.mpi_ranks and not needs.container and not offer.mpi:
         return Mismatch("mpi_ranks")

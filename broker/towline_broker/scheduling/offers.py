@@ -18,7 +18,7 @@ _CLOUDS = ("kubernetes", "ec2")
 # Lower-case prefixes of the attributes that only a running pilot can tell, and of those that differ between nodes.
 _DETECTED = (
     *("opsys", "arch", "microarch", "has_", "gpus_", "cuda"),
-    *("hassingularity", "hascontainer", "hasdocker", "hasmpi", "hasfiletransferplugin"),
+    *("hassingularity", "hascontainer", "hasdocker", "hassif", "containerruntimes", "hasmpi", "hasfiletransferplugin"),
 )
 _PER_NODE = ("machine", "name", "disk", "totaldisk")
 
@@ -42,8 +42,9 @@ class Offer:
     walltime: float = math.inf
     nodes: int = 1  # of its allocation
     launcher: str = "mpiexec"
-    shared_paths: tuple[str, ...] | None = None  # None: it has not said, and may see any
+    shared_paths: tuple[str, ...] | None = None  # None: it has not said
     schemes: frozenset[str] | None = None  # None: not known yet
+    images: frozenset[str] | None = None  # the kinds that it can run; likewise
     containers: bool = True
     mpi: bool = True
     volatile: bool = False
@@ -106,6 +107,9 @@ def _offer(
     offer = Offer(name, terms, resources, Ad(attributes), containers=containers, mpi=mpi, volatile=volatile)
     if node:
         offer.schemes = frozenset(str(detected.get("HasFileTransferPluginMethods", "")).lower().split(","))
+        offer.images = frozenset(node["images"]) if "images" in node else None
+        # The pilot of a run is on the submitter's own machine.
+        offer.shared_paths = ("/",) if terms.bundles else tuple(node.get("shared_paths", ())) or None
     if site:
         offer.launcher = site.mpi
         offer.shared_paths = site.shared_paths or (() if site.kind in _CLOUDS else None)

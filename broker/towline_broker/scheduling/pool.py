@@ -64,6 +64,7 @@ class Session(Place):
     dismissed: bool = False  # its allocation is being cancelled
     held: dict[Group, int] = field(default_factory=dict)
     lasting: dict[Group, int] = field(default_factory=dict)  # of those, the ones that have run for a while
+    started: dict[Group, list[float]] = field(default_factory=dict)  # when each did, if the next needs own inputs
     lanes: dict[Group, int] = field(default_factory=dict)  # how many of each group it runs at a time
     seats: list[tuple[Group, Resources]] = field(default_factory=list)  # its parts of tasks that span nodes
     draining_for: Group | None = None

@@ -16,7 +16,7 @@ from towline_broker.store.writer import Tx
 from towline_core.errors import NotFoundError, TowlineError
 from towline_wire.sync import Check
 
-STEPS = ("login", "submit", "start", "python", "call home", "scratch", "container", "mpi")
+STEPS = ("login", "submit", "start", "python", "call home", "scratch", "spool", "container", "mpi")
 
 _WALLTIME = 600.0
 # What the batch script and the pilot say when they give up, and at which step. They say the fix too.

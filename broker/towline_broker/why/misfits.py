@@ -38,7 +38,7 @@ _FIXES = {
     "mpi_ranks_per_node": "Raise mpi_ranks_per_node, or add a shape with more `nodes`.",
     "in_place": "Let the files be transferred, or add that folder to `shared_paths` in the site file.",
     "inputs": "Name a transfer plugin for it in TOWLINE_PLUGINS, which a site's `setup` can export.",
-    "container": "Put apptainer or podman on the pilots' PATH; in a site file, `setup` can load its module.",
+    "container": "Put apptainer, which runs every image, on the pilots' PATH; a site's `setup` can load its module.",
     "mpi_ranks": "Put mpiexec on the pilots' PATH; in a site file, `setup` can load its module.",
     "requirements": "Change `requirements`, or advertise the attribute in a site file or with `pilot --attr`.",
     "start": "Ask its owner, or add another site or pilot.",

@@ -43,7 +43,8 @@ class OutputWriter:
         steps: list[tuple[Any, Callable[[Iterator[bytes]], None]]] = [
             (self._outputs.get(name), partial(self._write_stream, path)) for name, path in self._stream_paths().items()
         ]
-        steps += [(self._outputs["files"], self._unpack)] if "files" in self._outputs else []
+        archives = filter(None, (self._outputs.get("files"), *self._outputs.get("more_files", ())))
+        steps += [(archive, self._unpack) for archive in archives]
         for payload, consume in steps:
             self._placed = []
             try:

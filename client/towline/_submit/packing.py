@@ -15,6 +15,7 @@ from towline._submit.staging import (
     check_distinct,
     check_output,
     check_writable,
+    image_kind,
 )
 from towline_core.description import MAX_GROUPS, Part
 from towline_core.errors import InputError
@@ -27,13 +28,14 @@ NEEDS = (
     *("sites", "priority", "concurrency_limits", "max_materialize", "max_retries", "success_exit_code", "policy"),
     *("mpi_ranks_per_node", "retry_memory"),
 )
-_COMMAND = ("args", "env", "inherited_env", "outputs", "mpi_ranks", "mpi_ranks_per_node", "max_runtime", "setup")
+_COMMAND = ("args", "env", "inherited_env", "outputs", "mpi_ranks", "max_runtime", "setup")
 _DESTINATION = ("stdout", "stderr", "outputs", "remaps", "preserve_relative_paths", "output_destination")
 _PLACING = ("initialdir", "in_place", "preserve_relative_paths")
 
 # Outputs bypass the broker in the shared folders that so many tasks write to. A look at a million paths takes long.
 _SAMPLED_TASKS = 1000
 _MOST_BULKY = 16
+_MOST_PINNED = 100
 
 OnProblem = Callable[[InputError], None]
 
@@ -44,6 +46,7 @@ class PackedPart:
     first: int
     count: int
     rows: list[Row] | None
+    registry_images: list[str]
 
 
 def refuse(error: InputError) -> None:
@@ -63,6 +66,7 @@ class _Packer:
         self._on_problem = on_problem
         self._width = len(part.rows[0]) if part.rows else 0
         self._columns: list[list[Any]] = []
+        self._has_own_inputs = False  # large ones, or URLs
 
     def pack(self, late_values: bool) -> PackedPart:
         source, part = self._source, self._part
@@ -70,7 +74,8 @@ class _Packer:
         self._check_outputs()
         self._check_streams()
         self._check_variety()
-        image = self._derived("container", self._pick("container", "transfer_container", *_PLACING), self._stager.image)
+        images = self._values("container", self._pick("container", "transfer_container", *_PLACING), self._stager.image)
+        image = self._hole(images)
         command = {
             **self._pick(*_COMMAND),
             **self._program_and_inputs(),
@@ -93,6 +98,9 @@ class _Packer:
             "shared_paths": outermost([*in_place, *shared, *self._stager.sharing.used]),
             "schemes": self._plugin_schemes(),
             "bulky": self._bulky(command),
+            "in_place": bool(in_place),
+            "own_inputs": self._has_own_inputs,
+            "image_kind": image and self._hole(list(map(image_kind, images))),
         }
         template = {
             "command": {key: value for key, value in command.items() if value is not None},
@@ -104,7 +112,8 @@ class _Packer:
             "delivery": {**destination, **self._pick("log")},
             "late_values": late_values and "$$(" in repr((source, part.rows)),
         }
-        return PackedPart(template, part.first, part.count, self._rows())
+        urls = {each for each in images if isinstance(each, str) and scheme_of(each) and "$$(" not in each}
+        return PackedPart(template, part.first, part.count, self._rows(), sorted(urls)[:_MOST_PINNED])
 
     def _folders_in_place(self) -> list[str]:
         """Where tasks run without transfers, and where their program lies if that is among the submitter's files."""
@@ -180,6 +189,7 @@ class _Packer:
         """Each of the lists has inputs for all tasks alike, or for each task. The first kind is stored once."""
         shared = [entry for values in lists if len(values) == 1 for entry in values[0]]
         own = [[*chain(*entries)] for entries in zip(*(values for values in lists if len(values) > 1), strict=True)]
+        self._has_own_inputs = any(self._stager.bulky_key(each) for entries in own[:_SAMPLED_TASKS] for each in entries)
         for entries in own or [[]]:
             self._guarded("inputs", check_distinct, shared + entries)
         return [*shared, list_hole(self._add_column(own))] if own else shared

@@ -186,6 +186,15 @@ class Stager:
         return self._files.add(path, "executable").digest
 
 
+def image_kind(image: str | dict[str, str] | None) -> str | None:
+    """None where only a node can tell."""
+    if isinstance(image, dict):
+        return "folder" if image["kind"] == "archive" else "sif"
+    if image and scheme_of(image):
+        return "registry" if scheme_of(image) == "docker" else "sif"
+    return "sif" if image and image.endswith(".sif") else None
+
+
 def _with_slashes(written: str) -> str:
     """As a node would read the path. One that names a drive stays absolute."""
     if sys.platform == "win32":

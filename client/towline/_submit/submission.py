@@ -15,6 +15,7 @@ from typing import Any, Self
 from towline._api import Api
 from towline._submit.files import CheckedFiles, Files
 from towline._submit.packing import OnProblem, PackedPart, pack_part, refuse
+from towline._submit.registries import Registries
 from towline._submit.sharing import Sharing, SitePaths
 from towline._submit.staging import Stager
 from towline_core.description import BundleDescription
@@ -44,6 +45,7 @@ class Submission:
         self._sites = cache(sites)
         self._route = f"drafts/{self.key}"
         self._files = Files()
+        self._registries = Registries()
         self._api: Api | None = None  # while a draft is open
         try:
             self._pack()
@@ -131,14 +133,14 @@ class Submission:
         return [*map(str, self.description.sources), *sorted(self._files.scripts)][:_MOST_PROTECTED]
 
     def _stamped(self, part: PackedPart) -> PackedPart:
-        """With what a node must know to write in shared folders. No fingerprint covers it."""
-        command = part.template["command"]
-        shared = command.get("destination", {}).get("shared")
-        if not shared:
-            return part
-        protected = [path for path in self._protected() if is_within(path, shared)]
-        destination = {**command["destination"], "since": self._since, "protected": protected}
-        return replace(part, template={**part.template, "command": {**command, "destination": destination}})
+        """With what holds for this moment, and so is in no fingerprint."""
+        command = dict(part.template["command"])
+        if part.registry_images:
+            command["registered"] = {url: self._registries.look_up(url, self._files) for url in part.registry_images}
+        if shared := command.get("destination", {}).get("shared"):
+            protected = [path for path in self._protected() if is_within(path, shared)]
+            command["destination"] = {**command["destination"], "since": self._since, "protected": protected}
+        return replace(part, template={**part.template, "command": command})
 
 
 def _packed(

@@ -10,6 +10,7 @@ import typer
 from towline._bundle import Bundle
 from towline._client import Client
 from towline._status import Status, status_from
+from towline._submit.sharing import SitePaths
 from towline._submit.submission import Describe, Submission, json_digest, sources_fingerprint
 from towline._warnings import warn
 from towline.cli.output import note, states_text
@@ -41,10 +42,12 @@ def is_edited(earlier: EarlierRun, describe: Describe) -> bool:
     return bool(earlier.notes["fingerprints"]["sources"] != sources_fingerprint(describe(earlier.status.bundle)))
 
 
-def revise(client: Client, earlier: EarlierRun, describe: Describe, file: str, *, resume: bool) -> bool:
+def revise(
+    client: Client, earlier: EarlierRun, describe: Describe, sites: SitePaths, file: str, *, resume: bool
+) -> bool:
     """Give the earlier bundle what has changed since. False if the user would rather start anew."""
     status = earlier.status
-    with Submission(describe, late_values=True, number=status.bundle) as current:
+    with Submission(describe, late_values=True, number=status.bundle, sites=sites) as current:
         then, now = earlier.notes["fingerprints"], current.fingerprints()
         edited = then["sources"] != now["sources"]
         if edited and not resume and not _chooses_to_resume(file, status):

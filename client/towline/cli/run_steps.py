@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -94,6 +95,9 @@ class Run:
     def _crew(self) -> Crew:
         return Crew(self._client._api, self._client._home, [], self._request.pilot_args)
 
+    def _site_paths(self) -> dict[str, Sequence[str]]:
+        return self._client._site_paths(self._request.sites.values())
+
     def _go_on(self, earlier: EarlierRun | None) -> Bundle | None:
         """None if the run starts anew."""
         request = self._request
@@ -102,7 +106,9 @@ class Run:
         is_under_way = self._is_under_way(earlier)
         # A look at a run's progress must not hand it the inputs that its user has changed since.
         may_change = not is_under_way or request.resume or is_edited(earlier, request.describe)
-        if may_change and not revise(self._client, earlier, request.describe, request.file, resume=request.resume):
+        if may_change and not revise(
+            self._client, earlier, request.describe, self._site_paths, request.file, resume=request.resume
+        ):
             return None
         bundle = self._client.bundle(earlier.status.bundle)
         (self._attach if is_under_way else self._resume)(bundle, earlier)
@@ -126,7 +132,7 @@ class Run:
 
     def _submit(self, earlier: EarlierRun | None) -> Bundle:
         self._add_sites()
-        with Submission(self._request.describe, late_values=True) as submission:
+        with Submission(self._request.describe, late_values=True, sites=self._site_paths) as submission:
             submission.open(self._client._api, run_key=self._request.key)
             submission.send_tasks()
             self._crew.start(submission.number)

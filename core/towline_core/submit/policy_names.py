@@ -8,4 +8,4 @@ ALWAYS = (
     *("HoldReason", "HoldReasonCode", "HoldReasonSubCode", "RemoteWallClockTime"),
     *("ExitBySignal", "ExitCode", "ExitStatus", "ExitSignal"),
 )
-AFTER_AN_ATTEMPT = ("MemoryUsage", "ResidentSetSize", "RemoteUserCpu")
+AFTER_AN_ATTEMPT = ("MemoryUsage", "ResidentSetSize", "DiskUsage", "RemoteUserCpu")
