@@ -110,7 +110,7 @@ def _container(
     binds = [*staged.binds, *([staged.setup.folder] if staged.setup else [])]
     cpus, memory, _, _ = task.resources
     placed = partial(staged.image.command, workdir=folder, temp=temp, binds=binds, env=env, rank=is_rank)
-    return partial(placed, cpus=cpus, memory=memory_allowance(memory) or None, gpus=bool(task.gpus))
+    return partial(placed, cpus=cpus, memory=int(memory_allowance(memory)) if memory else None, gpus=bool(task.gpus))
 
 
 def _route(task: Task, staged: Staged, surroundings: Surroundings) -> Route:

@@ -230,7 +230,7 @@ def test_trusted_users_share_a_pilot(pool):
         ({"shared_paths": ["/data/x"]}, {"shared_paths": ["/data"]}, True),
         ({"shared_paths": ["/database"]}, {"shared_paths": ["/data"]}, False),
         ({"shared_paths": ["/data"]}, {}, False),
-        ({"shared_paths": ["/data"], "in_place": True}, {}, True),
+        ({"shared_paths": ["/data"], "assumes_shared": True}, {}, True),
         ({"schemes": ["osdf"]}, {"attributes": {"HasFileTransferPluginMethods": "http,osdf"}}, True),
         ({"schemes": ["osdf"]}, {}, False),
         ({"container": True, "image_kind": "sif"}, {"images": ["registry", "folder"]}, False),

@@ -63,7 +63,7 @@ def test_n5_worlds_and_serial_tasks_share_an_allocation_and_every_node_gets_inpu
     script = f"""rank=${{PMI_RANK-${{OMPI_COMM_WORLD_RANK-serial}}}}; touch {here}/$1-$rank
         until [ $(ls {here} | wc -l) = 7 ]; do sleep 0.1; done; echo $(cat input) $PWD >$1-$rank.txt"""
     towline.write("input", "hello")
-    queue = "queue\nmachine_count = 2\nqueue\nmpi_ranks = 4\nmpi_ranks_per_node = 2\nqueue"
+    queue = "queue\nuniverse = parallel\nmachine_count = 2\nqueue\nmpi_ranks = 4\nmpi_ranks_per_node = 2\nqueue"
     towline("run", towline.job(script, "arguments = $(Process)\ntransfer_input_files = input", queue), "--site", site())
     said = {path.stem: path.read_text().split() for path in towline.work.glob("*.txt")}
     assert {word for word, _ in said.values()} == {"hello"}
@@ -77,7 +77,8 @@ def test_one_ranks_death_ends_the_rest_and_a_lost_pilot_spends_no_retry(towline,
     script = f"""echo $TOWLINE_ATTEMPT ${{PMI_RANK-$OMPI_COMM_WORLD_RANK}} $$ >>{pids}
         until [ $(grep -c ^2 {pids}) = 2 ]; do sleep 0.1; done
         [ ${{PMI_RANK-$OMPI_COMM_WORLD_RANK}} = 0 ] && exec sleep 1000; exit 7"""
-    run = towline.start("run", towline.job(script, "machine_count = 2"), "--site", site('idle_timeout = "1s"'))
+    job = towline.job(script, "mpi_ranks = 2\nmpi_ranks_per_node = 1")
+    run = towline.start("run", job, "--site", site('idle_timeout = "1s"'))
     eventually(lambda: len(lines_of(pids)) == 2)
     process = next(int(line.split()[2]) for line in lines_of(pids) if line.split()[1] == "1")
     while b"pilot.pyz\0" not in Path(f"/proc/{parent_of(process)}/cmdline").read_bytes().partition(b"\0--")[0] + b"\0":

@@ -35,7 +35,7 @@ def test_a_spool_that_cannot_be_written(checks, tmp_path):
 def test_programs_that_are_installed_but_broken_are_quoted(checks, tmp_path):
     for name in ("apptainer", "mpiexec"):
         write_command(tmp_path / "bin", name, f"echo {name} is broken >&2; exit 3")
-    found = checks(PATH=f"{tmp_path}/bin:{os.defpath}", TOWLINE_RUNTIME="apptainer,rocket")
+    found = checks(PATH=f"{tmp_path}/bin:{os.defpath}", TOWLINE_RUNTIME="apptainer,rocket", TOWLINE_MPIEXEC="mpiexec")
     assert verdicts(found) == ["ok", "ok", "failed", "failed"]
     assert "apptainer is broken" in found["container"]["detail"]
     assert "rocket cannot be used (TOWLINE_RUNTIME takes only apptainer, " in found["container"]["detail"]

@@ -18,7 +18,7 @@ from towline_broker.tasks.advice import advise
 from towline_broker.tasks.listing import find_bundle, find_own_bundle, task_range
 from towline_broker.tasks.retention import refuse_if_purged
 from towline_broker.why.explain import explain_bundle, explain_task
-from towline_core.errors import NotFoundError
+from towline_core.errors import NotFoundError, TowlineError
 from towline_core.lifecycle import Cause
 
 router = APIRouter(prefix="/v1/bundles", tags=["bundles"])
@@ -79,7 +79,7 @@ async def streams(broker: TheBroker, caller: User, number: Number, index: Number
         bundle = find_bundle(tx, caller, number)
         task_range(bundle, index)
         if bundle.purged:
-            raise NotFoundError(f"the logs of bundle {number} have been purged")
+            raise TowlineError(f"the logs of bundle {number} have been purged")
         destination = deliveries.destination_of(tx, broker, number, index)
         return {**listing.task_streams(tx, number, index), "destination": destination}
 

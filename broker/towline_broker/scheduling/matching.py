@@ -128,9 +128,8 @@ def _find_mismatch(group: Group, offer: Offer, nodes: int, room: Resources, now:
     for key, asked, offered in zip(Resources._fields, room, offer.resources, strict=True):
         if asked > offered:
             return Mismatch(key)
-    # Whoever turns transfers off vouches for the nodes that have not said what they share.
-    for path in () if needs.in_place and offer.shared_paths is None else needs.shared_paths:
-        if not any(PurePosixPath(path).is_relative_to(shared) for shared in offer.shared_paths or ()):
+    for path in () if needs.assumes_shared and offer.may_share_more else needs.shared_paths:
+        if not any(PurePosixPath(path).is_relative_to(shared) for shared in offer.shared_paths):
             return Mismatch("in_place", path)
     if offer.schemes is not None and (lacking := sorted(set(needs.schemes) - offer.schemes)):
         return Mismatch("inputs", lacking[0])

@@ -42,7 +42,8 @@ class Offer:
     walltime: float = math.inf
     nodes: int = 1  # of its allocation
     launcher: str = "mpiexec"
-    shared_paths: tuple[str, ...] | None = None  # None: it has not said
+    shared_paths: tuple[str, ...] = ()
+    may_share_more: bool = True
     schemes: frozenset[str] | None = None  # None: not known yet
     images: frozenset[str] | None = None  # the kinds that it can run; likewise
     containers: bool = True
@@ -109,8 +110,9 @@ def _offer(
         offer.schemes = frozenset(str(detected.get("HasFileTransferPluginMethods", "")).lower().split(","))
         offer.images = frozenset(node["images"]) if "images" in node else None
         # The pilot of a run is on the submitter's own machine.
-        offer.shared_paths = ("/",) if terms.bundles else tuple(node.get("shared_paths", ())) or None
+        offer.shared_paths = ("/",) if terms.bundles else tuple(node.get("shared_paths", ()))
     if site:
         offer.launcher = site.mpi
-        offer.shared_paths = site.shared_paths or (() if site.kind in _CLOUDS else None)
+        offer.shared_paths = site.shared_paths
+        offer.may_share_more = not (site.shared_paths or site.kind in _CLOUDS)
     return offer

@@ -37,6 +37,10 @@ class Sharing:
             )
         return self._roots
 
+    def is_declared(self, folders: Sequence[str]) -> bool:
+        """Whether some site says that it shares all of these."""
+        return any(all(is_within(folder, paths) for folder in folders) for paths in self._site_paths().values())
+
     def root_of(self, path: str) -> str | None:
         return next((root for root in self.roots if is_within(path, [root])), None)
 
