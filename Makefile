@@ -9,7 +9,7 @@ LIST_DEPENDENCIES := import tomllib; p = tomllib.load(open("pyproject.toml", "rb
 	print(*p["project"]["dependencies"], *p["project"]["optional-dependencies"]["all"], \
 	*p["build-system"]["requires"], sep="\n")
 
-.PHONY: help demo test test-all components lint bench
+.PHONY: help demo test test-all components lint bench bench-all
 .NOTPARALLEL:
 
 help:
@@ -18,6 +18,7 @@ help:
 	@echo "make test-all   also install Slurm, Kubernetes, Apptainer, MPI and others, and test against them"
 	@echo "make lint       check style, types and imports"
 	@echo "make bench      measure dispatch, matching and fair share"
+	@echo "make bench-all  also measure containers and large transfers, with 40 GB of free disk"
 
 demo: .venv/.installed
 	@set -e; export $(IN_VENV); unset TOWLINE_URL TOWLINE_TOKEN TOWLINE_PIN; \
@@ -47,6 +48,10 @@ bench: .venv/.installed
 	$(IN_VENV) python benchmarks/dispatch.py
 	$(IN_VENV) python benchmarks/matching.py
 	$(IN_VENV) python benchmarks/fair_share.py
+
+bench-all: bench components
+	tools/with-components python benchmarks/containers.py
+	$(IN_VENV) python benchmarks/data.py
 
 .venv/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \

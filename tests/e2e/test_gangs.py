@@ -81,9 +81,9 @@ def test_one_ranks_death_ends_the_rest_and_a_lost_pilot_spends_no_retry(towline,
     run = towline.start("run", job, "--site", site('idle_timeout = "1s"'))
     eventually(lambda: len(lines_of(pids)) == 2)
     process = next(int(line.split()[2]) for line in lines_of(pids) if line.split()[1] == "1")
-    while b"pilot.pyz\0" not in Path(f"/proc/{parent_of(process)}/cmdline").read_bytes().partition(b"\0--")[0] + b"\0":
+    while b"--token-file" not in Path(f"/proc/{process}/cmdline").read_bytes():
         process = parent_of(process)
-    os.kill(parent_of(parent_of(process)), signal.SIGKILL)
+    os.kill(parent_of(process), signal.SIGKILL)  # the first with those options is the slot, and this its pilot
     assert run.wait() == 1
     assert [(task["attempts"], task["exit_code"]) for task in towline.json("tasks", 1)] == [(2, 7)]
     eventually(lambda: not any(is_alive(line.split()[2]) for line in lines_of(pids)))
