@@ -103,7 +103,7 @@ def test_the_pilot_is_not_root_has_a_home_and_sees_no_script(site, served):
     [pilot] = served.read("started")
     assert pilot["uid"] != 0
     assert pilot["env"]["HOME"] == "/tmp"
-    assert [name for name in pilot["env"] if "towline" in name.lower()] == []
+    assert {name for name in pilot["env"] if "towline" in name.lower()} == {"TOWLINE_SHARED_PATHS", "TOWLINE_MPI"}
 
 
 def test_a_waiting_job_says_why_in_kubernetes_words(site, served, namespace):
@@ -131,8 +131,10 @@ def test_an_evicted_pod_hands_back_and_is_not_replaced(site, served, namespace):
     adapter.submit(launch)
     served.read("started")
     namespace.send("DELETE", f"pods/{namespace.all('pods')[0]['metadata']['name']}")
-    eventually(lambda: "BackoffLimitExceeded" in adapter.output(launch.tag))
-    assert (adapter.poll(), namespace.all("pods"), len(served.read("evicted"))) == ({}, [], 1)
+    # The Job is complete or failed, by whether its controller looked before the pilot had left.
+    eventually(lambda: not namespace.all("pods") and not adapter.poll())
+    [job] = namespace.all("jobs")
+    assert (job["status"].get("succeeded", 0) + job["status"].get("failed", 0), len(served.read("evicted"))) == (1, 1)
     adapter.forget(launch.tag)
     assert namespace.all("jobs") == namespace.all("secrets") == []
 

@@ -28,9 +28,10 @@ _GROUPS = {"jobs": "apis/batch/v1", **dict.fromkeys(("roles", "rolebindings"), "
 
 
 def write_kubeconfig(path, server, token, authority=None, namespace=None, context="lab"):
+    cluster = {"server": server, **({"certificate-authority": str(authority)} if authority else {})}
     config = {
         "current-context": context,
-        "clusters": [{"name": context, "cluster": {"server": server, "certificate-authority": str(authority or "")}}],
+        "clusters": [{"name": context, "cluster": cluster}],
         "users": [{"name": context, "user": {"token": token}}],
         "contexts": [{"name": context, "context": {"cluster": context, "user": context, "namespace": namespace}}],
     }

@@ -1,8 +1,10 @@
 """Requests to one namespace of a cluster, whose every failure is a `SiteError`."""
 
+import inspect
 import json
 import os
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -75,8 +77,9 @@ class Api:
 
     def _request(self, verb: str, resource: str, arguments: dict[str, Any]) -> Manifest:
         connection = self._connected()
-        group = (client.BatchV1Api if resource == "job" else client.CoreV1Api)(connection.client)
-        method = getattr(group, f"{verb}_namespaced_{resource}")
+        group = client.BatchV1Api if resource == "job" else client.CoreV1Api
+        # Newer libraries wrap each method in a check that refuses fields unknown to them. The cluster is the judge.
+        method = partial(inspect.unwrap(getattr(group, f"{verb}_namespaced_{resource}")), group(connection.client))
         # Plain JSON reads alike in all versions of the library, whose models differ.
         manner = {"_preload_content": False, "_request_timeout": (self._timeout, self._timeout)}
         try:
