@@ -1,4 +1,5 @@
 import os
+import signal
 
 # No test may reach this machine's own Docker or Podman, or use its owner's logins. Pilots give Podman a store of its
 # own, and never run it as root.
@@ -9,6 +10,11 @@ os.environ.update(
 )
 for name in ("DOCKER_CONTEXT", "REGISTRY_AUTH_FILE", "TOWLINE_RUNTIME"):
     os.environ.pop(name, None)
+
+# A shell's `&` and `nohup` start the suite with these ignored, which the commands that tests interrupt would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+for number in (signal.SIGHUP, signal.SIGQUIT):
+    signal.signal(number, signal.SIG_DFL)
 
 pytest_plugins = [
     "support.commands",

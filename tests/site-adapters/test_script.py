@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -156,5 +155,4 @@ def test_term_is_passed_on_and_the_pilot_is_waited_for(start, stand_in, tmp_path
 
 def test_the_script_does_not_make_tasks_ignore_interrupts(run, stand_in):
     run()
-    ignored_here = signal.getsignal(signal.SIGINT) == signal.SIG_IGN
-    assert stand_in.read("started")[0]["ignores_interrupt"] == ignored_here
+    assert not stand_in.read("started")[0]["ignores_interrupt"]
