@@ -16,10 +16,13 @@ import pytest
 def eventually(condition, seconds=90):
     """The condition's first true value. The limit only ends a test that would hang."""
     deadline = time.monotonic() + seconds
-    while not (value := condition()):
+    while True:
+        asked = time.monotonic()
+        if value := condition():
+            return value
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.05)
-    return value
+        # A condition that runs a command would otherwise take a whole core from what it waits for.
+        time.sleep(min(max(time.monotonic() - asked, 0.05), 1))
 
 
 def is_alive(pid):
