@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from towline_containers.base import ContainerError, Driver
@@ -15,10 +15,14 @@ from towline_containers.store.trees import remove
 from towline_containers.survey import Finding, survey
 
 
-def find_runtime(environ: Mapping[str, str]) -> Runtime | None:
-    """None if no runtime on `environ`'s PATH works. TOWLINE_RUNTIME restricts and orders them."""
+def find_runtime(environ: Mapping[str, str], explain: Callable[[str], object] = lambda why: None) -> Runtime | None:
+    """None if no runtime on `environ`'s PATH works, after `explain` for each. TOWLINE_RUNTIME chooses among them."""
     findings = survey(environ)
-    return Runtime(findings, environ) if any(finding.driver for finding in findings) else None
+    if any(finding.driver for finding in findings):
+        return Runtime(findings, environ)
+    for finding in findings:
+        explain(f"the container runtime {finding.name} cannot be used: {' '.join(finding.detail.split())}")
+    return None
 
 
 class Runtime:

@@ -59,7 +59,7 @@ class Agent:
         self._lifeline = lifeline
         self._deadline = math.inf if options.walltime is None else time.monotonic() + usable_time(options.walltime)
         gpus = find_gpus(options.gpus, os.environ)
-        runtime = find_runtime(os.environ)
+        runtime = find_runtime(os.environ, log)
         description = node.describe(options, folder, gpus, runtime)
         self._capacity = Resources(*description["resources"])
         self._holdings = Holdings(pilot_id, description, [gpu.id for gpu in gpus])

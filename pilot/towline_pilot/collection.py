@@ -30,6 +30,7 @@ class Collection(Packer):
         self._outbound = outbound
         self._gaps: list[_Gap] = []
         self._is_empty = True
+        self._diverts = True
 
     def add_folder(self, name: str) -> None:
         if not (self._outbound and self._outbound.take(None, name)):
@@ -37,7 +38,7 @@ class Collection(Packer):
             super().add_folder(name)
 
     def add_file(self, descriptor: int, path: str, name: str, status: os.stat_result) -> None:
-        if self._outbound and self._outbound.take(path, name):
+        if self._diverts and self._outbound and self._outbound.take(path, name):
             return
         self._is_empty = False
         if status.st_size < MOVED_BYTES:
@@ -47,6 +48,12 @@ class Collection(Packer):
         self.flush()
         self._gaps.append(_Gap(os.path.realpath(path), self._archive.size, status.st_size))
         self._archive.leave_gap(descriptor, status.st_size)
+
+    def add_unsent(self) -> None:
+        """What could not go its own way goes through the broker, so that the task's work is not lost."""
+        self._diverts = False
+        for path, name in self._outbound.unsent if self._outbound else ():
+            self.add(path, name)
 
     def close(self) -> None:
         """Uses up the large files, so all else must have been sent."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import deque
 from typing import Literal, TypedDict
 
 from towline_pilot.folders import remove_tree
@@ -11,7 +12,7 @@ from towline_pilot.shared_disk import SharedDisk
 from towline_pilot.transfers.carrier import Carrier, Means
 from towline_pilot.transfers.retries import IsWanted, TransferError
 from towline_wire.command import Destination
-from towline_wire.layout import Target, is_written_by_node, output_target, stream_target, url_of
+from towline_wire.layout import UNSENT_STREAMS, Target, is_written_by_node, output_target, stream_target, url_of
 from towline_wire.urls import public
 
 
@@ -28,7 +29,9 @@ class Outbound:
         self._carrier = Carrier(route["means"], os.path.dirname(spill), is_wanted)
         self._spill = spill
         self._for_urls: dict[str, str] = {}  # the path for each URL
-        self._for_disk: list[tuple[str, str, bool]] = []  # from, to, and whether the submission names it
+        self._for_disk: deque[tuple[str, str, bool]] = deque()  # from, to, and whether the submission names it
+        self._names: dict[str, str] = {}  # by path
+        self._clash: str | None = None
         self._folders: list[str] = []
         self._stream_paths: list[str] = []
         self._spilled: list[str] = []
@@ -39,6 +42,12 @@ class Outbound:
         """Of each file that had to take another name: both names, and why."""
         names = self._disk.renamed.items()
         return [(f"{os.path.basename(due)} as {os.path.basename(path)}", why) for path, (due, why) in names]
+
+    @property
+    def unsent(self) -> list[tuple[str, str]]:
+        """The path and name of each file that `send` has not got to its place."""
+        paths = (*(source for source, _, _ in self._for_disk), *self._for_urls.values())
+        return [(path, self._names[path]) for path in paths]
 
     def open_stream(self, stream: Literal["stdout", "stderr"]) -> FileWriter | None:
         """None if it goes through the broker. Streams with one destination have one writer."""
@@ -52,6 +61,7 @@ class Outbound:
             if url:
                 path = self._for_urls[url] = f"{self._spill}.{stream}"
                 self._spilled.append(path)
+                self._names[path] = UNSENT_STREAMS + stream
                 descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
             else:
                 descriptor, path = self._disk.open_stream(place)
@@ -64,9 +74,12 @@ class Outbound:
         target = output_target(name, path is None, self._destination, self._is_folder)
         if target is None:
             return False
+        if path:
+            self._names[path] = name
         if url := url_of(target, self._destination):
             if path and self._for_urls.setdefault(url, path) != path:
-                raise TransferError(f"two outputs would both go to {public(url)}; {name} is the second")
+                self._clash = f"two outputs would both go to {public(url)}; {name} is the second"
+                return False
             return True
         shared = self._shared_path(target)
         if shared and path:
@@ -78,14 +91,18 @@ class Outbound:
 
     def send(self, *, succeeded: bool) -> None:
         self._finish_streams()
-        for folder in self._folders:
-            os.makedirs(folder, exist_ok=True)
-        for source, path, is_named in self._for_disk:
-            try:
+        if self._clash:
+            raise TransferError(self._clash)
+        try:
+            for path in self._folders:
+                os.makedirs(path, exist_ok=True)
+            while self._for_disk:
+                source, path, is_named = self._for_disk[0]
                 self._disk.write(source, path, is_named=is_named, succeeded=succeeded)
-            except OSError as error:
-                raise TransferError(f"cannot write {path}: {error.strerror}") from None
-        self._carrier.send(list(self._for_urls.items()))
+                self._for_disk.popleft()
+        except OSError as error:
+            raise TransferError(f"cannot write {path}: {error.strerror}") from None
+        self._carrier.send(self._for_urls)
 
     def close(self) -> None:
         for path in self._spilled:

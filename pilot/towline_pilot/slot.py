@@ -156,8 +156,9 @@ class Slot:
         try:
             if outbound:
                 outbound.send(succeeded=result.get("exit_code") == 0 and "error" not in result)
-        except TransferError as error:  # the outputs for the broker still come home
+        except TransferError as error:
             note_failure(result, "send its output", error, self._folder)
+            collection.add_unsent()
         collection.close()
         if files.error:
             raise files.error

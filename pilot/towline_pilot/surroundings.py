@@ -26,7 +26,7 @@ class Surroundings:
         self.image_cache = Path(environ["TOWLINE_IMAGE_CACHE"]) if environ.get("TOWLINE_IMAGE_CACHE") else None
         self._host = host
         self._cache_size = environ.get("TOWLINE_CACHE_SIZE")
-        self.shared_paths: list[str] = json.loads(environ.get("TOWLINE_SHARED_PATHS") or "[]")
+        self.shared_paths = _folders(environ.get("TOWLINE_SHARED_PATHS", ""))
         self._set_by_site = environ.get("TOWLINE_SETUP_VARIABLES", "").split()
 
     @property
@@ -67,3 +67,15 @@ class Surroundings:
 
     def before_setup(self, command: Command, *, is_bare: bool) -> dict[str, str]:
         return {**(self.environment if is_bare else {}), **self.inherited(command, is_bare=is_bare)}
+
+
+def _folders(text: str) -> list[str]:
+    """People write them between colons. Site scripts write JSON, which can hold any name."""
+    try:
+        folders = json.loads(text) if text.startswith("[") else [folder for folder in text.split(":") if folder]
+        if all(isinstance(folder, str) and os.path.isabs(folder) for folder in folders):
+            return [os.path.normpath(folder) for folder in folders]
+    except ValueError:
+        pass
+    log("ignoring TOWLINE_SHARED_PATHS, which must list absolute paths, such as /data:/home")
+    return []

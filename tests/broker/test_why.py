@@ -275,3 +275,12 @@ def test_a_broker_that_cannot_store_outputs(pool, tmp_path):
     assert said(pool, bundle) == [
         ("storage", 1, f"the broker cannot store a file in {tmp_path}/blobs: Not a directory")
     ]
+
+
+@pytest.mark.parametrize(
+    "needs, key",
+    [({"requirements": "TARGET.GPUs_GlobalMemoryMb >= 81920"}, "gpus_*"), ({"mpi_ranks": 64}, "Lower mpi_ranks")],
+)
+def test_the_fix_names_the_key_that_the_user_wrote(pool, needs, key):
+    pool.pilot()
+    assert key in pool.why(pool.submit(**needs))[0].fix

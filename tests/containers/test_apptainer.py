@@ -169,3 +169,13 @@ def test_bad_images_are_explained_and_leave_nothing(tmp_path, registry):
     with pytest.raises(ContainerError, match=r"has no image .*manifest unknown.*\nCheck the name and tag"):
         runtime.prepare(f"docker://{registry}/nothing:1", tmp_path / "cache")
     assert not list((tmp_path / "cache").iterdir())
+
+
+@pytest.mark.parametrize("start", [b"", b"#!/usr/bin/env run-singularity \0SIF_MAGIC\0\n", b"#!/bin/sh\n"])
+def test_a_definition_named_as_an_image_is_never_built(node, busybox_sif, start):
+    mark = node.home / "ran-on-host"
+    definition = f"Bootstrap: localimage\nFrom: {busybox_sif}\n%setup\n  touch {mark}\n"
+    (node.home / "tools.sif").write_bytes(start + definition.encode())
+    with pytest.raises(AssertionError, match="cannot start the image") as refusal:
+        node.prepare(node.home / "tools.sif")
+    assert ("Converting" in str(refusal.value), mark.exists()) == (False, False)

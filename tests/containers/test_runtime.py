@@ -42,7 +42,7 @@ def install(tmp_path):
 
 @pytest.fixture
 def sif(tmp_path):
-    (tmp_path / "given.sif").touch()
+    (tmp_path / "given.sif").write_bytes(b"#!/usr/bin/env run-singularity\n\0SIF_MAGIC\0")
     return str(tmp_path / "given.sif")
 
 

@@ -27,7 +27,7 @@ def site(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def local_pool(site):
-    settings = {"TOWLINE_PLUGINS": f"{site}/plugins", "TOWLINE_SHARED_PATHS": json.dumps([f"{site}/shared"])}
+    settings = {"TOWLINE_PLUGINS": f"{site}/plugins", "TOWLINE_SHARED_PATHS": f"{site}/shared:/nonexistent"}
     settings |= {"TOWLINE_SETUP_VARIABLES": "OF_SITE", "OF_SITE": "site", "HOME": str(site)}
     with pytest.MonkeyPatch.context() as patch:
         for name, value in settings.items():
@@ -96,12 +96,43 @@ def test_outputs_go_to_urls_of_every_kind_and_the_rest_comes_home(pool, web, sit
     assert sorted(os.listdir()) == ["disk", "far", "home"]
 
 
-def test_a_refused_upload_fails_the_task_and_its_other_outputs_come_home(pool, web):
+def files_here():
+    return {str(path): path.read_text() for path in Path().rglob("*") if path.is_file()}
+
+
+def test_a_refused_upload_fails_the_task_and_loses_no_output(pool, web):
     web.faults = [{"status": 403}]
     bundle = pool.submit(sh("echo 1 | tee a b"), remaps={"a": f"{web.url}/a?Signature=hush"})
-    assert bundle.wait().states == {"failed": 1}
+    with pytest.warns(towline.TowlineWarning, match=f"came home instead: unsent/{bundle.number}.0/a"):
+        assert bundle.wait().states == {"failed": 1}
     assert next(bundle.tasks())["reason"].endswith(f"cannot send to {web.url}/a: the server answered 403 Forbidden")
-    assert os.listdir() == ["b"]
+    assert files_here() == {"b": "1\n", f"unsent/{bundle.number}.0/a": "1\n"}
+
+
+def test_only_what_was_not_sent_comes_home_streams_included(pool, web):
+    script, streams = "seq 100000 >&2; echo out", {"stdout": f"{web.url}/out", "stderr": "file:///dev/null/err"}
+    bundle = pool.submit(sh(script), **streams)
+    with pytest.warns(towline.TowlineWarning, match="came home instead"):
+        assert bundle.wait().states == {"failed": 1}
+    assert web.files == {"/out": b"out\n"}
+    assert files_here() == {f"unsent/{bundle.number}.0/stderr": "".join(f"{n + 1}\n" for n in range(100_000))}
+
+
+def test_two_outputs_for_one_url_both_come_home(pool, web):
+    bundle = pool.submit(sh("echo 1 >a; echo 2 >b"), remaps=dict.fromkeys("ab", f"{web.url}/x"))
+    with pytest.warns(towline.TowlineWarning, match="came home instead"):
+        assert bundle.wait().states == {"failed": 1}
+    assert (web.files, sorted(files_here().values())) == ({}, ["1\n", "2\n"])
+
+
+def test_what_a_node_cannot_write_to_a_shared_disk_waits_at_the_broker(pool, shared):
+    (shared / "results").touch()
+    bundle = pool.submit(sh("echo 1 >a"), remaps={"a": "results/a"})
+    with pytest.raises(towline.TowlineError, match="results"):
+        bundle.wait()
+    (shared / "results").unlink()
+    bundle.fetch()
+    assert files_here() == {"results/a": "1\n"}
 
 
 def test_a_scheme_needs_a_plugin_of_the_sites_or_the_submitters(pool, tmp_path):

@@ -17,6 +17,9 @@ from towline_wire.urls import scheme_of
 _LONGEST_STEM = 200
 _DEVICE = re.compile("/dev/(?!shm/)")
 
+# In an archive, the folder of the streams that could not be sent to their URLs.
+UNSENT_STREAMS = ".towline-unsent/"
+
 IsFolder = Callable[[str], bool]  # of a remap's target
 
 

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from towline_broker.broker import Broker
 from towline_broker.pilots.leases import overdue
 from towline_broker.scheduling.demand import Demand, Queue, load_queue
-from towline_broker.store.tables import IS_TROUBLED, Loan, bundles, tasks
+from towline_broker.store.tables import IS_LENT, IS_TROUBLED, Loan, bundles, tasks
 from towline_broker.store.writer import Tx
 from towline_broker.tasks.listing import state_counts
 from towline_broker.tasks.overruns import held_for_limits, with_growth
@@ -40,7 +40,7 @@ def explain_bundle(tx: Tx, broker: Broker, bundle: int) -> list[Reason]:
     if "held" in states and releases_pending(tx, broker, bundle):
         reasons.append(Reason("releasing", states["held"], "periodic_release will let held tasks run again"))
     if starting:
-        reasons.append(Reason("starting", starting, _STARTING))
+        reasons.append(Reason("starting", starting, _STARTING, details=_earlier_setback(tx, bundle)))
     return reasons + _troubles(tx, broker, bundle, tasks.c.bundle_id == bundle)
 
 
@@ -72,6 +72,12 @@ def can_progress(tx: Tx, broker: Broker) -> bool:
     queue = load_queue(tx, broker.catalog)
     ready = (demand for demand in queue.demands if queue.available(demand))
     return any(not reason.stuck for reason in _of_ready(tx, broker, queue, ready)) or releases_pending(tx, broker)
+
+
+def _earlier_setback(tx: Tx, bundle: int) -> list[str]:
+    again = (IS_LENT, tasks.c.bundle_id == bundle, tasks.c.state == State.QUEUED.value, tasks.c.reason.is_not(None))
+    found = tx.db.execute(sa.select(tasks.c.idx, tasks.c.reason).where(*again).limit(1))
+    return [f"{bundle}.{index} is queued again: {reason}." for index, reason in found]
 
 
 def _paused(tx: Tx, bundle: int, count: int) -> list[Reason]:

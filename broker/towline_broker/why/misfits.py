@@ -35,7 +35,7 @@ _FIXES = {
     "memory": f"Lower request_memory, {_MORE_ROOM}. A shape without `memory` gets the cluster's default.",
     "disk": "Lower request_disk, or give pilots more scratch space (`scratch` in a site file, or TMPDIR).",
     "gpus": "Lower request_gpus, or add a shape or pilot with GPUs.",
-    "mpi_ranks_per_node": "Raise mpi_ranks_per_node, or add a shape with more `nodes`.",
+    "mpi_ranks_per_node": "Lower machine_count or raise mpi_ranks_per_node, or add a shape with more `nodes`.",
     "in_place": "Let the files be transferred, or add that folder to `shared_paths` in the site file.",
     "inputs": "Name a transfer plugin for it in TOWLINE_PLUGINS, which a site's `setup` can export.",
     "container": "Put apptainer, which runs every image, on the pilots' PATH; a site's `setup` can load its module.",
@@ -44,6 +44,10 @@ _FIXES = {
     "start": "Ask its owner, or add another site or pilot.",
     "expected_runtime": "Add a shape with a longer walltime, or set a lower expected_runtime.",
 }
+_GPU_FIX = (
+    "Change the gpus_* or require_gpus line, or add a shape or pilot with such GPUs. "
+    "Those lines are part of `requirements`, which `towline edit` can replace."
+)
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,15 @@ def misfit(demand: Demand, candidates: list[Candidate], now: float) -> Reason | 
     details = [_words(demand, found, ruled_out[found], now, is_everyone=False) for found in others[:5]]
     if may_pass:
         return Reason("not_yet", count, f"for now, {message}", None, details, example, nearest.key)
-    return Reason("no_match", count, message, _FIXES[nearest.key], details, example, nearest.key, stuck=True)
+    return Reason("no_match", count, message, _fix(demand, nearest), details, example, nearest.key, stuck=True)
+
+
+def _fix(demand: Demand, found: Mismatch) -> str:
+    if found.key == "requirements" and "GPUs_" in found.clause:
+        return _GPU_FIX
+    if found.key == "cpus" and demand.group.needs.mpi_ranks:
+        return f"Lower mpi_ranks, or request_cpus, which is for each rank, {_MORE_ROOM} (--cpus)."
+    return _FIXES[found.key]
 
 
 def _words(demand: Demand, found: Mismatch, candidates: list[Candidate], now: float, *, is_everyone: bool) -> str:

@@ -5,7 +5,7 @@ from functools import partial
 
 from towline._deliver.spelling import local_spelling
 from towline_wire.command import Destination
-from towline_wire.layout import Target, output_target, stream_target, url_of
+from towline_wire.layout import UNSENT_STREAMS, Target, output_target, stream_target, url_of
 
 
 def landing(name: str, is_folder: bool, destination: Destination) -> str | None:
@@ -17,6 +17,17 @@ def landing(name: str, is_folder: bool, destination: Destination) -> str | None:
 def stream_landing(written: str, destination: Destination) -> str | None:
     """The path for `output` or `error`; None if it goes to a URL."""
     return _path(stream_target(written, destination, partial(_is_folder, destination)), destination)
+
+
+def unsent_landing(name: str, destination: Destination, task: str) -> str | None:
+    """The path for a file that was meant for a URL, and that the node could not send there."""
+    stream = name.removeprefix(UNSENT_STREAMS)
+    if stream != name:
+        written = {"stdout": destination.get("stdout"), "stderr": destination.get("stderr")}.get(stream)
+        is_asked = bool(written and not stream_landing(written, destination))
+    else:
+        is_asked = output_target(name, False, destination, partial(_is_folder, destination)) is not None
+    return os.path.join(destination["folder"], "unsent", task, local_spelling(stream)) if is_asked else None
 
 
 def _path(target: Target, destination: Destination) -> str | None:

@@ -29,6 +29,7 @@ class Namer:
         self._journal = journal
         self._notices = notices
         self._index: int = entry["index"]
+        self.task = f"{bundle}.{self._index}"
         self._attempt: int = entry["attempt"]
         self._succeeded: bool = entry["cause"] == "succeeded"
         self._is_replay: bool = entry["delivered"]
@@ -85,4 +86,4 @@ class Namer:
                 os.unlink(own)
 
     def _own_path(self, path: str, copy: str = "") -> str:
-        return name_beside(path, f"{self._bundle}.{self._index}{copy}")
+        return name_beside(path, self.task + copy)

@@ -14,6 +14,7 @@ _WORDS = {
     "left_behind": "left behind by {tasks} and not brought home: {names}. "
     "Folders and hidden files come back only if transfer_output_files names them, and unreadable ones never.",
     "unasked": "{tasks} returned files that the submission did not ask for, which were not written: {names}.",
+    "unsent": "outputs of {tasks} could not be sent to their URLs, so they came home instead: {names}.",
     "respelled": "{tasks} returned files under names that Windows cannot hold. They came home as {names}.",
     "released": "the broker no longer keeps the large outputs of {tasks}, which were brought home before.",
     "on_finish": "the on_finish command exited with status {names}.",

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from towline._deliver.flushing import flush
-from towline._deliver.layout import landing, stream_landing
+from towline._deliver.layout import landing, stream_landing, unsent_landing
 from towline._deliver.names import Namer, content_hasher
 from towline._deliver.new_folder import NewFolder
 from towline._deliver.notices import Notices
@@ -98,6 +98,10 @@ class OutputWriter:
         """Gives the folder that it begins, if that will take the entries below it."""
         is_folder = entry.kind == FOLDER
         path = landing(entry.name, is_folder, self._destination) if entry.kind in (FILE, FOLDER) else None
+        if path is None and entry.kind == FILE:
+            path = unsent_landing(entry.name, self._destination, self._namer.task)
+            if path and not self._only_missing:
+                self._notices.add("unsent", self._index, [os.path.relpath(path, self._destination["folder"])])
         if entry.kind == RENAMED:
             self._note_renaming(entry)
         elif path is None:

@@ -51,6 +51,11 @@ class LocalPilot:
                 raise TowlineError(f"the local pilot did not start: {self._last_words()}")
             time.sleep(0.01)
 
+    def remarks(self) -> list[str]:
+        """What it said of this machine before it joined."""
+        lines = (line.partition(" pilot: ")[2] for line in self._output.decode(errors="replace").splitlines())
+        return [f"the local pilot says: {line}" for line in lines if line and not line.startswith("joined")]
+
     def tend(self) -> None:
         if self._process.poll() is None:
             return

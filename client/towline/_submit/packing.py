@@ -14,6 +14,7 @@ from towline._submit.staging import (
     Task,
     check_distinct,
     check_output,
+    check_ranks,
     check_writable,
     image_kind,
 )
@@ -74,6 +75,8 @@ class _Packer:
         self._check_outputs()
         self._check_streams()
         self._check_variety()
+        if "mpi_ranks" in source:
+            self._guarded("executable", check_ranks, next(self._tasks(self._pick("executable", "mpi_ranks"))))
         images = self._values("container", self._pick("container", "transfer_container", *_PLACING), self._stager.image)
         image = self._hole(images)
         command = {

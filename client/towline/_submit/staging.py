@@ -82,8 +82,11 @@ class Stager:
     def image(self, task: Task) -> Any:
         written = task.get("container")
         scheme = scheme_of(written or "")
-        if not written or scheme in _REGISTRIES:
-            return written or None
+        if not written:
+            return None
+        if scheme in _REGISTRIES:
+            _check_reference(written)
+            return written
         if scheme not in (None, "file"):
             return self._url_input(written)
         path = os.path.abspath(os.path.join(self.initialdir(task), written.removeprefix("file://")))
@@ -91,6 +94,9 @@ class Stager:
         if on_node or task.get("transfer_container") is False:
             given = written.removeprefix("file://")
             return posixpath.normpath(given) if posixpath.isabs(given) else path
+        if path not in self._checked:
+            _check_image(written, path)
+            self._checked.add(path)
         if self._is_shared(path, "container_image"):
             return path
         if not os.path.exists(path):
@@ -147,7 +153,8 @@ class Stager:
         _, slash, name = public(url).partition("://")[2].rpartition("/")
         is_contents = slash and not name and scheme_of(url) not in ("http", "https")
         if not (is_contents or (slash and is_safe_name(name))):
-            fix = "End it with the file's name. An HTTP server cannot give a whole folder."
+            why = " An HTTP server cannot give a whole folder." if scheme_of(url) in ("http", "https") else ""
+            fix = f"End it with a slash and the file's name.{why}"
             raise InputError(f"{public(url)} names no file", fix=fix)
         return {"name": name, "url": url, "kind": "file"}
 
@@ -212,10 +219,24 @@ def check_distinct(inputs: list[dict[str, str]]) -> None:
 
 
 def check_output(name: str) -> None:
+    if "*" in name:
+        fix = "Name each file, or a folder that holds them. Without the list, every new file comes home."
+        raise InputError(f"the output {name} is a pattern, which is not expanded", fix=fix)
     relative = posixpath.normpath(name)
     if relative != "." and not is_safe_name(relative):
         fix = "Have the task write it in its own folder; transfer_output_remaps says where it lands here."
         raise InputError(f"the output {name} lies outside the task's folder", fix=fix)
+
+
+def check_ranks(task: Task) -> None:
+    name = posixpath.basename(task.get("executable") or "")
+    if (
+        (task.get("mpi_ranks") or 1) != 1
+        and name.partition(".")[0] in ("mpiexec", "mpirun", "srun")
+        and not name.endswith(".sh")
+    ):
+        cause = f"{name} would be started once for each rank, so the whole job would run {task['mpi_ranks']} times"
+        raise InputError(cause, fix="Name the MPI program itself; Towline starts the launcher.")
 
 
 def check_writable(path: str) -> None:
@@ -225,6 +246,26 @@ def check_writable(path: str) -> None:
     is_device = path.startswith("/dev/") and os.path.exists(path)
     if not (is_device or (nearest.is_dir() and os.access(nearest, os.W_OK))):
         raise InputError(f"cannot write {path}: {nearest} is no folder that you can write to", fix="Choose another.")
+
+
+def _check_reference(url: str) -> None:
+    # Most bundles name no image.
+    from towline_containers import ContainerError, references
+
+    try:
+        if references.in_registry(url) and "$$(" not in url:
+            references.parse_reference(url)
+    except ContainerError as error:
+        raise InputError(error.cause.rstrip("."), fix=error.fix) from None
+
+
+def _check_image(written: str, path: str) -> None:
+    from towline_containers import formats
+
+    if formats.is_definition(Path(path)):
+        raise InputError(f"{written} is a definition, not an image", fix=f"Build it: towline image build {written}")
+    if formats.is_text(Path(path)):
+        raise InputError(f"{written} is text, not an image", fix="Name a SIF, a root folder, or docker://NAME.")
 
 
 def _check_program(written: str, path: str) -> None:

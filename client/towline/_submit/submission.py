@@ -14,6 +14,7 @@ from typing import Any, Self
 
 from towline._api import Api
 from towline._submit.files import CheckedFiles, Files
+from towline._submit.overwrites import overwrite_warnings
 from towline._submit.packing import OnProblem, PackedPart, pack_part, refuse
 from towline._submit.registries import Registries
 from towline._submit.sharing import Sharing, SitePaths
@@ -29,6 +30,7 @@ _TASKS_PER_CALL = 10_000
 _ROWS_PER_CHUNK = 2000
 _CHUNKS_PER_CALL = 100
 _PATIENCE_SECONDS = 30.0
+_REMARK_TOPICS = ("container runtime", "plugin", "GPU")
 _MOST_PROTECTED = 10_000
 
 Describe = Callable[[int], BundleDescription]  # given the number that the bundle will have
@@ -87,17 +89,20 @@ class Submission:
             call.append(chunk)
         self._api.call("POST", f"{self._route}/tasks", call)
 
-    def misfit(self) -> InputError | None:
-        """What to tell the user, if nothing that is connected or registered could run some of the tasks."""
+    def misfit(self, remarks: Iterable[str] = ()) -> InputError | None:
+        """What to tell the user, if nothing that is connected or registered could run some of the tasks.
+
+        `remarks` are the local pilot's, which may say why it lacks what they need.
+        """
         assert self._api
         reasons = self._api.get(f"{self._route}/misfits")
         if not reasons:
             return None
         reason, parts = reasons[0], self.description.parts
         origins = parts[bisect_right(parts, reason["task"], key=lambda part: part.first) - 1].origins
-        cause = "\n  ".join(
-            [f"nothing can run {counted(reason['count'], 'task')}: {reason['message']}", *reason["details"]]
-        )
+        topics = [topic for topic in _REMARK_TOPICS if topic in reason["message"]]
+        details = [*reason["details"], *(line for line in remarks if any(topic in line for topic in topics))]
+        cause = "\n  ".join([f"nothing can run {counted(reason['count'], 'task')}: {reason['message']}", *details])
         return InputError(cause, fix=reason["fix"], place=origins.get(reason["key"]) or origins.get("queue"))
 
     def publish(self, notes: dict[str, Any] | None = None) -> None:
@@ -151,6 +156,7 @@ def _packed(
         named = part.template.get("sites")
         stager = Stager(description.folder, files, Sharing(sites, part.fill(named) if varies(named) else [named]))
         packed.append(pack_part(part, stager, late_values=late_values, on_problem=on_problem))
+    description.warnings += overwrite_warnings(description.parts)
     return packed
 
 

@@ -50,7 +50,8 @@ def parse_pairs(pairs: list[str] | None) -> dict[str, str]:
     for pair in pairs or ():
         name, equals, value = pair.partition("=")
         if not (equals and name.strip()):
-            raise InputError(f"{pair!r} is not of the form NAME=VALUE", fix="Quote a value that has spaces in it.")
+            fix = "Leave no space around the =, and quote a value that has spaces in it."
+            raise InputError(f"{pair!r} is not of the form NAME=VALUE", fix=fix)
         parsed[name.strip()] = value
     return parsed
 

@@ -54,6 +54,9 @@ class Crew:
             self._pilot = LocalPilot(self._api, self._home, begin, self.pilot_args)
             self._pilot.await_joining(lambda pilot: pilot["site"] == "local" and pilot["bundles"] == [number])
 
+    def remarks(self) -> list[str]:
+        return self._pilot.remarks() if self._pilot else []
+
     def watch(self, bundle: Bundle) -> Outcome:
         """Bring outputs home until the end. The reasons must be asked for while the crew is still there."""
 

@@ -16,6 +16,7 @@ import typer
 from towline._embedded.windows import refuse_on_windows
 from towline.cli.arguments import AsJson
 from towline_containers import ContainerError, images, recipes
+from towline_containers.formats import first_bytes, is_definition, is_packed_image
 from towline_containers.references import is_url
 from towline_core.errors import InputError, TowlineError, did_you_mean
 
@@ -114,13 +115,7 @@ def _is_reversed(first: str, second: str, sandbox: bool) -> bool:
 
 def _is_recipe(word: str) -> bool:
     """Whether this can be a source and never an output."""
-    return is_url(word) or word.endswith(".def") or _is_definition(Path(word))
-
-
-def _is_definition(path: Path) -> bool:
-    start = _first_bytes(path)
-    # A SIF holds the definition that it was built from.
-    return b"\0" not in start and re.search(rb"(?im)^\s*bootstrap\s*:", start) is not None
+    return is_url(word) or word.endswith(".def") or is_definition(Path(word))
 
 
 def _is_root(path: Path) -> bool:
@@ -128,15 +123,7 @@ def _is_root(path: Path) -> bool:
 
 
 def _is_image(path: Path) -> bool:
-    start = _first_bytes(path)
-    return _is_root(path) or b"SIF_MAGIC" in start[:64] or start.startswith(b"hsqs")
-
-
-def _first_bytes(path: Path) -> bytes:
-    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
-        return b""
-    with path.open("rb") as file:
-        return file.read(65536)
+    return _is_root(path) or is_packed_image(path)
 
 
 def _check_readable(path: Path, fix: str) -> None:
@@ -152,11 +139,11 @@ def _check_source(source: str) -> None:
         return
     path = Path(source)
     _check_readable(path, f"For an image in a registry, write docker://{source}" if ":" in source else _SOURCES)
-    if _is_image(path) or _is_definition(path):
+    if _is_image(path) or is_definition(path):
         return
     if path.is_dir():
         raise InputError(f"{source} holds no root file system: it has no bin, usr or etc.", fix=_SOURCES)
-    if re.search(rb"(?m)^FROM\s", _first_bytes(path)):
+    if re.search(rb"(?m)^FROM\s", first_bytes(path)):
         raise InputError(
             f"{source} is a Dockerfile, which Apptainer cannot read.",
             fix="Build it with Docker or Podman, and give docker-daemon:NAME:TAG or docker-archive:FILE.tar as SOURCE.",

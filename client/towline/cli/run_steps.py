@@ -136,7 +136,7 @@ class Run:
             submission.open(self._client._api, run_key=self._request.key)
             submission.send_tasks()
             self._crew.start(submission.number)
-            if misfit := submission.misfit():
+            if misfit := submission.misfit(self._crew.remarks()):
                 raise misfit
             if self._request.detach:
                 self._crew.stop_pilot()  # it has shown what fits, and would end with us

@@ -14,6 +14,7 @@ from towline_containers.apptainer.probe import StartError, probe
 from towline_containers.apptainer.program import Program, identify, last_words
 from towline_containers.base import Config, ContainerError
 from towline_containers.calls import TRANSFER_SECONDS, answer, run
+from towline_containers.formats import is_packed_image
 from towline_containers.references import is_url, on_loopback
 from towline_containers.source import Source
 from towline_containers.store.trees import furnish, remove
@@ -21,6 +22,7 @@ from towline_containers.store.trees import furnish, remove
 _LAYERS = "layers"
 _FORBIDDEN = re.compile("configuration disallows|not in an allowed|not owned by required")
 _BAD_IMAGE = re.compile("image format not recognized|bad superblock|SIF image .* corrupted|image's architecture")
+_UNOPENED = "could not open image"
 _NO_SUCH_IMAGE = re.compile("not found|does not exist|no such file|unsupported transport", re.IGNORECASE)
 
 
@@ -68,6 +70,9 @@ def _make_startable(program: Program, image: str, path: Path, folder: Path) -> A
     try:
         started = probe(program, path, folder)
     except StartError as refusal:
+        # `build` takes any file that it cannot open as an image for a definition, and runs its %setup on the host.
+        if not path.is_dir() and (_UNOPENED in refusal.cause or not is_packed_image(path)):
+            raise _unstartable(program, image, refusal.cause) from None
         # Mounting a SIF takes a setuid runtime or /dev/fuse, and an administrator may forbid either form.
         if path.is_dir() and "configuration disallows" not in refusal.cause:
             raise _unstartable(program, image, refusal.cause) from None

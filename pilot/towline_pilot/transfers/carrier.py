@@ -57,10 +57,10 @@ class Carrier:
                 remove_tree(folder)
             return Fetched(version, is_archive=True)
 
-    def send(self, pairs: list[tuple[str, str]]) -> None:
-        """Each pair is a URL and a file's path."""
+    def send(self, paths: dict[str, str]) -> None:
+        """Takes each file's path out from under its URL once it has arrived."""
         by_plugin: dict[str, list[tuple[str, str]]] = {}
-        for url, path in pairs:
+        for url, path in list(paths.items()):
             with _naming("cannot send to", url):
                 handler = self._handler(url)
                 if handler == "s3":
@@ -72,10 +72,14 @@ class Carrier:
                     persist(partial(self._put, url, path), self._is_wanted)
                 else:
                     by_plugin.setdefault(handler, []).append((url, path))
+                    continue
+            del paths[url]
         for program, batch in by_plugin.items():
             with _naming("cannot send to", batch[0][0]):
                 upload = partial(plugins.transfer, program, batch, self._scratch, self._is_wanted, upload=True)
                 persist(upload, self._is_wanted)
+            for url, _ in batch:
+                del paths[url]
 
     def _handler(self, url: str) -> str:
         """A plugin's path, or else a built-in scheme."""

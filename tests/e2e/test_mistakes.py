@@ -1,0 +1,47 @@
+"""Mistakes about data, images and devices are named before any task runs."""
+
+import pytest
+
+URL = "file:///results"
+
+
+@pytest.mark.parametrize(
+    "line, words",
+    [
+        ("container_image = tools.def", "job.sub:2:19: tools.def is a definition, not an image"),
+        ("container_image = job.sh", "job.sh is text, not an image"),
+        ("container_image = docker://127.0.0.1:1/BB:1", "is not the name of an image"),
+        ("transfer_output_files = *.csv", "*.csv is a pattern"),
+        ("executable = /usr/bin/mpiexec.mpich\nmpi_ranks = 2", "the whole job would run 2 times"),
+    ],
+)
+def test_a_refusal(towline, line, words):
+    towline.write("tools.def", "Bootstrap: localimage\nFrom: other.sif\n")
+    assert words in towline("run", towline.job("true", line), status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "lines, words",
+    [
+        (f"output_destination = {URL}", f"send their files to {URL}, where"),
+        (f"output_destination = {URL}\ntransfer_output_files = a", f"send an output to {URL}/a, where"),
+        (f'transfer_output_remaps = "a = {URL}/"', f"send an output to {URL}/a, where"),
+        (f"output = {URL}/log", f"send an output to {URL}/log, where"),
+        (f"output_destination = {URL}/$(Process)\noutput = log", None),
+        (f"output_destination = {URL}\ntransfer_output_files = a$(Process)", None),
+    ],
+)
+def test_tasks_that_would_replace_each_others_outputs_at_a_url(towline, lines, words):
+    said = towline("submit", "--dry-run", towline.job("true", lines, "queue 2")).stderr
+    assert words in said if words else said == ""
+
+
+def test_a_run_says_why_its_own_pilot_has_no_runtime(towline):
+    job = towline.job("true", "container_image = /cvmfs/tools.sif")
+    said = towline("run", job, status=2, TOWLINE_RUNTIME="aptainer").stderr
+    assert "the local pilot says: the container runtime aptainer cannot be used: TOWLINE_RUNTIME takes only" in said
+
+
+def test_a_pilot_starts_without_shared_paths_that_it_cannot_read(towline):
+    towline.start_broker()
+    assert "ignoring TOWLINE_SHARED_PATHS" in towline.start_pilot(TOWLINE_SHARED_PATHS="[/data]").log.read_text()
