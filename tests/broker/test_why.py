@@ -284,3 +284,10 @@ def test_a_broker_that_cannot_store_outputs(pool, tmp_path):
 def test_the_fix_names_the_key_that_the_user_wrote(pool, needs, key):
     pool.pilot()
     assert key in pool.why(pool.submit(**needs))[0].fix
+
+
+def test_a_task_that_is_being_fetched_for_again_shows_what_went_wrong_before(pool):
+    bundle, pilot = pool.submit(), pool.pilot()
+    pilot.end_all("error", error="Connection refused", blames_node=True).deliver(pilot.request())
+    (reason,) = pool.why(bundle)
+    assert (reason.kind, "Connection refused" in reason.details[0]) == ("starting", True)
