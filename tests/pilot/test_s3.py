@@ -100,13 +100,13 @@ def test_a_large_object_goes_up_in_parts_and_a_stopped_upload_leaves_none(store,
     content, means = os.urandom(11 << 20), {"plugins": {}, "s3": find_s3_access({}, "", os.environ)}
     (tmp_path / "big").write_bytes(content)
     carrier = Carrier(means, str(tmp_path), lambda: True)
-    carrier.send([("s3://lab/big", f"{tmp_path}/big")])
+    carrier.send({"s3://lab/big": f"{tmp_path}/big"})
     assert store.head_object(Bucket="lab", Key="big")["ETag"].endswith('-3"')
     carrier.fetch("s3://lab/big", f"{tmp_path}/back")
     assert (tmp_path / "back").read_bytes() == content
     stopped = Carrier(means, str(tmp_path), lambda: "Uploads" not in store.list_multipart_uploads(Bucket="lab"))
     with pytest.raises(UnwantedError):
-        stopped.send([("s3://lab/other", f"{tmp_path}/big")])
+        stopped.send({"s3://lab/other": f"{tmp_path}/big"})
     assert "Uploads" not in store.list_multipart_uploads(Bucket="lab")
 
 

@@ -109,7 +109,7 @@ def test_an_upload_is_repeated_through_a_passing_error(web, tmp_path):
     (tmp_path / "out").write_bytes(CONTENT)
     web.faults = [{"status": 502}]
     targets = [f"{web.url}/out", f"file://{tmp_path}/new/out"]
-    Carrier({"plugins": {}, "s3": {}}, str(tmp_path), lambda: True).send([(to, f"{tmp_path}/out") for to in targets])
+    Carrier({"plugins": {}, "s3": {}}, str(tmp_path), lambda: True).send(dict.fromkeys(targets, f"{tmp_path}/out"))
     assert web.files["/out"] == (tmp_path / "new" / "out").read_bytes() == CONTENT
     assert os.listdir(tmp_path / "new") == ["out"]
 

@@ -75,7 +75,8 @@ def can_progress(tx: Tx, broker: Broker) -> bool:
 
 
 def _earlier_setback(tx: Tx, bundle: int) -> list[str]:
-    again = (IS_LENT, tasks.c.bundle_id == bundle, tasks.c.state == State.QUEUED.value, tasks.c.reason.is_not(None))
+    # The + 0 makes the planner read the few lent tasks, and not all of the bundle's.
+    again = (IS_LENT, tasks.c.bundle_id + 0 == bundle, tasks.c.state == State.QUEUED.value, tasks.c.reason.is_not(None))
     found = tx.db.execute(sa.select(tasks.c.idx, tasks.c.reason).where(*again).limit(1))
     return [f"{bundle}.{index} is queued again: {reason}." for index, reason in found]
 
