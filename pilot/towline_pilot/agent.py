@@ -172,7 +172,7 @@ class Agent:
             if self._failures and not self._unspooling and silence > self._first_contact_seconds():
                 fix = "Check that this node can reach that address, or set `broker_url` in the site file."
                 self._exit(1, f"{self._last_error}. {fix}")
-        elif self._failures and silence > options.orphan_timeout and not holdings.running:
+        elif self._failures and silence > options.orphan_timeout and self._is_settled():
             self._exit(1, f"no word from the broker for {format_duration(silence)}; its tasks will run again")
         elif now - self._busy_at > options.idle_timeout and not holdings.has_results:
             self._evict("evicted", f"idle for {format_duration(options.idle_timeout)}")
@@ -182,12 +182,16 @@ class Agent:
         usual = math.inf if options.desktop else _FIRST_CONTACT_SECONDS
         return min(_SELF_TEST_CONTACT_SECONDS if options.self_test else usual, options.orphan_timeout)
 
+    def _is_settled(self) -> bool:
+        """Whether every task that was started has a result that could be spooled."""
+        return not self._holdings.running and self._doubts.next_due == math.inf
+
     def _is_stranded(self, now: float) -> bool:
         """Whether it is time to leave the results in the spool."""
         holdings, options = self._holdings, self._options
         if not self._connected:
             return False
-        settled = not holdings.running and self._doubts.next_due == math.inf
+        settled = self._is_settled()
         if holdings.phase == "working":
             patience = min(options.orphan_timeout, max(holdings.lease, options.idle_timeout))
             return settled and self._failures > 0 and now - self._heard_at > patience

@@ -29,11 +29,11 @@ class Site:
     def options(self, url):
         return [f"--url={url}", f"--spool={self.spool}", "--broker-id=b1"]
 
-    def cut_off_pilot(self, *args, count=2):
+    def cut_off_pilot(self, *args, count=2, seconds=0):
         work = self.towline.work
         script = f"""echo $1 $$ >>{work}/started
             [ $1 = 2 ] && trap '' TERM && sleep 500
-            while [ ! -e {work}/gate ]; do sleep 0.05; done
+            while [ ! -e {work}/gate ]; do sleep 0.05; done; sleep {seconds}
             head -c $((1 + $1 * 100000)) /dev/zero >result$1; echo $1 >>{work}/ended"""
         self.towline("submit", self.towline.job(script, "arguments = $(Process)", f"queue {count}"))
         pilot = self.pilot(f"http://127.0.0.1:{self.cable.port}", *args)
@@ -66,6 +66,14 @@ def test_the_next_pilots_bring_the_results_home_before_they_take_work(site):
     eventually(lambda: site.towline.json("status", 1)["states"] == {"queued": 2})
     racers = [site.pilot(site.url, "--idle-timeout=0.1") for _ in range(3)]
     assert [racer.wait() for racer in racers] == [0, 0, 0]
+    site.assert_each_ran_once()
+
+
+def test_a_result_that_is_held_back_after_orphan_timeout_is_still_spooled(site):
+    # So long a task's result is held back for more than one of the pilot's ticks.
+    pilot = site.cut_off_pilot("--orphan-timeout=3", "--batch", seconds=24)
+    assert pilot.wait() == 0, pilot.log.read_text()
+    site.zipapp("unspool", *site.options(site.url))
     site.assert_each_ran_once()
 
 
