@@ -15,14 +15,13 @@ def first_bytes(path: Path) -> bytes:
         return file.read(65536)
 
 
-def is_text(path: Path) -> bool:
-    start = first_bytes(path)
+def is_text(start: bytes) -> bool:
     return bool(start) and b"\0" not in start
 
 
-def is_definition(path: Path) -> bool:
+def is_definition(start: bytes) -> bool:
     # A SIF holds the definition that it was built from.
-    return is_text(path) and re.search(rb"(?im)^\s*bootstrap\s*:", first_bytes(path)) is not None
+    return is_text(start) and re.search(rb"(?im)^\s*bootstrap\s*:", start) is not None
 
 
 def is_packed_image(path: Path) -> bool:

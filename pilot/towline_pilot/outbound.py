@@ -12,7 +12,15 @@ from towline_pilot.shared_disk import SharedDisk
 from towline_pilot.transfers.carrier import Carrier, Means
 from towline_pilot.transfers.retries import IsWanted, TransferError
 from towline_wire.command import Destination
-from towline_wire.layout import UNSENT_STREAMS, Target, is_written_by_node, output_target, stream_target, url_of
+from towline_wire.layout import (
+    UNSENT_STREAMS,
+    Target,
+    declares_outputs,
+    is_written_by_node,
+    output_target,
+    stream_target,
+    url_of,
+)
 from towline_wire.urls import public
 
 
@@ -83,8 +91,7 @@ class Outbound:
             return True
         shared = self._shared_path(target)
         if shared and path:
-            is_declared = self._destination.get("outputs") not in (None, ["."], ["./"])
-            self._for_disk.append((path, shared, is_declared or not target.below))
+            self._for_disk.append((path, shared, declares_outputs(self._destination) or not target.below))
         elif shared:
             self._folders.append(shared)
         return shared is not None

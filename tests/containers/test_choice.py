@@ -88,7 +88,7 @@ def test_the_next_runtime_gets_the_image_without_another_pull(install, tmp_path,
     image = install(apptainer=refusing("no loop device"), ch_run=STARTS).prepare(url, tmp_path / "cache")
     assert (image.runtime, len(harbour.requests_for("1"))) == ("charliecloud", 1)
     with pytest.raises(ContainerError, match="no entry point"):
-        image.command([""], workdir="/work", env={}, gpus=False)
+        image.command([""], workdir="/task", env={}, gpus=False)
 
 
 def test_when_none_can_start_it_each_is_quoted(install, tmp_path, url):
@@ -103,7 +103,7 @@ def test_when_none_can_start_it_each_is_quoted(install, tmp_path, url):
 def test_docker_gets_the_user_the_limits_and_only_the_tasks_gpus(install, tmp_path, url, monkeypatch):
     monkeypatch.setattr(gpus, "is_amd", lambda: False)
     image = install(docker=DOCKER).prepare(url, tmp_path / "cache")
-    task = {"workdir": "/work", "env": {"CUDA_VISIBLE_DEVICES": "2,5"}, "gpus": True}
+    task = {"workdir": "/task", "env": {"CUDA_VISIBLE_DEVICES": "2,5"}, "gpus": True}
     argv, environ = image.command(["task"], **task, cpus=1, memory=2**30)
     assert {"--cpus=1", f"--memory={2**30}", '--gpus="device=2,5"'} <= set(argv)
     assert f"--user={os.geteuid()}:{os.getegid()} " in argv[2] and "--init " in argv[2]
@@ -118,7 +118,7 @@ def test_docker_gets_the_user_the_limits_and_only_the_tasks_gpus(install, tmp_pa
         (125, "docker: Cannot connect to the Docker daemon.\nSee 'docker run --help'.\n", True),
         (127, 'docker: Error response from daemon: exec: "x": executable file not found in $PATH: unknown.\n', False),
         (127, "[FATAL tini (7)] exec x failed: No such file or directory\n", False),
-        (1, "exec /work/script: no such file or directory\n", False),
+        (1, "exec /task/script: no such file or directory\n", False),
         (125, "Error: of its own\n", None),
         (127, "sh: docker: not found\n", None),
     ],
@@ -129,7 +129,7 @@ def test_dockers_errors_are_told_apart(install, tmp_path, url, status, stderr, b
 
 
 def test_podman_gets_only_the_tasks_gpus_where_the_node_describes_them():
-    request = Request(["task"], "/work", {"CUDA_VISIBLE_DEVICES": "3,GPU-ab"}, "/temp", gpus=True)
+    request = Request(["task"], "/task", {"CUDA_VISIBLE_DEVICES": "3,GPU-ab"}, "/temp", gpus=True)
     argv, environ = PodmanLauncher(["podman"], {"HOME": "/state"}, "/root", has_cdi=True).command(request)
     assert [word for word in argv if "--device" in word] == [f"--device=nvidia.com/gpu={id}" for id in (3, "GPU-ab")]
     assert environ["TOWLINE_VARIABLES"] == "CUDA_VISIBLE_DEVICES=0,GPU-ab"
@@ -141,7 +141,7 @@ def test_charliecloud_is_lent_the_nodes_driver(install, tmp_path, url):
     listing = f"echo '  libcuda.so.1 (libc6,x86-64) => {library}'; echo '  libc.so.6 (libc6,x86-64) => /lib/libc.so.6'"
     image = install(ch_run=STARTS, nvidia_smi="", ldconfig=listing).prepare(url, tmp_path / "cache")
     plain, with_gpus = (
-        image.command(["task"], workdir="/work", env={}, gpus=each, temp="/t") for each in (False, True)
+        image.command(["task"], workdir="/task", env={}, gpus=each, temp="/t") for each in (False, True)
     )
     assert [word for word in with_gpus[0] if word.startswith("--bind") and word not in plain[0]] == [
         f"--bind={tmp_path}/bin/nvidia-smi:{gpus.DRIVER_FOLDER}/nvidia-smi",

@@ -62,7 +62,7 @@ def test_the_images_environment_then_the_tasks(node, image):
 
 def test_values_reach_neither_a_command_line_nor_the_nodes_programs(image):
     env = {"ONE_LINE": "hunter2", "TWO_LINES": "hunter2\n", "LD_PRELOAD": "hunter2"}
-    argv, environ = image.command(["true"], workdir="/work", env=env, gpus=False)
+    argv, environ = image.command(["true"], workdir="/task", env=env, gpus=False)
     assert "hunter2" not in str(argv)
     assert not environ.keys() & env.keys()
 

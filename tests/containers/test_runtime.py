@@ -51,7 +51,7 @@ def refuse(pattern, words):
 
 
 def command(image, env=None, gpus=False):
-    return image.command(["task"], workdir="/work", env=env or {}, gpus=gpus, temp="/")
+    return image.command(["task"], workdir="/task", env=env or {}, gpus=gpus, temp="/")
 
 
 def test_apptainer_is_preferred_to_singularity(install, tmp_path):

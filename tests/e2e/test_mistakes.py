@@ -6,21 +6,6 @@ URL = "file:///results"
 
 
 @pytest.mark.parametrize(
-    "line, words",
-    [
-        ("container_image = tools.def", "job.sub:2:19: tools.def is a definition, not an image"),
-        ("container_image = job.sh", "job.sh is text, not an image"),
-        ("container_image = docker://127.0.0.1:1/BB:1", "is not the name of an image"),
-        ("transfer_output_files = *.csv", "*.csv is a pattern"),
-        ("executable = /usr/bin/mpiexec.mpich\nmpi_ranks = 2", "the whole job would run 2 times"),
-    ],
-)
-def test_a_refusal(towline, line, words):
-    towline.write("tools.def", "Bootstrap: localimage\nFrom: other.sif\n")
-    assert words in towline("run", towline.job("true", line), status=2).stderr
-
-
-@pytest.mark.parametrize(
     "lines, words",
     [
         (f"output_destination = {URL}", f"send their files to {URL}, where"),

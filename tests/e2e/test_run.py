@@ -107,11 +107,23 @@ def test_no_large_blob_is_kept_once_it_is_home(towline):
         ("initialdir = nowhere", "job.sub:2:14: the initialdir {work}/nowhere does not exist"),
         ("output = .", "job.sub:2:10: {work} is a folder"),
         ("output = data.txt/out", "job.sub:2:10: cannot write {work}/data.txt/out"),
+        ("container_image = tools.def", "job.sub:2:19: tools.def is a definition, not an image"),
+        ("container_image = job.sh", "job.sub:2:19: job.sh is text, not an image"),
+        (
+            "container_image = docker://127.0.0.1:1/BB:1",
+            "job.sub:2:19: docker://127.0.0.1:1/BB:1 is not the name of an image",
+        ),
+        ("transfer_output_files = *.csv", "job.sub:2:25: the output *.csv is a pattern"),
+        (
+            "executable = /usr/bin/mpiexec.mpich\nmpi_ranks = 2",
+            "job.sub:2:14: mpiexec.mpich would be started once for each rank, so the whole job would run 2 times",
+        ),
         ("this is no statement", "job.sub:2"),
     ],
 )
 def test_bad_input_gets_one_message_and_submits_nothing(towline, settings, message):
     towline.write("data.txt", "")
+    towline.write("tools.def", "Bootstrap: localimage\nFrom: other.sif\n")
     error = towline("run", towline.job("true", settings, "queue 2"), status=2).stderr
     assert error.startswith("error: " + message.format(work=towline.work).replace(r"\n", "\n"))
     assert error.count("error:") == 1

@@ -267,7 +267,7 @@ def test_no_rank_starts_until_all_members_have_met_and_strangers_do_not_count(me
                 visitor.sendall(b"n" * 16 + b'0123 {"order": "over"}\n')
         leader = members.start(gang, 0, argv, env)
         eventually(lambda: turns_strangers_away(free))
-    assert not list(members.home.glob("*/work/ran"))
+    assert not list(members.home.rglob("ran"))
     assert succeed([leader, early, members.start(gang, 2, argv, env)]) == "world=3 sum=6\n"
 
 

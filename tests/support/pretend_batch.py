@@ -81,7 +81,6 @@ def queue(job_id, name, env, *, held, output, memory=None):
 def keep(job_id, script, output):
     """Run the script in this session, and list the job until the session is empty."""
     sys.stdin.read()
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # the test may have been started with it ignored
     shell = ["/bin/bash", "-c", '"$0"; exit', script]
     with open(output, "w") as log:
         subprocess.run(shell, stdin=subprocess.DEVNULL, stdout=log, stderr=log, umask=0o077, process_group=0)

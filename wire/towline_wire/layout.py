@@ -55,6 +55,11 @@ def url_of(target: Target, destination: Destination) -> str | None:
     return _joined(_joined(root, target.base.lstrip("/")), target.below) if root else None
 
 
+def declares_outputs(destination: Destination) -> bool:
+    """The task's whole folder does not count: the task then chooses the names."""
+    return destination.get("outputs") not in (None, ["."], ["./"])
+
+
 def is_within(path: str, folders: Iterable[str]) -> bool:
     return any(path == folder or path.startswith(folder.rstrip("/") + "/") for folder in folders)
 

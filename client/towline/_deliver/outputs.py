@@ -19,7 +19,7 @@ from towline._deliver.payloads import BlockReader
 from towline._deliver.spelling import local_spelling, same_file_key
 from towline_core.errors import NotFoundError
 from towline_wire.archive import FILE, FOLDER, RENAMED, Entry, read_entries, write_all
-from towline_wire.layout import is_written_by_node
+from towline_wire.layout import declares_outputs, is_written_by_node
 from towline_wire.sync import Payload
 
 ReadPayload = Callable[[Payload | None, Callable[[Iterator[bytes]], object]], None]
@@ -139,7 +139,7 @@ class OutputWriter:
             self._write_file(path, blocks, 0o666, is_stream=True)
 
     def _write_file(self, path: str, blocks: Iterable[bytes], mode: int, *, is_stream: bool) -> None:
-        is_named = is_stream or self._destination.get("outputs") not in (None, ["."], ["./"]) or self._is_remapped(path)
+        is_named = is_stream or declares_outputs(self._destination) or self._is_remapped(path)
         existing = _mode_of(path)
         # Renaming over a device, such as /dev/null, would destroy it.
         is_special = existing is not None and not (stat.S_ISREG(existing) or stat.S_ISDIR(existing))

@@ -9,6 +9,8 @@ from towline_wire.layout import is_within
 from towline_wire.urls import scheme_of
 
 DESTINATION_KEYS = ("initialdir", "in_place", "outputs", "stdout", "stderr", "remaps", "output_destination")
+# So many tasks stand for all in where their files go, since a look at a million paths takes long.
+SAMPLED_TASKS = 1000
 
 
 def destinations(task: Task) -> Iterator[tuple[str, str]]:

@@ -4,20 +4,18 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import cast
 
-from towline._submit.bypass import DESTINATION_KEYS
+from towline._submit.bypass import DESTINATION_KEYS, SAMPLED_TASKS
 from towline_core.description import Part
 from towline_wire.command import Destination
-from towline_wire.layout import output_target, stream_target, url_of
+from towline_wire.layout import declares_outputs, output_target, stream_target, url_of
 from towline_wire.urls import public
-
-_SAMPLED_TASKS = 1000
 
 
 def overwrite_warnings(parts: list[Part]) -> list[str]:
     files: set[str] = set()
     folders: set[str] = set()
     doubts = []
-    for task in islice(_destinations(parts), _SAMPLED_TASKS):
+    for task in islice(_destinations(parts), SAMPLED_TASKS):
         urls = set(_urls(task))
         if shared := urls & files:
             return [
@@ -25,7 +23,7 @@ def overwrite_warnings(parts: list[Part]) -> list[str]:
                 "Put $(Process) in the URL."
             ]
         files |= urls
-        if (root := task.get("output_destination")) and task.get("outputs") in (None, ["."], ["./"]):
+        if (root := task.get("output_destination")) and not declares_outputs(task):
             if root in folders:
                 doubts = [
                     f"several tasks send their files to {public(root)}, where those of one name replace each other. "

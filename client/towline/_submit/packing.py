@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
-from towline._submit.bypass import DESTINATION_KEYS, destinations, shared_for_outputs
+from towline._submit.bypass import DESTINATION_KEYS, SAMPLED_TASKS, destinations, shared_for_outputs
 from towline._submit.sharing import outermost
 from towline._submit.staging import (
     Placed,
@@ -33,8 +33,6 @@ _COMMAND = ("args", "env", "inherited_env", "outputs", "mpi_ranks", "max_runtime
 _DESTINATION = ("stdout", "stderr", "outputs", "remaps", "preserve_relative_paths", "output_destination")
 _PLACING = ("initialdir", "in_place", "preserve_relative_paths")
 
-# Outputs bypass the broker in the shared folders that so many tasks write to. A look at a million paths takes long.
-_SAMPLED_TASKS = 1000
 _MOST_BULKY = 16
 _MOST_PINNED = 100
 
@@ -92,7 +90,7 @@ class _Packer:
         destination = {**self._pick(*_DESTINATION), "folder": folder}
         in_place = self._folders_in_place()
         has_urls = self._note_output_urls()
-        tasks = islice(self._tasks(self._pick(*DESTINATION_KEYS)), _SAMPLED_TASKS)
+        tasks = islice(self._tasks(self._pick(*DESTINATION_KEYS)), SAMPLED_TASKS)
         if shared := shared_for_outputs(tasks, self._stager, self._stager.sharing, in_place):
             destination["shared"] = shared
         command |= self._means() | {"destination": destination if has_urls or shared else None}
@@ -192,7 +190,7 @@ class _Packer:
         """Each of the lists has inputs for all tasks alike, or for each task. The first kind is stored once."""
         shared = [entry for values in lists if len(values) == 1 for entry in values[0]]
         own = [[*chain(*entries)] for entries in zip(*(values for values in lists if len(values) > 1), strict=True)]
-        self._has_own_inputs = any(self._stager.bulky_key(each) for entries in own[:_SAMPLED_TASKS] for each in entries)
+        self._has_own_inputs = any(self._stager.bulky_key(each) for entries in own[:SAMPLED_TASKS] for each in entries)
         for entries in own or [[]]:
             self._guarded("inputs", check_distinct, shared + entries)
         return [*shared, list_hole(self._add_column(own))] if own else shared

@@ -262,9 +262,10 @@ def _check_reference(url: str) -> None:
 def _check_image(written: str, path: str) -> None:
     from towline_containers import formats
 
-    if formats.is_definition(Path(path)):
+    start = formats.first_bytes(Path(path))
+    if formats.is_definition(start):
         raise InputError(f"{written} is a definition, not an image", fix=f"Build it: towline image build {written}")
-    if formats.is_text(Path(path)):
+    if formats.is_text(start):
         raise InputError(f"{written} is text, not an image", fix="Name a SIF, a root folder, or docker://NAME.")
 
 

@@ -156,7 +156,8 @@ def _packed(
         named = part.template.get("sites")
         stager = Stager(description.folder, files, Sharing(sites, part.fill(named) if varies(named) else [named]))
         packed.append(pack_part(part, stager, late_values=late_values, on_problem=on_problem))
-    description.warnings += overwrite_warnings(description.parts)
+    if any("destination" in part.template["command"] for part in packed):  # or no output bypasses the broker
+        description.warnings += overwrite_warnings(description.parts)
     return packed
 
 

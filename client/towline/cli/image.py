@@ -115,7 +115,7 @@ def _is_reversed(first: str, second: str, sandbox: bool) -> bool:
 
 def _is_recipe(word: str) -> bool:
     """Whether this can be a source and never an output."""
-    return is_url(word) or word.endswith(".def") or is_definition(Path(word))
+    return is_url(word) or word.endswith(".def") or is_definition(first_bytes(Path(word)))
 
 
 def _is_root(path: Path) -> bool:
@@ -139,11 +139,12 @@ def _check_source(source: str) -> None:
         return
     path = Path(source)
     _check_readable(path, f"For an image in a registry, write docker://{source}" if ":" in source else _SOURCES)
-    if _is_image(path) or is_definition(path):
+    start = first_bytes(path)
+    if _is_image(path) or is_definition(start):
         return
     if path.is_dir():
         raise InputError(f"{source} holds no root file system: it has no bin, usr or etc.", fix=_SOURCES)
-    if re.search(rb"(?m)^FROM\s", first_bytes(path)):
+    if re.search(rb"(?m)^FROM\s", start):
         raise InputError(
             f"{source} is a Dockerfile, which Apptainer cannot read.",
             fix="Build it with Docker or Podman, and give docker-daemon:NAME:TAG or docker-archive:FILE.tar as SOURCE.",

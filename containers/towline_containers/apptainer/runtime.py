@@ -70,11 +70,7 @@ def _make_startable(program: Program, image: str, path: Path, folder: Path) -> A
     try:
         started = probe(program, path, folder)
     except StartError as refusal:
-        # `build` takes any file that it cannot open as an image for a definition, and runs its %setup on the host.
-        if not path.is_dir() and (_UNOPENED in refusal.cause or not is_packed_image(path)):
-            raise _unstartable(program, image, refusal.cause) from None
-        # Mounting a SIF takes a setuid runtime or /dev/fuse, and an administrator may forbid either form.
-        if path.is_dir() and "configuration disallows" not in refusal.cause:
+        if not _may_convert(path, refusal.cause):
             raise _unstartable(program, image, refusal.cause) from None
         try:
             return _in_other_form(program, path, folder)
@@ -84,6 +80,14 @@ def _make_startable(program: Program, image: str, path: Path, folder: Path) -> A
         with suppress(StartError):
             return _in_other_form(program, path, folder)
     return started
+
+
+def _may_convert(path: Path, refusal: str) -> bool:
+    """Mounting a SIF takes a setuid runtime or /dev/fuse, and an administrator may forbid either form."""
+    if path.is_dir():
+        return "configuration disallows" in refusal
+    # `build` takes any file that it cannot open as an image for a definition, and runs its %setup on the host.
+    return _UNOPENED not in refusal and is_packed_image(path)
 
 
 def _unstartable(program: Program, image: str, words: str) -> ContainerError:
