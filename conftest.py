@@ -11,6 +11,11 @@ os.environ.update(
 for name in ("DOCKER_CONTEXT", "REGISTRY_AUTH_FILE", "TOWLINE_RUNTIME"):
     os.environ.pop(name, None)
 
+# Nor may one ask a cloud's metadata service.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# The tests start thousands of Pythons, and each would compile all that it imports.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 # A shell's `&` and `nohup` start the suite with these ignored, which the commands that tests interrupt would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 for number in (signal.SIGHUP, signal.SIGQUIT):

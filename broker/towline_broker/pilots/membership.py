@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from towline_broker.accounts import Caller, ForbiddenError, issue_token
 from towline_broker.broker import Broker
-from towline_broker.pilots.reports import take_back, unseat
+from towline_broker.pilots.losses import take_all_back
 from towline_broker.pilots.seats import open_seats
 from towline_broker.scheduling.demand import PREFETCH_SECONDS
 from towline_broker.scheduling.offers import NO_SITE, Offer, Terms, pilot_offer
@@ -159,9 +159,7 @@ def read_holdings(tx: Tx, broker: Broker, session: Session) -> list[GrantId]:
 def remove_pilot(tx: Tx, broker: Broker, session: Session, why: str) -> None:
     """Queue its tasks again. Should it come back before others take them, they are still its own."""
     with broker.ledger(tx) as ledger:
-        for task in ledger.select(tasks.c.pilot_id == session.id, IS_LENT):
-            take_back(ledger, task, f"its pilot on {session.host} {why}")
-        unseat(ledger, broker, session)
+        take_all_back(ledger, broker, session, why)
     tx.update(pilots, session.id, left=tx.now)
     broker.wake(tx, [session.id, *(peer.id for peer in broker.pool.peers(session) if peer.told_to_stay)])
     broker.pool.remove(session)

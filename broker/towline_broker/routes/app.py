@@ -7,7 +7,21 @@ from fastapi.exceptions import RequestValidationError
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
-from towline_broker.routes import agents, bundles, drafts, live, pilots, pool, purges, runs, sites
+from towline_broker.routes import (
+    agents,
+    attempts,
+    bundles,
+    drafts,
+    live,
+    operations,
+    pilots,
+    pool,
+    purges,
+    runs,
+    sites,
+    usage,
+    users,
+)
 from towline_broker.routes.base import Activity, Gatekeeper, Json, error_response
 from towline_broker.sites.driver import SiteDrivers
 from towline_core.errors import InputError, TowlineError
@@ -18,7 +32,7 @@ def create_app(drivers: SiteDrivers, activity: Activity) -> FastAPI:
     app.state.drivers = drivers
     app.add_middleware(Gatekeeper, broker=drivers.broker, activity=activity)
     app.add_api_route("/healthz", _health)
-    for module in (agents, bundles, drafts, live, pool, purges, runs, sites):
+    for module in (agents, attempts, bundles, drafts, live, operations, pool, purges, runs, sites, usage, users):
         app.include_router(module.router)
     app.add_exception_handler(TowlineError, _on_error)
     app.add_exception_handler(RequestValidationError, _on_invalid)

@@ -14,7 +14,6 @@ from towline_broker.routes.base import Admin, Json, TheBroker, User
 from towline_broker.scheduling import demand
 from towline_broker.scheduling.pool import Pool
 from towline_broker.store.writer import Tx
-from towline_broker.tasks import listing
 
 router = APIRouter(prefix="/v1", tags=["pool"])
 
@@ -53,11 +52,6 @@ async def set_group(
     broker: TheBroker, caller: Admin, name: str, weight: Annotated[float, Body(embed=True, ge=1e-6, le=1e6)]
 ) -> None:
     await broker.store.run(accounts.set_group_weight, name, weight)
-
-
-@router.get("/usage")
-async def usage(broker: TheBroker, caller: User) -> Response:
-    return Json(await broker.store.run(listing.usage, caller))
 
 
 @router.get("/limits")

@@ -9,7 +9,20 @@ from typing import Annotated
 import typer
 
 from towline._warnings import TowlineWarning
-from towline.cli import admin, image, inspecting, piloting, purging, running, serving, sites, steering, submitting
+from towline.cli import (
+    accounting,
+    admin,
+    image,
+    inspecting,
+    operating,
+    piloting,
+    purging,
+    running,
+    serving,
+    sites,
+    steering,
+    submitting,
+)
 from towline.cli.output import complain
 from towline.cli.placing import On, choose_place
 from towline_core.errors import InputError, TowlineError
@@ -18,9 +31,10 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 
 _PANELS = {
     "Run work": (running.run, submitting.submit, submitting.wait, submitting.fetch),
-    "Look": (inspecting.status, inspecting.tasks, inspecting.logs, inspecting.why, inspecting.pilots, inspecting.usage),
+    "Look": (inspecting.status, inspecting.tasks, inspecting.logs, inspecting.why, inspecting.pilots, accounting.usage),
     "Steer": (steering.cancel, steering.hold, steering.release, steering.retry, steering.edit, purging.purge),
     "Set up": (serving.broker, serving.stop, piloting.pilot, serving.login, serving.logout, admin.limit),
+    "Look after the broker": operating.COMMANDS,
 }
 for _panel, _commands in _PANELS.items():
     for _command in _commands:

@@ -1,4 +1,4 @@
-"""`status`, `tasks`, `logs`, `why`, `pilots` and `usage`."""
+"""`status`, `tasks`, `logs`, `why` and `pilots`."""
 
 import sys
 import time
@@ -142,24 +142,6 @@ def pilots(as_json: AsJson = False) -> None:
     )
     header = ("PILOT", "HOST", "SITE", "CPUS_BUSY", "MEMORY", "GPUS", "TIME_LEFT", "HEARD", "TAKES_NO_TASK_AS")
     print_table(header, rows, if_empty="No pilot is connected. `towline pilot` joins this machine.")
-
-
-def usage(as_json: AsJson = False) -> None:
-    """Show what each user has used, and their standing for fair share. Only an admin sees others."""
-    listing = connect()._api.get("usage")
-    if as_json:
-        print_json(listing)
-        return
-    rows = (
-        (
-            *(user["user"], user["group"], f"{user['weight']:g}", user["running"], user["queued"], user["attempts"]),
-            *(f"{user[name] / 3600:.3f}" for name in ("core_seconds", "cpu_seconds", "gpu_seconds")),
-            f"{user['recent_cores']:.3f}",
-        )
-        for user in listing
-    )
-    hours = ("CORE_HOURS", "CPU_HOURS", "GPU_HOURS")
-    print_table(("USER", "GROUP", "WEIGHT", "RUNNING", "QUEUED", "ATTEMPTS", *hours, "RECENT_CORES"), rows)
 
 
 def _task(bundle: Bundle, index: int) -> Any:

@@ -1,0 +1,5 @@
+"""`backup`, `restore` and `check`."""
+
+from collections.abc import Callable
+
+COMMANDS: tuple[Callable[..., None], ...] = ()
