@@ -1,13 +1,22 @@
 """Which broker to talk to, and as whom."""
 
+import hashlib
 import os
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from towline._home import read_json, write_json
+from towline._home import home_folder, read_json, write_json
+from towline._warnings import warn
 from towline_core.errors import InputError
 from towline_wire.tls import parse_pin
+from towline_wire.units import format_duration
+
+# The latest token and the hashes of those before it, so that it goes only to a process that had one of them.
+_ROTATIONS = "rotations.json"
+_ROTATIONS_KEPT = 20
+
+_has_warned = False
 
 
 @dataclass(frozen=True)
@@ -59,4 +68,44 @@ def save_login(home: Path, login: Login) -> None:
 
 
 def forget_login(home: Path) -> None:
-    (home / "login.json").unlink(missing_ok=True)
+    for name in ("login.json", _ROTATIONS):
+        (home / name).unlink(missing_ok=True)
+
+
+def renewed(login: Login) -> Login | None:
+    """For a process whose token is refused: the login that `token rotate` has saved since it started, if any."""
+    home = home_folder()
+    rotation = read_json(home / _ROTATIONS) or {}
+    token = rotation.get("token") if _mark(login.token) in rotation.get("earlier", ()) else None
+    return replace(login, token=token) if token else None
+
+
+def keep_rotated(home: Path, old: str, new: str) -> bool:
+    """Put the new token wherever this home has the old one, and say whether it has."""
+    saved = read_json(home / "login.json") or {}
+    is_saved, is_brokers = saved.get("token") == old, is_brokers_token(home, old)
+    if is_saved:
+        write_json(home / "login.json", {**saved, "token": new})
+    if is_brokers:
+        write_json(home / "token.json", new)
+    if is_saved or is_brokers:
+        rotation = read_json(home / _ROTATIONS) or {}
+        earlier = rotation["earlier"] if rotation.get("token") == old else []
+        write_json(home / _ROTATIONS, {"token": new, "earlier": [*earlier, _mark(old)][-_ROTATIONS_KEPT:]})
+    return is_saved or is_brokers
+
+
+def is_brokers_token(home: Path, token: str) -> bool:
+    return bool(read_json(home / "token.json") == token)
+
+
+def warn_of_expiry(seconds_left: str) -> None:
+    """Once for each process."""
+    global _has_warned
+    if not _has_warned and seconds_left.isdecimal():
+        _has_warned = True
+        warn(f"your token expires in {format_duration(float(seconds_left))}; `towline token rotate` renews it")
+
+
+def _mark(token: str) -> str:
+    return hashlib.sha256(token.encode()).hexdigest()

@@ -3,9 +3,11 @@
 from enum import IntEnum
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, Index, Table, TextClause, text
+from sqlalchemy import JSON, BigInteger, Index, Table, TextClause, event, text
 from sqlmodel import Field, SQLModel
 
+from towline_broker.store.account_tables import AuditEntry, Consent, Token, User, UserGroup
+from towline_broker.store.byte_counts import create_triggers
 from towline_core.lifecycle import State
 
 
@@ -22,6 +24,7 @@ IS_READY = text(f"task.state = {State.QUEUED} AND task.loan = {Loan.NONE}")
 IS_LENT = text(f"task.loan > {Loan.NONE}")
 IS_TROUBLED = text(f"task.state > {State.DONE}")
 HAS_WORK = text("(task_group.queued > 0 OR task_group.running > 0)")
+IS_UNFINISHED = text("task_group.waiting + task_group.queued + task_group.running + task_group.held > 0")
 IS_DELIVERY = text("event.delivered IS NOT NULL")
 IS_UNDELIVERED = text("event.delivered = 0")
 
@@ -37,37 +40,6 @@ def _partial(name: str, condition: TextClause, *columns: str) -> Index:
 class Setting(SQLModel, table=True):
     name: str = Field(primary_key=True)
     value: str
-
-
-class UserGroup(SQLModel, table=True):
-    __tablename__ = "user_group"
-    name: str = Field(primary_key=True)
-    weight: float
-
-
-class User(SQLModel, table=True):
-    __table_args__ = _IDS_NEVER_REUSED
-    id: int = Field(primary_key=True)
-    name: str = Field(unique=True)
-    admin: bool = False
-    group_name: str | None = None
-    recent_cores: float = 0.0  # a decaying average of the cores in use, as of `recent_at`
-    recent_at: float = 0.0
-
-
-class Token(SQLModel, table=True):
-    """A user's, a site agent's or a pilot's. Revoking deletes the row."""
-
-    __table_args__ = _IDS_NEVER_REUSED
-    id: int = Field(primary_key=True)
-    digest: str = Field(unique=True)
-    role: str
-    user_id: int
-    created: float
-    site_id: int | None = None
-    allocation_id: int | None = Field(default=None, index=True)
-    bundle_id: int | None = Field(default=None, index=True)  # the only bundle that its pilots serve
-    terms: dict[str, Any] | None = Field(default=None, sa_type=JSON)
 
 
 class ConcurrencyLimit(SQLModel, table=True):
@@ -123,6 +95,7 @@ class TaskGroup(SQLModel, table=True):
     __table_args__ = (
         Index("task_group_by_key", "bundle_id", "key"),
         _partial("task_group_with_work", HAS_WORK, "id"),
+        _partial("task_group_unfinished", IS_UNFINISHED, "id"),
         _IDS_NEVER_REUSED,
     )
     id: int = Field(primary_key=True)
@@ -261,6 +234,7 @@ class Site(SQLModel, table=True):
     mode: str = "active"  # or paused, draining or removed
     drain_by: float | None = None
     changed: float  # when it was last added or resumed
+    token_id: int | None = None  # with which it was last added
     spec: dict[str, Any] = Field(sa_type=JSON)
     sudo_rule: str | None = None
     seen: dict[str, Any] = Field(sa_type=JSON)  # the latest pilot's description, for each shape
@@ -325,3 +299,9 @@ bundles, parts, chunks, task_groups, tasks = map(_table, (Bundle, Part, Chunk, T
 attempts, placements, events, blobs, blob_uses = map(_table, (Attempt, Placement, Event, Blob, BlobUse))
 sites, site_bundles, allocations, pilots = map(_table, (Site, SiteBundle, Allocation, Pilot))
 concurrency_limits, seats = map(_table, (ConcurrencyLimit, Seat))
+consents, audit_entries = map(_table, (Consent, AuditEntry))
+
+# None of such a user's tasks is granted.
+IS_STOPPED = users.c.disabled | (users.c.stored_bytes > users.c.max_stored)
+
+event.listen(SQLModel.metadata, "after_create", create_triggers)

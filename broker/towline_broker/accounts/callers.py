@@ -1,0 +1,112 @@
+"""Who is calling, by the token that they show."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from towline_broker.store.tables import tokens, users
+from towline_broker.store.writer import Tx
+from towline_core.errors import AccessError, NotFoundError
+from towline_core.wording import moment
+
+# Noting every use would make each request a write.
+_USE_NOTED_SECONDS = 3600.0
+_LONGEST_NOTICE = 30 * 86400.0
+
+_HOLDERS = sa.select(
+    *tokens.c["id", "role", "user_id", "created", "used", "expires", "revoked", "revoked_as", "replaces", "is_brokers"],
+    *users.c["name", "admin", "disabled"],
+).join(users, users.c.id == tokens.c.user_id)
+_BY_DIGEST = _HOLDERS.where(tokens.c.digest == sa.bindparam("digest"))
+_BY_ID = _HOLDERS.where(tokens.c.id == sa.bindparam("token"))
+
+
+@dataclass(frozen=True)
+class Caller:
+    token_id: int
+    role: str  # user, site or pilot
+    user_id: int
+    name: str
+    admin: bool
+    expires_in: float | None = None  # once it is time to warn of that
+
+
+class ForbiddenError(AccessError):
+    """The caller is known, but may not do this."""
+
+
+def authenticate(tx: Tx, token: str) -> Caller:
+    if not token:
+        raise AccessError("this request carries no token", fix="Ask its admin for one, then use `towline login URL`.")
+    row = _holding(tx.db.execute(_BY_DIGEST, {"digest": token_digest(token)}).first(), tx.now)
+    if row.used is None and row.replaces:
+        # Only now is it certain that the new token has arrived, so a lost answer locks nobody out.
+        end_tokens(tx, tokens.c.id == row.replaces, f"was replaced by token {row.id}")
+    if row.used is None or abs(tx.now - row.used) > _USE_NOTED_SECONDS:
+        tx.update(tokens, row.id, used=tx.now)
+    return Caller(row.id, row.role, row.user_id, row.name, row.admin, _notice(row, tx.now))
+
+
+def confirm(tx: Tx, caller: Caller) -> None:
+    """A request can be held open for long, and its token may have been revoked since it was let in."""
+    holder = confirm_token(tx, caller.token_id)
+    if caller.admin and not holder.admin:
+        raise ForbiddenError(f"{caller.name} is no longer an admin")
+
+
+def confirm_token(tx: Tx, token_id: int) -> sa.Row[Any]:
+    return _holding(tx.db.execute(_BY_ID, {"token": token_id}).first(), tx.now)
+
+
+def end_tokens(tx: Tx, condition: sa.ColumnElement[bool], how: str) -> None:
+    """Only these: `revocation` also sees to what was made with them. `how` completes "this token ..."."""
+    tx.db.execute(tokens.update().where(condition, tokens.c.revoked.is_(None)).values(revoked=tx.now, revoked_as=how))
+
+
+def find_user(tx: Tx, name: str) -> sa.Row[Any]:
+    row = tx.db.execute(users.select().where(users.c.name == name)).first() if name.isprintable() else None
+    if row is None:
+        raise NotFoundError(f"there is no user {name}", fix="An admin's `towline user list` shows the users.")
+    return row
+
+
+def find_self_or_anyone(tx: Tx, caller: Caller, name: str | None) -> sa.Row[Any]:
+    """The caller, unless an admin names someone else."""
+    if name not in (None, caller.name) and not caller.admin:
+        raise ForbiddenError(f"only an admin may do this for another user, and {caller.name} is not one")
+    return find_user(tx, caller.name if name is None else name)
+
+
+def token_digest(token: str) -> str:
+    # Tokens are long and random, so a slow hash would add nothing.
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+def _holding(row: sa.Row[Any] | None, now: float) -> sa.Row[Any]:
+    if row is None:
+        fix = "Ask its admin for one, then use `towline login URL`."
+        raise AccessError("the broker does not know this token", fix=fix)
+    if row.disabled:
+        raise AccessError(f"the user {row.name} is disabled", fix=f"An admin can use `towline user enable {row.name}`.")
+    if row.revoked is not None:
+        raise AccessError(f"token {row.id} {row.revoked_as}, at {moment(row.revoked, now)}", fix=_renewal(row))
+    if row.role == "user" and row.expires is not None and now >= row.expires:
+        raise AccessError(f"token {row.id} expired at {moment(row.expires, now)}", fix=_renewal(row))
+    return row
+
+
+def _renewal(row: sa.Row[Any]) -> str:
+    if row.role != "user":
+        return f"`towline {'pilot' if row.role == 'pilot' else 'site agent'}` gets a new one when it starts."
+    if row.is_brokers:
+        return "Unset TOWLINE_TOKEN if it is set. Otherwise stop the broker: it saves a new login when it starts."
+    return f"An admin gives you a new one with `towline token create --user {row.name}`. Then use `towline login URL`."
+
+
+def _notice(row: sa.Row[Any], now: float) -> float | None:
+    if row.role != "user" or row.expires is None:
+        return None
+    left: float = row.expires - now
+    return left if left < min(_LONGEST_NOTICE, (row.expires - row.created) / 4) else None
