@@ -14,6 +14,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from towline_broker.certificate import Certificate, own_certificate
+from towline_broker.heads import BoundedProtocol
 from towline_broker.settings import Settings
 from towline_core.errors import InputError, TowlineError
 from towline_core.site import SiteSpec
@@ -128,6 +129,7 @@ class Listeners:
             self._app,
             ssl_certfile=certificate.path if certificate else None,
             ssl_keyfile=certificate.key if certificate else None,
+            http=BoundedProtocol,
             lifespan="off",
             ws="none",
             log_config=None,

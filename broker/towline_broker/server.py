@@ -2,8 +2,10 @@
 
 import asyncio
 import gc
+import math
 import signal
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 
 from towline_broker.accounts import owner_token
@@ -42,7 +44,9 @@ def serve(
         await store.run(restore_sessions, broker)
         token = await store.run(owner_token, owner, saved_token)
         drivers, activity = SiteDrivers(broker, listeners, settings.folder / "sites", cache(zipapp)), Activity()
-        app = create_app(drivers, activity)
+        # A personal broker has nobody to protect from its user.
+        limits = replace(settings.limits, rate=math.inf) if settings.personal else settings.limits
+        app = create_app(drivers, activity, limits)
         # What start-up made lives for ever, and walking it would pause every full collection.
         gc.freeze()
         on_ready(Ready(listeners.local_url, listeners.public_url, listeners.pin, token))

@@ -1,10 +1,18 @@
 """How a broker is to run. This module imports no server library."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from towline_wire.units import MB
 
 DEFAULT_PORT = 8650
 DEFAULT_LEASE = 60.0
+
+
+@dataclass(frozen=True)
+class RequestLimits:
+    rate: float = 200.0  # requests a second, for each user; may be infinite
+    size: int = 64 * MB  # of one request of a submission, files aside
 
 
 @dataclass(frozen=True)
@@ -18,6 +26,7 @@ class Settings:
     key: Path | None = None
     lease: float = DEFAULT_LEASE
     retention: float = 30 * 86400.0  # how long a bundle's files are kept, once it has ended and been fetched
+    limits: RequestLimits = field(default_factory=RequestLimits)
     # A personal broker keeps its last port or takes any, listens wherever its sites need it to, and ends when idle.
     personal: bool = False
     idle_exit: float = 60.0

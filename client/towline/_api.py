@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import random
 import ssl
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -11,20 +12,34 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from towline._login import Login
+from towline._login import Login, renewed, warn_of_expiry
 from towline_core.errors import AccessError, InputError, NotFoundError, TowlineError, UnreachableError
 from towline_wire.tls import PinError, client_context
 
 T = TypeVar("T")
 
-_ERRORS = {400: InputError, 401: AccessError, 403: AccessError, 404: NotFoundError}
+_ERRORS = {400: InputError, 401: AccessError, 403: AccessError, 404: NotFoundError, 413: InputError}
 _CONNECT_SECONDS = 10.0
+_LONGEST_BACK_OFF_SECONDS = 30
 _FIXES = {
     "broker": "Start it again with `towline broker`, or use `towline logout` to go back to your personal broker.",
     "login": "Check that it is running, or use `towline logout` to go back to your personal broker.",
     "environment": "Check that it is running, and that TOWLINE_URL is right.",
     "personal": "Its log is broker.log in TOWLINE_HOME.",
 }
+_FIXES_BY_STATUS = {
+    413: "A proxy before the broker limits the size of requests. Ask its admin to lift that limit.",
+    429: "A proxy before the broker limits the rate of requests. Ask its admin to raise that limit.",
+    500: "The broker's log has the details.",
+}
+
+
+class _BusyError(TowlineError):
+    """The broker, or a proxy before it, did nothing and wants to be asked later."""
+
+    def __init__(self, refusal: TowlineError, retry_after: str) -> None:
+        super().__init__(refusal.cause, fix=refusal.fix)
+        self.pause = min(max(float(retry_after), 0.1), _LONGEST_BACK_OFF_SECONDS) if retry_after.isdecimal() else 1.0
 
 
 class Api:
@@ -35,6 +50,7 @@ class Api:
         self.login = login
         self.patience = 0.0  # how long a call rides out the broker's absence
         self._revive = revive
+        self._timeout = timeout
         self._headers = {"Content-Type": "application/json", **({"Towline-Passive": "1"} if passive else {})}
         url = urlsplit(login.url)
         # Loading the system's authorities takes a while, and plain HTTP has no use for them.
@@ -107,7 +123,7 @@ class Api:
         deadline, pause, furthest = None, 0.0, 0
         while True:
             try:
-                return attempt()
+                return self._when_allowed(attempt)
             except UnreachableError:
                 if progress() > furthest:
                     deadline, furthest = None, progress()
@@ -119,6 +135,22 @@ class Api:
             pause = min(2 * pause + 0.05, 2.0)
             if self._revive:
                 self.login = self._revive()
+
+    def _when_allowed(self, attempt: Callable[[], T]) -> T:
+        """Backs off for as long as we would wait for a slow answer, and follows a rotation of the token."""
+        deadline = time.monotonic() + max(self._timeout, self.patience)
+        while True:
+            shown = self.login
+            try:
+                return attempt()
+            except AccessError:
+                self.login = renewed(shown) or self.login
+                if self.login == shown:
+                    raise
+            except _BusyError as busy:
+                if time.monotonic() + busy.pause > deadline:
+                    raise
+                time.sleep(busy.pause * random.uniform(1.0, 1.5))
 
     def _send(
         self, method: str, route: str, content: Any, query: dict[str, Any], read: Callable[[httpx.Response], T]
@@ -135,6 +167,9 @@ class Api:
         params = {name: value for name, value in query.items() if value is not None}
         try:
             with self._http.stream(method, url, content=content, params=params, headers=headers) as reply:
+                warn_of_expiry(reply.headers.get("Towline-Token-Expires-In", ""))
+                if reply.status_code in (408, 429) and "WWW-Authenticate" not in reply.headers:
+                    raise _BusyError(self._refusal(reply), reply.headers.get("Retry-After", ""))
                 if reply.status_code not in (200, 206):
                     raise self._refusal(reply)
                 yield reply
@@ -144,15 +179,13 @@ class Api:
     def _refusal(self, reply: httpx.Response) -> TowlineError:
         try:
             said = _json(reply)
-            return _ERRORS.get(reply.status_code, TowlineError)(said["cause"], fix=said["fix"])
+            kind = AccessError if "WWW-Authenticate" in reply.headers else _ERRORS.get(reply.status_code, TowlineError)
+            return kind(said["cause"], fix=said["fix"])
         except (TowlineError, LookupError, TypeError):
             cause = f"{self.login.url} answered {reply.status_code} {reply.reason_phrase}"
         if reply.status_code in (502, 503, 504):
             return UnreachableError(cause, fix=_FIXES.get(self.login.source))
-        fix = (
-            "The broker's log has the details." if reply.status_code == 500 else "Check that this is a Towline broker."
-        )
-        return TowlineError(cause, fix=fix)
+        return TowlineError(cause, fix=_FIXES_BY_STATUS.get(reply.status_code, "Check that this is a Towline broker."))
 
     def _failure(self, error: httpx.TransportError) -> TowlineError:
         cause: BaseException | None = error

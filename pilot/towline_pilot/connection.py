@@ -6,6 +6,7 @@ import contextlib
 import hashlib
 import http.client
 import json
+import random
 import socket
 import time
 from collections.abc import Callable, Iterator
@@ -20,6 +21,7 @@ _GREETING_TIMEOUT = 10.0
 _LONGEST_RETRY_SECONDS = 5.0
 _TRIES_IF_DAMAGED = 3
 _RESUMED_BYTES = 4 << 20
+_LIMITS = (408, 413, 429, 431)
 _UNWANTED = "the task is no longer wanted"
 # UnicodeError is for a host name that cannot be encoded.
 _NETWORK_ERRORS = (OSError, http.client.HTTPException, UnicodeError)
@@ -31,6 +33,10 @@ class BrokerError(Exception):
 
 class RefusedError(BrokerError):
     """The broker said no, and would again."""
+
+
+class BusyError(BrokerError):
+    """The broker is there, but one of its limits stood in the way. The pause that it asked for has been made."""
 
 
 class UnreachableError(BrokerError):
@@ -186,6 +192,8 @@ class Connection:
         link.http.sock.settimeout(request.timeout)
         link.http.request(request.method, link.prefix + request.route, body, headers)
         response = link.http.getresponse()
+        if response.status == 429:
+            time.sleep(_pause_asked_for(response))
         if response.status not in (200, 206):
             raise _error_from(response)
         if request.method != "GET" and "html" in response.getheader("Content-Type", ""):
@@ -207,9 +215,17 @@ def ride_out(transfer: Callable[[], None], is_wanted: Callable[[], bool]) -> Non
     raise RefusedError(_UNWANTED)
 
 
+def _pause_asked_for(response: http.client.HTTPResponse) -> float:
+    """Spread out, so that an allocation's pilots do not all come back together."""
+    asked = response.getheader("Retry-After", "")
+    return min(float(asked) if asked.isdecimal() else 1.0, _LONGEST_RETRY_SECONDS) * random.uniform(1.0, 1.5)
+
+
 def _error_from(response: http.client.HTTPResponse) -> Exception:
     # Only the broker's own refusals are final: a proxy in front of it may say 404 while it restarts.
     with contextlib.suppress(ValueError, KeyError, TypeError):
         cause = json.loads(response.read(65536))["cause"]
+        if response.status in _LIMITS:
+            return BusyError(cause)
         return RefusedError(cause) if 400 <= response.status < 500 else BrokerError(cause)
     return http.client.HTTPException(f"HTTP {response.status} {response.reason}")

@@ -1,5 +1,6 @@
 """The web application."""
 
+from functools import cache, partial
 from typing import Any
 
 from fastapi import FastAPI, Request
@@ -22,16 +23,31 @@ from towline_broker.routes import (
     usage,
     users,
 )
-from towline_broker.routes.base import Activity, Gatekeeper, Json, error_response
+from towline_broker.routes.base import Activity, Json, error_response
+from towline_broker.routes.document import describe
+from towline_broker.routes.gate import OPEN_PATH, Gatekeeper
+from towline_broker.settings import RequestLimits
 from towline_broker.sites.driver import SiteDrivers
 from towline_core.errors import InputError, TowlineError
 
+# FastAPI would hand requests that fail, with what they hold, to any collector that the environment names.
+_NO_TELEMETRY: Any = dict.fromkeys(("tracing", "metrics", "logs", "auto_configure"), False)
 
-def create_app(drivers: SiteDrivers, activity: Activity) -> FastAPI:
-    app = FastAPI(title="Towline", version="1", routes=list(pilots.routes), docs_url=None, redoc_url=None)
+
+def create_app(drivers: SiteDrivers, activity: Activity, limits: RequestLimits) -> FastAPI:
+    app = FastAPI(
+        title="Towline",
+        version="1",
+        routes=list(pilots.routes),
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        telemetry=_NO_TELEMETRY,
+    )
+    app.openapi = cache(partial(describe, app))  # type: ignore[method-assign]
     app.state.drivers = drivers
-    app.add_middleware(Gatekeeper, broker=drivers.broker, activity=activity)
-    app.add_api_route("/healthz", _health)
+    app.add_middleware(Gatekeeper, store=drivers.broker.store, activity=activity, limits=limits)
+    app.add_api_route(OPEN_PATH, _health)
     for module in (agents, attempts, bundles, drafts, live, operations, pool, purges, runs, sites, usage, users):
         app.include_router(module.router)
     app.add_exception_handler(TowlineError, _on_error)

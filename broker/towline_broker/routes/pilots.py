@@ -1,10 +1,9 @@
 """What pilots call. These are bare Starlette routes: FastAPI's machinery would cost most of a sync."""
 
-import json
 import re
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
 
-import msgspec
 import sqlalchemy as sa
 from starlette.requests import Request
 from starlette.responses import Response
@@ -14,12 +13,14 @@ from towline_broker.accounts import ForbiddenError
 from towline_broker.broker import Broker, wait_for
 from towline_broker.pilots.sync import sync
 from towline_broker.routes.base import Json, blob_response
+from towline_broker.routes.messages import BoundedSync, Parking, StartFailure, read_message, read_sync
 from towline_broker.sites.allocations import record_start_failure
 from towline_broker.store import blobs
 from towline_broker.store.tables import bundles, pilots, seats, tasks
 from towline_broker.store.writer import Tx
+from towline_broker.tasks import checkpoints
 from towline_core.errors import InputError, NotFoundError
-from towline_wire.sync import BLOB_ROUTE, FAILURE_ROUTE, PARK_SECONDS, SYNC_ROUTE, WAKE_ROUTE, ZIPAPP_ROUTE, SyncRequest
+from towline_wire.sync import BLOB_ROUTE, FAILURE_ROUTE, PARK_SECONDS, SYNC_ROUTE, WAKE_ROUTE, ZIPAPP_ROUTE
 
 _OWNER_IF_HELD = (
     sa.select(bundles.c.owner_id)
@@ -31,22 +32,25 @@ _OWNER_IF_HELD = (
 )
 
 
-class _Parking(msgspec.Struct):
-    pilot: str
+class PilotOperation(NamedTuple):
+    """A route, with what the OpenAPI document says of it."""
 
-
-class _Failure(msgspec.Struct):
-    output: str
+    method: str
+    path: str
+    endpoint: Callable[[Request], Awaitable[Response]]
+    summary: str
+    takes: Any = None  # a message's type, or `bytes`
+    query: tuple[str, ...] = ()
 
 
 async def _sync(request: Request) -> Response:
     broker: Broker = request.app.state.drivers.broker
-    return Json(await broker.store.run(sync, broker, request.scope["caller"], await _message(request, SyncRequest)))
+    return Json(await broker.store.run(sync, broker, request.scope["caller"], read_sync(await request.body())))
 
 
 async def _wake(request: Request) -> Response:
     broker: Broker = request.app.state.drivers.broker
-    session = broker.pool.by_name.get((await _message(request, _Parking)).pilot)
+    session = broker.pool.by_name.get(read_message(await request.body(), Parking).pilot)
     if broker.closing or session is None or session.token_id != request.scope["caller"].token_id:
         return Json(True)
     session.parked = True
@@ -60,9 +64,9 @@ async def _download(request: Request) -> Response:
     broker: Broker = request.app.state.drivers.broker
 
     def find(tx: Tx) -> Any:
-        bundle, _, owner_id, digest = _holder(tx, request)
-        if not blobs.used(tx, bundle, blobs.INPUT, [digest]):
-            raise NotFoundError("this file is no input of that bundle")
+        bundle, index, owner_id, digest = _holder(tx, request)
+        if not (blobs.used(tx, bundle, blobs.INPUT, [digest]) or checkpoints.cites(tx, bundle, index, digest)):
+            raise NotFoundError("this file is no input of that bundle, nor the task's checkpoint")
         return broker.blobs.find(tx, owner_id, digest)
 
     return blob_response(await broker.store.run(find))
@@ -92,7 +96,7 @@ async def _upload_progress(request: Request) -> Response:
 
 
 async def _failure(request: Request) -> Response:
-    output = (await _message(request, _Failure)).output.encode(errors="replace").decode()
+    output = read_message(await request.body(), StartFailure).output
     await request.app.state.drivers.broker.store.run(record_start_failure, request.scope["caller"], output)
     return Json(None)
 
@@ -113,19 +117,13 @@ def _holder(tx: Tx, request: Request) -> tuple[int, int, int, str]:
     return int(bundle), int(index), owner_id, digest
 
 
-async def _message(request: Request, kind: Any) -> Any:
-    try:
-        return msgspec.convert(json.loads(await request.body()), kind)
-    except (ValueError, msgspec.ValidationError) as error:
-        raise InputError(f"this is not a pilot's message: {error}") from None
-
-
-routes = [
-    Route(SYNC_ROUTE, _sync, methods=["POST"]),
-    Route(WAKE_ROUTE, _wake, methods=["POST"]),
-    Route(FAILURE_ROUTE, _failure, methods=["POST"]),
-    Route(ZIPAPP_ROUTE, _zipapp, methods=["GET"]),
-    Route(BLOB_ROUTE, _download, methods=["GET"]),
-    Route(BLOB_ROUTE, _upload, methods=["PUT"]),
-    Route(f"{BLOB_ROUTE}/progress", _upload_progress, methods=["GET"]),
-]
+OPERATIONS = (
+    PilotOperation("POST", SYNC_ROUTE, _sync, "Report, renew the lease, and get grants and orders", BoundedSync),
+    PilotOperation("POST", WAKE_ROUTE, _wake, "Wait until the broker wants a sync", Parking),
+    PilotOperation("POST", FAILURE_ROUTE, _failure, "Say why an allocation's pilot could not start", StartFailure),
+    PilotOperation("GET", ZIPAPP_ROUTE, _zipapp, "Fetch the pilot"),
+    PilotOperation("GET", BLOB_ROUTE, _download, "Fetch an input or the checkpoint of a task that is held"),
+    PilotOperation("PUT", BLOB_ROUTE, _upload, "Send an output of a task that is held", bytes, ("start",)),
+    PilotOperation("GET", f"{BLOB_ROUTE}/progress", _upload_progress, "Learn where an upload broke off"),
+)
+routes = [Route(each.path, each.endpoint, methods=[each.method]) for each in OPERATIONS]

@@ -17,12 +17,14 @@ from towline._home import home_folder
 from towline._login import Login, checked_login, checked_url, forget_login, save_login
 from towline.cli.arguments import AsJson, parse_option
 from towline.cli.output import note, report, say
-from towline_broker.settings import DEFAULT_PORT, Ready, Settings
+from towline_broker.settings import DEFAULT_PORT, Ready, RequestLimits, Settings
 from towline_core.errors import InputError, TowlineError
 from towline_core.wording import counted
-from towline_wire.units import parse_duration
+from towline_wire.units import MB, parse_duration, parse_size
 
 _SHORTEST_LEASE = 1.0
+# Clients cut a submission into requests that fit this.
+_LEAST_REQUEST_MB = 16
 
 
 def broker(
@@ -36,6 +38,12 @@ def broker(
     ] = "30d",
     cert: Annotated[Path | None, typer.Option(help="A PEM certificate. Default: one of its own making.")] = None,
     key: Annotated[Path | None, typer.Option(help="The certificate's key, if it is in another file.")] = None,
+    max_request_rate: Annotated[
+        str, typer.Option(metavar="N", help="Requests a second for each user, or `unlimited`.")
+    ] = f"{RequestLimits.rate:g}",
+    max_request_size: Annotated[
+        str, typer.Option(metavar="SIZE", help="Of one request of a submission. Files do not count.")
+    ] = f"{RequestLimits.size // MB}MB",
 ) -> None:
     """Serve in the foreground, and save an admin login in TOWLINE_HOME."""
     home = home_folder()
@@ -46,6 +54,8 @@ def broker(
     if key and not cert:
         raise InputError("--key needs --cert")
     url = checked_url(public_url) if public_url else None
+    limits = RequestLimits(_request_rate(max_request_rate), _request_size(max_request_size))
+    settings = Settings(home / "broker", host, port, url, _database(db), cert, key, seconds, keeping, limits)
 
     def on_ready(ready: Ready) -> None:
         save_login(home, Login(ready.local_url, ready.token, ready.pin, "broker"))
@@ -55,7 +65,7 @@ def broker(
         pin = f" --pin {ready.pin}" if ready.pin else ""
         say(f"Others get a token from your `towline user add NAME`, then use: towline login {ready.public_url}{pin}")
 
-    run_broker(home, Settings(home / "broker", host, port, url, _database(db), cert, key, seconds, keeping), on_ready)
+    run_broker(home, settings, on_ready)
 
 
 def stop(as_json: AsJson = False) -> None:
@@ -99,6 +109,20 @@ def logout() -> None:
     """Forget the saved login, and go back to the personal broker."""
     forget_login(home_folder())
     say("Commands now use your personal broker.")
+
+
+def _request_rate(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if (rate := math.inf if text == "unlimited" else float(text)) >= 1:
+            return rate
+    raise InputError(f"--max-request-rate cannot be {text!r}", fix="Give a number from 1 up, or `unlimited`.")
+
+
+def _request_size(text: str) -> int:
+    size = parse_option("--max-request-size", parse_size, text)
+    if size < _LEAST_REQUEST_MB * MB:
+        raise InputError(f"--max-request-size must be at least {_LEAST_REQUEST_MB}MB")
+    return size
 
 
 def _database(url: str | None) -> Path | None:

@@ -1,0 +1,96 @@
+"""What every request passes before any route sees it: its token, its caller's rate, and its body's limits."""
+
+import time
+from contextlib import nullcontext
+
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from towline_broker.accounts.callers import ForbiddenError, confirm
+from towline_broker.routes.base import Activity, error_response
+from towline_broker.routes.bodies import BodyRules, check_size, checked_json, read_body
+from towline_broker.routes.callers import Callers
+from towline_broker.routes.rates import Allowance
+from towline_broker.settings import RequestLimits
+from towline_broker.store.writer import Store
+from towline_core.errors import TowlineError
+
+OPEN_PATH = "/healthz"
+
+_ROLES = {"/v1/pilot/": "pilot", "/v1/agent/": "site"}
+# Of a pilot's call or a file's transfer. Honest work makes many of these, one for each sync or file.
+_LIGHT_COST = 0.1
+_LARGEST_BODIES_AT_ONCE = 4
+# A body that is slower than this may have been held back until after its token was revoked.
+_TRUSTED_SECONDS = 0.5
+
+
+class Gatekeeper:
+    """Checks the token before any body is read, so that no route can forget to."""
+
+    def __init__(self, app: ASGIApp, store: Store, activity: Activity, limits: RequestLimits) -> None:
+        self._app, self._store, self._activity = app, store, activity
+        self._rules = BodyRules(limits.size)
+        self._callers = Callers(store, limits.rate, _LARGEST_BODIES_AT_ONCE * self._rules.largest)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or scope["path"] == OPEN_PATH:
+            return await self._app(scope, receive, send)
+        try:
+            await self._admit(scope, receive, send)
+        except TowlineError as error:
+            await error_response(error)(scope, receive, send)
+        except ClientDisconnect:
+            pass
+
+    async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers, role = dict(scope["headers"]), role_for(scope["path"])
+        scheme, _, token = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
+        cost = _LIGHT_COST if role == "pilot" or "/blobs/" in scope["path"] else 1.0
+        caller, allowance = await self._callers.admit(token.strip() if scheme.lower() == "bearer" else "", cost)
+        if caller.role != role:
+            raise ForbiddenError(f"this is a {caller.role}'s token, and a {role}'s is needed")
+        scope["caller"] = caller
+        if caller.expires_in is not None:
+            send = _warning_of_expiry(send, caller.expires_in)
+        with nullcontext() if role == "pilot" or b"towline-passive" in headers else self._activity.serving():
+            await self._pass_on(scope, receive, send, headers, allowance)
+
+    async def _pass_on(
+        self, scope: Scope, receive: Receive, send: Send, headers: dict[bytes, bytes], allowance: Allowance
+    ) -> None:
+        rule = self._rules.find(scope["method"], scope["path"])
+        if rule.limit is None:
+            await self._app(scope, receive, send)
+            return
+        size = rule.limit if b"transfer-encoding" in headers else int(headers.get(b"content-length", 0))
+        check_size(size, rule)
+        with allowance.holding(size):
+            began, caller = time.monotonic(), scope["caller"]
+            body = checked_json(await read_body(receive, rule), rule, numbers=caller.role != "pilot")
+            if time.monotonic() - began > _TRUSTED_SECONDS:
+                await self._store.run(confirm, caller)
+            await self._app(scope, _replaying(body, receive), send)
+
+
+def role_for(path: str) -> str:
+    """Whose token a path needs."""
+    return next((role for start, role in _ROLES.items() if path.startswith(start)), "user")
+
+
+def _warning_of_expiry(send: Send, seconds: float) -> Send:
+    async def send_with_warning(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            message["headers"] = [*message["headers"], (b"towline-token-expires-in", b"%d" % seconds)]
+        await send(message)
+
+    return send_with_warning
+
+
+def _replaying(body: bytes, receive: Receive) -> Receive:
+    unread: list[Message] = [{"type": "http.request", "body": body}]
+
+    async def replay() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return replay
