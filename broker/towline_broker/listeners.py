@@ -115,8 +115,9 @@ class Listeners:
         if self._settings.personal:
             ports = {"port": self._port, "gates": [[*address, port] for address, port in self._gates.items()]}
             partial = self._ports_file.with_suffix(".partial")
-            partial.write_text(json.dumps(ports))
-            partial.replace(self._ports_file)
+            with contextlib.suppress(OSError):  # it must start on a full disk, so that its user can make room
+                partial.write_text(json.dumps(ports))
+                partial.replace(self._ports_file)
 
     def _certificate(self) -> Certificate:
         if self._settings.certificate:

@@ -5,7 +5,7 @@ import time
 
 import sqlalchemy as sa
 
-from towline_broker.accounts.callers import Caller, authenticate, digest_of
+from towline_broker.accounts.callers import Caller, authenticate, token_digest
 from towline_broker.routes.rates import Allowance, Bucket, TooFastError
 from towline_broker.store.tables import tokens
 from towline_broker.store.writer import Store, Tx, slices
@@ -35,7 +35,7 @@ class Callers:
             raise AccessError(
                 "this request carries no token", fix="Ask the broker's admin for one, then use `towline login URL`."
             )
-        digest = digest_of(token)
+        digest = token_digest(token)
         allowance = self._by_digest.get(digest)
         if allowance is None:
             return await self._admit_stranger(token, digest, cost)
