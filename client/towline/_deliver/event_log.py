@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from towline_core.description import BundleDescription
+from towline_wire.text import one_line
 from towline_wire.units import format_duration, format_size
 
 _HEADINGS = {
@@ -48,16 +49,18 @@ def log_events(bundle: int, entries: Iterable[dict[str, Any]]) -> None:
 
 def _event(bundle: int, event: dict[str, Any]) -> str:
     code, heading = _HEADINGS[event["cause"]]
-    reason = " ".join((event["reason"] or "").split())
+    reason = one_line(" ".join((event["reason"] or "").split())).strip()
     if code == 1:
-        lines = [f"SlotName: {event['site']}, attempt {event['attempt']}"]
+        lines = [f"SlotName: {one_line(str(event['site']))}, attempt {event['attempt']}"]
     elif code == 4:
         lines = ["(0) CPU times", *_usage(event, "Run"), f"Reason: {reason}"]
     elif code == 5:
         lines = [*_ending(event), *_usage(event, "Run", "Total"), *filter(None, [_measures(event), reason])]
     else:
         lines = [reason, *([f"Code {event['hold_code']} Subcode {event['hold_subcode'] or 0}"] if code == 12 else [])]
-    return _entry(code, bundle, event["index"], event["time"], heading.format(**event), *lines)
+    return _entry(
+        code, bundle, event["index"], event["time"], heading.format(host=one_line(str(event["host"]))), *lines
+    )
 
 
 def _ending(event: dict[str, Any]) -> list[str]:
@@ -81,7 +84,9 @@ def _measures(event: dict[str, Any]) -> str:
 
 def _entry(code: int, bundle: int, index: int, when: float, *lines: str) -> str:
     stamp = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(when))
-    return f"{code:03} ({bundle:03}.{index:03}.000) {stamp} " + "\n\t".join(lines) + "\n...\n"
+    # Readers end an event at a line of three dots, and some of them strip it first.
+    inert = ("(...)" + line[3:] if line.startswith("...") else line for line in lines)
+    return f"{code:03} ({bundle:03}.{index:03}.000) {stamp} " + "\n\t".join(inert) + "\n...\n"
 
 
 def _append(entries: Iterable[tuple[str, str]]) -> None:

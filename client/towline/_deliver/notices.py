@@ -5,6 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from towline_core.wording import counted, listed
+from towline_wire.text import one_line
 
 _WORDS = {
     "collision": "different files came back under one name, so each further copy has its task's id: {names}. "
@@ -43,6 +44,6 @@ class Notices:
             names[kind] |= dict.fromkeys(named)
         self._path.unlink()
         return [
-            _WORDS[kind].format(tasks=counted(len(tasks[kind]), "task"), names=listed(list(names[kind])))
+            _WORDS[kind].format(tasks=counted(len(tasks[kind]), "task"), names=listed(list(map(one_line, names[kind]))))
             for kind in tasks
         ]

@@ -2,12 +2,13 @@
 
 import base64
 import io
-import sys
 import time
 from typing import Any, BinaryIO, Literal, cast
 
 from towline._bundle import Bundle
 from towline.cli.output import note
+from towline.cli.screens import screen_for
+from towline_wire.text import one_entry
 from towline_wire.units import format_size
 
 STREAMS: tuple[Literal["stdout"], Literal["stderr"]] = ("stdout", "stderr")
@@ -20,10 +21,10 @@ _CUT_MARK = b"[towline: "
 class _Screen(io.RawIOBase):
     """One stream of one attempt. Writing starts from the stream's start, and what has been shown is skipped."""
 
-    def __init__(self, stream: str) -> None:
+    def __init__(self, ours: BinaryIO) -> None:
         self.shown = 0
         self._written = 0
-        self._ours: BinaryIO = getattr(sys, stream).buffer
+        self._ours = ours
 
     def show(self, offset: int, piece: bytes) -> None:
         if offset > self.shown:
@@ -42,15 +43,22 @@ class _Screen(io.RawIOBase):
 
 def follow_task(bundle: Bundle, index: int) -> None:
     """Through all its attempts, until the task has ended or is held."""
+    with screen_for("stdout") as output, screen_for("stderr") as errors:
+        task = _follow(bundle, index, (output, errors))
+    if task["state"] != "done":
+        note(f"Task {bundle.number}.{index} is {task['state']}: {one_entry(str(task['reason']))}")
+
+
+def _follow(bundle: Bundle, index: int, ours: tuple[BinaryIO, BinaryIO]) -> Any:
     api, route = bundle._api, f"bundles/{bundle.number}/tasks"
     api.patience = max(api.patience, _PATIENCE_SECONDS)
-    attempt, screens, said = 0, [_Screen(stream) for stream in STREAMS], ""
+    attempt, screens, said = 0, list(map(_Screen, ours)), ""
     while True:
         task = api.get(route, first=index, limit=1)[0]
         if task["attempts"] != attempt:
             if attempt:
                 note(f"[towline: attempt {task['attempts']}]")
-            attempt, screens = task["attempts"], [_Screen(stream) for stream in STREAMS]
+            attempt, screens = task["attempts"], list(map(_Screen, ours))
         if task["state"] not in ("waiting", "queued", "running"):
             break
         if task["state"] != "running" and said != task["state"]:
@@ -65,5 +73,4 @@ def follow_task(bundle: Bundle, index: int) -> None:
     if task["runtime"] is not None:
         bundle.copy_stream(index, "stdout", cast(BinaryIO, screens[0]))
         bundle.copy_stream(index, "stderr", cast(BinaryIO, screens[1]))
-    if task["state"] != "done":
-        note(f"Task {bundle.number}.{index} is {task['state']}: {task['reason']}")
+    return task

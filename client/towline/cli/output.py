@@ -4,7 +4,6 @@ import codecs
 import io
 import json
 import os
-import re
 import shlex
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,18 +11,15 @@ from typing import Any
 
 from towline._status import Status
 from towline_core.wording import counted
+from towline_wire.text import one_line, visible
 
 ON_VARIABLE = "TOWLINE_ON"
 
-# Names, reasons and tasks' output come from others, and must not steer the terminal.
-_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-
 
 def harmless(text: str) -> str:
-    plain = _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], _COLOURS.sub("", text).replace("\r\n", "\n"))
+    """Newlines stay, so put a name from someone else through `one_line` first."""
     encoding = sys.stdout.encoding or "utf-8"  # on Windows, that of a pipe lacks most characters
-    return plain.encode(encoding, "backslashreplace").decode(encoding)
+    return visible(text).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def _aimed(text: str) -> str:
@@ -80,7 +76,7 @@ def report(as_json: bool, document: Any, text: str) -> None:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, if_empty: str = "") -> None:
     """Plain columns, one line to a row, so that grep and awk work on it."""
-    cells = [["-" if cell is None else harmless(str(cell)).partition("\n")[0] for cell in row] for row in rows]
+    cells = [list(map(_cell, row)) for row in rows]
     if not cells:
         say(if_empty)
         return
@@ -89,12 +85,16 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, if_e
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
+def _cell(value: object) -> str:
+    return "-" if value is None else harmless(one_line(str(value).replace("\r\n", "\n").partition("\n")[0]))
+
+
 def states_text(states: Mapping[str, int]) -> str:
     order = ("done", "failed", "cancelled", "held", "running", "queued", "waiting")
     return ", ".join(f"{states[state]:,} {state}" for state in order if state in states)
 
 
 def summary(status: Status) -> str:
-    name = f" ({status.name})" if status.name else ""
+    name = f" ({one_line(status.name)})" if status.name else ""
     paused = " (paused)" if status.paused else ""
     return f"Bundle {status.bundle}{name}, {counted(status.count, 'task')}: {states_text(status.states)}{paused}"

@@ -9,6 +9,7 @@ from towline._bundle import Bundle
 from towline._status import Status
 from towline.cli.output import harmless, note, states_text
 from towline.cli.reasons import TROUBLES
+from towline_wire.text import one_entry
 
 _LINE_SECONDS = 5.0
 _WHY_SECONDS = 2.0
@@ -78,5 +79,5 @@ class Progress:
         line = (states_text(status.states), why if status.active else "outputs and log lines are still coming home")
         is_due = time.monotonic() - self._printed_at >= _LINE_SECONDS or (why and why != self._printed[1])
         if (status.active or status.unfetched) and line != self._printed and is_due:
-            note(f"Bundle {status.bundle}: {line[0]}" + (f"; waiting: {line[1]}" if line[1] else ""))
+            note(f"Bundle {status.bundle}: {line[0]}" + (f"; waiting: {one_entry(line[1])}" if line[1] else ""))
             self._printed, self._printed_at = line, time.monotonic()

@@ -13,6 +13,7 @@ from towline._status import Status
 from towline.cli.output import note, report, summary
 from towline_core.errors import TowlineError
 from towline_core.wording import counted
+from towline_wire.text import one_entry
 
 TROUBLES = ("failed", "held", "cancelled")
 
@@ -46,7 +47,7 @@ def show_reasons(bundle: Bundle, reasons: list[dict[str, Any]], write: Callable[
         state = reason["kind"] if is_trouble else _STATES.get(reason["kind"], "queued")
         which = "" if reason["count"] == 1 else "largest: " if reason["key"] else "first: "
         example = f" ({which}{bundle.number}.{reason['task']})" if is_trouble else ""
-        write(f"{counted(reason['count'], 'task')} {state}{example}: {reason['message']}")
+        write(f"{counted(reason['count'], 'task')} {state}{example}: {one_entry(reason['message'])}")
         fix = None if reason["fix"] in fixes[position + 1 :] else reason["fix"]
         for line in filter(None, (*reason["details"], fix)):
             write(indent(line, "  "))
