@@ -13,6 +13,8 @@ from towline_broker.scheduling.shares import charge
 from towline_broker.store.tables import Loan, attempts, events, placements, seats, task_groups, tasks
 from towline_broker.store.writer import Tx, slices
 from towline_broker.tasks.catalog import Catalog, Group
+from towline_broker.tasks.measures import bounded, past
+from towline_broker.usage.meter import Meter
 from towline_core.lifecycle import Cause, State, next_state
 from towline_wire.sync import Result
 
@@ -84,6 +86,7 @@ class Ledger:
         self._charges: defaultdict[int, float] = defaultdict(float)
         self._runtimes: defaultdict[int, list[float]] = defaultdict(list)
         self._lower_bounds: dict[int, float] = {}
+        self._meter = Meter(tx, catalog)
 
     def group(self, task: Task) -> Group:
         return self.catalog.group(self.tx, task.group_id)
@@ -115,7 +118,9 @@ class Ledger:
     ) -> None:
         task.state = next_state(task.state, cause)
         task.reason = reason
-        task.since = self.tx.now if at is None else at
+        task.since = self.tx.now if at is None else past(at, self.tx.now)
+        if cause == Cause.STARTED:
+            self._uncount_loss(task)
         group = self.group(task)
         self.freed_work |= bool(group.needs.concurrency_limits or group.needs.max_materialize)
         self._events.append(
@@ -141,6 +146,7 @@ class Ledger:
             self.pilots_to_wake.update(pilot_id for pilot_id, _ in self._holders(task))
 
     def open_attempt(self, task: Task, at: float) -> None:
+        at = past(at, self.tx.now)
         task.started = True
         task.attempts += 1
         task.first_started = task.first_started or at
@@ -155,7 +161,9 @@ class Ledger:
 
     def close_attempt(self, task: Task, result: Result | None) -> None:
         """Record how the attempt ended and what it used. With no result, its pilot was lost."""
-        reported: dict[str, Any] = dict(result or {"outcome": "lost"})
+        reported = bounded(dict(result or {"outcome": "lost"}))
+        if task.pilot_id is not None:
+            reported.pop("more_files", None)  # only the broker gathers these, from a gang
         outputs = {name: reported[name] for name in _OUTPUT_KEYS if name in reported}
         values = {name: reported.get(name) for name in _MEASURES} | {
             "outputs": json.dumps(outputs) if outputs else None
@@ -164,14 +172,9 @@ class Ledger:
             opened.update(values)
         else:
             self._closed_attempts.append({"b": task.bundle_id, "i": task.idx, "n": task.attempts, **values})
-        group, runtime = self.group(task), max(0.0, reported.get("runtime", 0.0))
-        tallies: Any = self._tallies[task.group_id]
-        tallies["core_seconds"] += runtime * group.resources.cpus
-        tallies["gpu_seconds"] += runtime * group.resources.gpus
-        tallies["cpu_seconds"] += reported.get("cpu_time", 0.0)
-        self._charges[group.owner_id] += runtime * group.resources.cpus
-        if reported["outcome"] == "exited":
-            self._runtimes[task.group_id].append(runtime)
+        if task.state != State.RUNNING:
+            self._uncount_loss(task)
+        self._count_use(task, reported, opened["started"] if opened else None)
 
     def note_lower_bound(self, task: Task, runtime: float) -> None:
         """Tasks of this group can occupy a pilot for at least this long, though none has been seen to end so."""
@@ -204,8 +207,42 @@ class Ledger:
             self._learn_runtime(group_id)
         for user_id, core_seconds in self._charges.items():
             charge(self.tx, user_id, core_seconds)
+        self._meter.flush()
         self.changed_tasks = bool(changed)
         self.freed_work |= any(more["ready"] > 0 for more in self._tallies.values())
+
+    def _count_use(self, task: Task, reported: dict[str, Any], started: float | None) -> None:
+        group, outcome, pilot_id = self.group(task), reported["outcome"], task.pilot_id or self._leader(task)
+        runtime, cpu_time = reported.get("runtime", 0.0), reported.get("cpu_time", 0.0)
+        if "runtime" not in reported and outcome in ("lost", "evicted"):
+            # Fair share leaves this out: it is only an estimate, and may be taken back.
+            runtime = self._meter.count_lost(group, pilot_id, (task.bundle_id, task.idx, task.attempts), started)
+        else:
+            end = past(self.tx.now - reported.get("age", 0.0), self.tx.now)
+            self._meter.count(group, pilot_id, outcome, end, runtime, cpu_time)
+            self._charges[group.owner_id] += runtime * group.resources.cpus
+        self._add_seconds(group, runtime, cpu_time)
+        if outcome == "exited":
+            self._runtimes[group.id].append(runtime)
+
+    def _uncount_loss(self, task: Task) -> None:
+        """An attempt that was given up as lost may turn out to have gone on."""
+        is_new = (task.bundle_id, task.idx) in self._new_attempts
+        if not is_new and (counted := self._meter.take_back_lost((task.bundle_id, task.idx, task.attempts))):
+            self._add_seconds(counted[0], -counted[1], 0.0)
+
+    def _add_seconds(self, group: Group, runtime: float, cpu_time: float) -> None:
+        tallies: Any = self._tallies[group.id]
+        tallies["core_seconds"] += runtime * group.resources.cpus
+        tallies["gpu_seconds"] += runtime * group.resources.gpus
+        tallies["cpu_seconds"] += cpu_time
+
+    def _leader(self, task: Task) -> int:
+        """The first pilot of an attempt that spans several. Its seats may be gone by now."""
+        key = {"bundle_id": task.bundle_id, "idx": task.idx, "attempt": task.attempts, "position": 0}
+        unwritten = (row["pilot_id"] for row in self._placements if key.items() <= row.items())
+        stored = sa.select(placements.c.pilot_id).filter_by(**key)
+        return int(next(unwritten, None) or self.tx.db.execute(stored).scalar_one())
 
     def _holders(self, task: Task) -> list[tuple[int, int]]:
         """The pilots that have it, each with the CPUs that it takes there."""
