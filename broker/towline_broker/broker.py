@@ -41,6 +41,7 @@ class Broker:
         self, store: Store, blobs: BlobStore, lease: float, call_on_loop: Callable[[Callable[[], None]], object]
     ) -> None:
         self.store = store
+        self.room = store.room
         self.blobs = blobs
         self.lease = lease
         self.catalog = Catalog()
@@ -48,6 +49,8 @@ class Broker:
         self.pool = Pool()
         self.identity = store.submit(_lasting_id, "identity").result()
         self.epoch = store.submit(_lasting_id, "epoch").result()
+        # Above every grant count that was given out after the backup that this store was restored from.
+        self.grant_floor = store.submit(_grant_floor).result()
         self.closing = False
         self.rolled_back = False  # so the pool may lack a pilot whose removal was undone
         self.work_appeared = Signal()
@@ -55,6 +58,7 @@ class Broker:
         self.sites_changed = Signal()
         self._call_on_loop = call_on_loop
         store.on_rollback = self._drop_caches
+        store.on_room = self._wake_all
 
     @contextmanager
     def ledger(self, tx: Tx) -> Iterator[Ledger]:
@@ -80,10 +84,18 @@ class Broker:
         for session in list(self.pool.sessions.values()):
             session.wakeup.set()
 
+    def _wake_all(self) -> None:
+        for session in self.pool.sessions.values():
+            self._call_on_loop(session.wakeup.set)
+
     def _drop_caches(self) -> None:
         self.rolled_back = True
         self.catalog.clear()
         self.sites.forget()
+
+
+def _grant_floor(tx: Tx) -> int:
+    return int(tx.db.scalar(sa.select(settings.c.value).where(settings.c.name == "floor")) or 0)
 
 
 def _lasting_id(tx: Tx, name: str) -> str:

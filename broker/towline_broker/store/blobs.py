@@ -7,7 +7,6 @@ import hashlib
 import logging
 import os
 import secrets
-import shutil
 import time
 from collections.abc import AsyncIterator, Collection, Iterable
 from functools import partial
@@ -16,6 +15,8 @@ from typing import IO
 
 import sqlalchemy as sa
 
+from towline_broker.store.blob_files import BlobFiles, flush
+from towline_broker.store.room import MAKE_ROOM, has_room
 from towline_broker.store.tables import blob_uses, blobs, bundles
 from towline_broker.store.writer import StoreError, Tx, slices
 from towline_core.errors import InputError, NotFoundError
@@ -24,7 +25,6 @@ from towline_wire.sync import INLINE_BYTES
 INPUT = -1  # `blob_use.idx` of what the submitter uploaded
 
 _WRITE_BYTES = 1 << 20
-_HEADROOM_BYTES = 64 << 20
 _PARTS_KEPT_SECONDS = 3600.0
 _BREAK_NOTICED_SECONDS = 5.0
 
@@ -34,10 +34,11 @@ log = logging.getLogger(__name__)
 class BlobStore:
     def __init__(self, folder: Path) -> None:
         self.trouble: str | None = None  # why the latest upload could not be stored
-        self._folder = folder
+        self._files = BlobFiles(folder)
         self._incoming = folder / "incoming"
         self._arriving: set[Path] = set()
         self._incoming.mkdir(parents=True, exist_ok=True)
+        self._files.prepare()
         self._sweep()
 
     async def progress(self, sender: int, digest: str) -> int:
@@ -64,7 +65,7 @@ class BlobStore:
             with open(part, "r+b" if start else "w+b") as file:
                 file.truncate(start)
                 _verify(await self._append(file, body), digest)
-                await asyncio.to_thread(self._keep, file, part, self._path(owner_id, digest))
+                await asyncio.to_thread(self._keep, file, part, self._files.path(owner_id, digest))
                 self.trouble = None
                 return file.tell()
         except InputError:
@@ -72,9 +73,9 @@ class BlobStore:
             raise
         except OSError as error:
             is_resumable = False
-            self.trouble = f"the broker cannot store a file in {self._folder}: {error.strerror}"
+            self.trouble = f"the broker cannot store a file in {self._files.folder}: {error.strerror}"
             log.warning(self.trouble)
-            raise StoreError(self.trouble, fix="Make room there.") from None
+            raise StoreError(self.trouble, fix=MAKE_ROOM) from None
         finally:
             self._arriving.remove(part)
             if not is_resumable:
@@ -99,14 +100,14 @@ class BlobStore:
         if row is None:
             raise NotFoundError("the broker no longer keeps this file")
         data: bytes | None = row.data
-        return self._path(owner_id, digest) if data is None else data
+        return self._files.path(owner_id, digest) if data is None else data
 
     def drop_unused(self, tx: Tx, owner_id: int, digests: Iterable[str]) -> None:
         for digest in digests:
             uses = sa.select(1).select_from(blob_uses).join(bundles, bundles.c.id == blob_uses.c.bundle_id)
             if not tx.db.scalar(uses.where(blob_uses.c.digest == digest, bundles.c.owner_id == owner_id).limit(1)):
                 tx.db.execute(blobs.delete().where(_is_blob(owner_id, digest)))
-                tx.after_commit.append(partial(self._path(owner_id, digest).unlink, missing_ok=True))
+                tx.after_commit.append(partial(self._files.drop, owner_id, digest))
 
     async def _append(self, file: IO[bytes], body: AsyncIterator[bytes]) -> str:
         """Gives the digest of all that the file then holds."""
@@ -118,7 +119,8 @@ class BlobStore:
                 hasher.update(block)
 
         def write() -> None:
-            self._check_headroom(len(pending))
+            if not has_room(self._incoming, len(pending)):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             hasher.update(pending)
             file.write(pending)
             pending.clear()
@@ -141,15 +143,6 @@ class BlobStore:
                 if time.time() - part.stat().st_mtime > _PARTS_KEPT_SECONDS:
                     part.unlink()
 
-    def _check_headroom(self, size: int) -> None:
-        """The database must stay writable, or no result could be accepted and no blob be dropped again."""
-        disk = shutil.disk_usage(self._incoming)
-        if disk.free - size < min(_HEADROOM_BYTES, disk.total // 2):
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-    def _path(self, owner_id: int, digest: str) -> Path:
-        return self._folder / str(owner_id) / digest[:2] / digest
-
     def _keep(self, file: IO[bytes], temporary: Path, path: Path) -> None:
         file.flush()
         os.fsync(file.fileno())
@@ -157,11 +150,7 @@ class BlobStore:
         path.parent.mkdir(parents=True, exist_ok=True)
         os.replace(temporary, path)
         for changed in (path, *new_folders):
-            descriptor = os.open(changed.parent, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+            flush(changed.parent)
 
 
 def used(tx: Tx, bundle_id: int, index: int, digests: Collection[str]) -> set[str]:

@@ -92,7 +92,7 @@ class Agent:
             try:
                 message = self._api.get("agent/call", latest=latest)
             except AccessError:
-                raise TowlineError("this site has been removed, or another agent or the broker drives it now") from None
+                raise
             except TowlineError as error:
                 if not is_cut_off:
                     self._say(f"{error.cause}; trying on")

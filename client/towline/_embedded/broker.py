@@ -8,27 +8,38 @@ from collections.abc import Callable
 from pathlib import Path
 
 from towline._embedded.personal import ALREADY_RUNNING
+from towline._embedded.stores import default_store, remember_store
 from towline._embedded.tenancy import TakenError, announce, tenancy
 from towline._embedded.windows import refuse_on_windows
 from towline._home import private_folder, read_json, write_json
+from towline_broker.operations.layout import INTERRUPTED
 from towline_broker.settings import Ready, Settings
+from towline_broker.store.room import Room
 from towline_core.errors import TowlineError
 
 
 def run_broker(home: Path, settings: Settings, on_ready: Callable[[Ready], object] = lambda ready: None) -> None:
     refuse_on_windows("run a broker")
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    database = settings.database or default_store(home)
+    Room(database.resolve()).spend_if_full()
     with tenancy(private_folder(home), personal=settings.personal) as record:
         # Imported only now, so that one that loses the race to start has not spent a second on it.
         from towline_broker.server import serve
+        from towline_broker.store.files import snapshots_of
         from towline_pilot.zipapp import build_zipapp
 
         def announce_ready(ready: Ready) -> None:
             write_json(home / "token.json", ready.token)
+            remember_store(home, database)
+            Room(database.resolve()).keep_reserve()
             announce(home, record, ready.local_url, ready.pin)
             on_ready(ready)
 
-        private_folder(settings.folder)
+        if (private_folder(settings.folder) / INTERRUPTED).exists():
+            raise TowlineError(f"a restore into {home} was cut short", fix="Repeat `towline restore`.")
+        for leftover in snapshots_of(database):
+            leftover.unlink()
         serve(
             settings,
             owner=_account(),
@@ -51,7 +62,7 @@ def _main(home: Path) -> int:
         run_broker(home, Settings(home / "broker", personal=True, idle_exit=idle_exit))
     except TakenError:
         return ALREADY_RUNNING
-    except TowlineError as error:
+    except (TowlineError, OSError) as error:
         print(error, file=sys.stderr)
         return 1
     return 0

@@ -14,7 +14,7 @@ from towline._embedded.personal import revive_after_crash
 from towline._home import locked, private_folder
 from towline._login import Login
 from towline._status import Status, status_from
-from towline_core.errors import TowlineError, UnreachableError
+from towline_core.errors import AccessError, TowlineError, UnreachableError
 
 _ROUND_SECONDS = 0.5
 _PATIENCE_SECONDS = 86400.0
@@ -75,8 +75,8 @@ class _Follower:
             if brought or not status.ended or marker.stat().st_mtime_ns != added_at:
                 return brought
             threading.Thread(target=_finish, args=(courier, status)).start()  # `on_finish` may take hours
-        except UnreachableError:
-            raise
+        except (UnreachableError, AccessError):
+            raise  # the markers stay, so the next command with a good token goes on
         except (TowlineError, OSError) as error:
             _complain(bundle, error)
         self._couriers.pop(bundle, None)

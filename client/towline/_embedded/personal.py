@@ -1,6 +1,7 @@
 """Find, start and stop the personal broker."""
 
 import os
+import shutil
 import signal
 import sys
 import time
@@ -16,6 +17,7 @@ from towline_core.errors import TowlineError
 # Generous, since a first import from a slow NFS can take this long.
 _START_SECONDS = 120.0
 _STOP_SECONDS = 20.0
+_NEEDED_TO_START = 1 << 20
 ALREADY_RUNNING = 3  # the exit status of a broker that lost the race to start
 
 
@@ -37,12 +39,18 @@ def ensure_broker(home: Path) -> Login:
     while not (login := running_login(home)):
         status = process.returncode if process else ALREADY_RUNNING
         if status not in (None, 0, ALREADY_RUNNING) or time.monotonic() > deadline:
-            last_words = "\n".join(log.read_text(errors="replace").splitlines()[-2:]) if log.exists() else ""
-            raise TowlineError(f"the personal broker did not start: {last_words}", fix=f"Its log is {log}.")
+            raise _failure_to_start(home, log)
         if status is not None and find_tenant(home) is None:
             process = start_module("towline._embedded.broker", home, log)
         time.sleep(0.01)
     return login
+
+
+def _failure_to_start(home: Path, log: Path) -> TowlineError:
+    if shutil.disk_usage(home).free < _NEEDED_TO_START:  # so it could not even say so in its log
+        return TowlineError(f"the personal broker did not start: the disk of {home} is full", fix="Make room there.")
+    last_words = "\n".join(log.read_text(errors="replace").splitlines()[-2:]) if log.exists() else ""
+    return TowlineError(f"the personal broker did not start: {last_words}", fix=f"Its log is {log}.")
 
 
 def revive_after_crash(home: Path) -> Login:

@@ -1,0 +1,1 @@
+"""Backing up, restoring and checking a broker's folder, from outside the broker."""

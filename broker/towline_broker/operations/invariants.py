@@ -1,0 +1,80 @@
+"""What holds in a store after every commit. Each query gives the bundles in which it does not."""
+
+from typing import NamedTuple
+
+from towline_core.lifecycle import Cause, State
+
+
+class Invariant(NamedTuple):
+    kind: str
+    breach: str
+    query: str
+
+
+COUNTED = (*(state.label for state in State), "ready")
+_SUMS = (*(f"state = {state}" for state in State), f"state = {State.QUEUED} AND loan = 0")
+TRUE_COUNTS = f"""
+    SELECT group_id, {", ".join(f"sum({test}) AS {name}" for name, test in zip(COUNTED, _SUMS, strict=True))}
+    FROM task GROUP BY group_id"""
+
+_PUBLISHED = "SELECT id FROM bundle WHERE published"
+_SEAT = "SELECT 1 FROM seat s WHERE s.bundle_id = t.bundle_id AND s.idx = t.idx AND s.result IS NULL"
+_PRESENT = 'SELECT id FROM pilot WHERE "left" IS NULL'
+
+INVARIANTS = (
+    Invariant(
+        "counts",
+        "the counts of tasks in each state are wrong",
+        # A draft that is being deleted loses its tasks first.
+        f"""SELECT g.bundle_id FROM task_group g LEFT JOIN ({TRUE_COUNTS}) c ON c.group_id = g.id
+        WHERE g.bundle_id IN ({_PUBLISHED}) AND ({" OR ".join(f"g.{n} != coalesce(c.{n}, 0)" for n in COUNTED)})""",
+    ),
+    Invariant(
+        "tasks",
+        "tasks or their descriptions are missing",
+        """SELECT id FROM bundle b WHERE published AND (
+            size != (SELECT count(*) FROM task t WHERE t.bundle_id = b.id AND t.idx BETWEEN 0 AND b.size - 1)
+            OR size != (SELECT total(c.size) FROM chunk c JOIN part p ON p.id = c.part_id WHERE c.bundle_id = b.id))
+        UNION SELECT t.bundle_id FROM task t LEFT JOIN task_group g ON g.id = t.group_id
+        WHERE g.bundle_id IS NOT t.bundle_id OR t.bundle_id NOT IN (SELECT id FROM bundle)""",
+    ),
+    Invariant(
+        "attempts",
+        "the attempts that are recorded are not those that were counted",
+        """SELECT bundle_id FROM task t
+        WHERE attempts != (SELECT count(*) FROM attempt a WHERE a.bundle_id = t.bundle_id AND a.idx = t.idx)""",
+    ),
+    Invariant(
+        "results",
+        "a task is done without exactly one accepted result, or has one and is not done",
+        f"""SELECT bundle_id FROM (
+            SELECT bundle_id, idx, 1 AS one FROM event WHERE cause = {Cause.SUCCEEDED}
+            UNION ALL SELECT bundle_id, idx, -1 FROM task WHERE state = {State.DONE})
+        GROUP BY bundle_id, idx HAVING sum(one) != 0""",
+    ),
+    Invariant(
+        "loans",
+        "a task is running on, or lent to, no pilot that is present",
+        f"""SELECT bundle_id FROM task t WHERE (state = {State.RUNNING} AND loan != 1) OR (loan > 0 AND CASE
+            WHEN pilot_id IS NULL THEN NOT EXISTS ({_SEAT}) ELSE pilot_id NOT IN ({_PRESENT}) END)
+        UNION SELECT s.bundle_id FROM seat s LEFT JOIN task t ON s.bundle_id = t.bundle_id AND s.idx = t.idx
+        WHERE s.result IS NULL AND (s.pilot_id NOT IN ({_PRESENT}) OR coalesce(t.loan, 0) = 0)""",
+    ),
+    Invariant(
+        "inputs",
+        "tasks that have yet to run lack an input",
+        """SELECT b.id FROM bundle b JOIN blob_use u ON u.bundle_id = b.id AND u.idx = -1
+        WHERE b.published AND b.purged IS NULL
+        AND b.id IN (SELECT bundle_id FROM task_group WHERE waiting + queued + running + held > 0)
+        AND NOT EXISTS (SELECT 1 FROM blob WHERE owner_id = b.owner_id AND digest = u.digest)""",
+    ),
+    Invariant(
+        "checkpoints",
+        "a task's checkpoint is missing",
+        f"""SELECT b.id FROM checkpoint c JOIN bundle b ON b.id = c.bundle_id
+        JOIN task t ON t.bundle_id = c.bundle_id AND t.idx = c.idx, json_each(c.archives) a
+        WHERE b.purged IS NULL AND t.state != {State.DONE} AND json_extract(a.value, '$.digest') IS NOT NULL
+        AND NOT EXISTS (SELECT 1 FROM blob WHERE owner_id = b.owner_id
+            AND digest = json_extract(a.value, '$.digest'))""",
+    ),
+)
