@@ -5,6 +5,8 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 
+from towline_broker.accounts.callers import save_uses
+from towline_broker.accounts.retirement import forget_ended_tokens
 from towline_broker.broker import Broker, wait_for
 from towline_broker.pilots.granting import wake_for_work
 from towline_broker.pilots.leases import age_leases
@@ -13,12 +15,13 @@ from towline_broker.settings import Settings
 from towline_broker.sites.allocations import revoke_spool_tokens
 from towline_broker.sites.situation import open_allocations
 from towline_broker.store.writer import Tx
-from towline_broker.tasks import retention, submission
+from towline_broker.tasks import probation, retention, submission
 from towline_broker.tasks.periodic import PeriodicJudge
 from towline_broker.why.explain import can_progress
 
 _TICK_SECONDS = 0.5
 _PERIODIC_SECONDS = 2.0
+_USES_SECONDS = 60.0
 _SWEEP_SECONDS = 3600.0
 
 log = logging.getLogger(__name__)
@@ -40,14 +43,24 @@ def chores(broker: Broker, settings: Settings) -> list[Coroutine[None, None, Non
 
     async def sweep() -> None:
         await broker.store.run(revoke_spool_tokens)
+        while await broker.store.run(forget_ended_tokens):
+            pass
         for draft in await broker.store.run(submission.abandoned_drafts):
             await submission.discard(broker, draft)
         await retention.collect(broker, settings.retention)
+
+    async def hold_failing() -> None:
+        await probation.hold_the_rest(broker)
+
+    async def note_uses() -> None:
+        await broker.store.run(save_uses)
 
     periodic = PeriodicJudge(broker).round
     return [
         _repeat(age, _TICK_SECONDS),
         _repeat(wake, 0),
+        _repeat(hold_failing, _TICK_SECONDS),
+        _repeat(note_uses, _USES_SECONDS),
         _repeat(periodic, _PERIODIC_SECONDS),
         _repeat(sweep, min(_SWEEP_SECONDS, settings.retention)),
     ]

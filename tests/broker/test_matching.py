@@ -3,8 +3,6 @@
 import pytest
 
 from support.pool import simulate
-from towline_broker.accounts import ForbiddenError
-from towline_broker.pilots.membership import issue_pilot_token
 from towline_broker.scheduling.demand import set_limit
 from towline_broker.store import tables
 from towline_core.errors import InputError
@@ -195,11 +193,6 @@ def test_a_pilot_serves_only_its_owner_unless_it_names_others(pool):
     bundle = pool.submit(user="bob")
     assert pool.pilot().running == pool.pilot(users=["carol"]).running == []
     assert pool.pilot(users=["bob"]).running == [(bundle, 0)]
-
-
-def test_only_an_admins_pilot_may_name_others(pool):
-    with pytest.raises(ForbiddenError):
-        pool.do(issue_pilot_token, pool.user("bob"), ["alice"], False)
 
 
 def test_a_bare_task_binds_its_pilot_to_that_user_for_good(pool):

@@ -57,6 +57,7 @@ def read(
     query = _ENTRIES.limit(limit)
     if before is not None:
         query = query.where(_c.id < before)
+    since, until = (tx.now + time if time and time < 0 else time for time in (since, until))
     # Bounds on the id keep a page from reading all that lies outside the times.
     if since is not None:
         first = sa.select(_c.id).where(_c.time >= since).order_by(_c.time, _c.id).limit(1)

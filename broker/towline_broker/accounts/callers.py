@@ -11,8 +11,6 @@ from towline_broker.store.writer import Tx
 from towline_core.errors import AccessError, NotFoundError
 from towline_core.wording import moment
 
-# Noting every use would make each request a write.
-_USE_NOTED_SECONDS = 3600.0
 _LONGEST_NOTICE = 30 * 86400.0
 
 _HOLDERS = sa.select(
@@ -30,6 +28,7 @@ class Caller:
     user_id: int
     name: str
     admin: bool
+    is_brokers: bool = False  # the token is the login that the broker saves
     expires_in: float | None = None  # once it is time to warn of that
 
 
@@ -44,9 +43,22 @@ def authenticate(tx: Tx, token: str) -> Caller:
     if row.used is None and row.replaces:
         # Only now is it certain that the new token has arrived, so a lost answer locks nobody out.
         end_tokens(tx, tokens.c.id == row.replaces, f"was replaced by token {row.id}")
-    if row.used is None or abs(tx.now - row.used) > _USE_NOTED_SECONDS:
         tx.update(tokens, row.id, used=tx.now)
-    return Caller(row.id, row.role, row.user_id, row.name, row.admin, _notice(row, tx.now))
+    recent_uses(tx)[row.id] = tx.now
+    return Caller(row.id, row.role, row.user_id, row.name, row.admin, row.is_brokers, _notice(row, tx.now))
+
+
+def recent_uses(tx: Tx) -> dict[int, float]:
+    """By token, the times that have yet to be saved. A request that only reads must not need the disk to have room."""
+    uses: dict[int, float] = tx.db.info.setdefault("token uses", {})
+    return uses
+
+
+def save_uses(tx: Tx) -> None:
+    if uses := recent_uses(tx):
+        rows = [{"token": token_id, "used": time} for token_id, time in uses.items()]
+        tx.db.execute(tokens.update().where(tokens.c.id == sa.bindparam("token")), rows)
+        uses.clear()
 
 
 def confirm(tx: Tx, caller: Caller) -> None:

@@ -1,4 +1,4 @@
-"""Make, list and rotate tokens, and forget those that have long ended."""
+"""Make, list and rotate tokens."""
 
 import math
 import secrets
@@ -7,7 +7,15 @@ from typing import Any
 import sqlalchemy as sa
 
 from towline_broker.accounts import audit
-from towline_broker.accounts.callers import Caller, ForbiddenError, end_tokens, find_self_or_anyone, token_digest
+from towline_broker.accounts.callers import (
+    Caller,
+    ForbiddenError,
+    end_tokens,
+    find_self_or_anyone,
+    recent_uses,
+    token_digest,
+)
+from towline_broker.accounts.retirement import HAS_PILOT
 from towline_broker.store.tables import allocations, pilots, sites, tokens, users
 from towline_broker.store.writer import Tx
 from towline_core.errors import InputError, NotFoundError, TowlineError
@@ -16,15 +24,14 @@ from towline_wire.units import format_duration
 DEFAULT_LIFETIME = 365 * 86400.0
 
 _MOST_USER_TOKENS = 100
-_REMEMBERED_SECONDS = 90 * 86400.0
-_FORGOTTEN_PER_STEP = 500
 
 _c = tokens.c
-_HAS_PILOT = sa.exists().where(pilots.c.token_id == _c.id, pilots.c.left.is_(None))
-_LATEST_HOST = sa.select(pilots.c.host).where(pilots.c.token_id == _c.id).order_by(pilots.c.id.desc()).limit(1)
+_LATEST_HOST = (
+    sa.select(pilots.c.host).where(pilots.c.token_id == _c.id).order_by(pilots.c.id.desc()).limit(1).scalar_subquery()
+)
 _DESCRIBED = (
-    sa.select(tokens, users.c.name.label("user"), _HAS_PILOT.label("has_pilot"))
-    .add_columns(sa.func.coalesce(_c.name, sites.c.name, _LATEST_HOST.scalar_subquery()).label("label"))
+    sa.select(tokens, users.c.name.label("user"), HAS_PILOT.label("has_pilot"))
+    .add_columns(sa.func.coalesce(_c.name, sites.c.name, _LATEST_HOST).label("label"))
     .join(users, users.c.id == _c.user_id)
     .outerjoin(allocations, allocations.c.id == _c.allocation_id)
     .outerjoin(sites, sites.c.id == sa.func.coalesce(_c.site_id, allocations.c.site_id))
@@ -89,7 +96,7 @@ def list_tokens(
     if user is not None or not caller.admin:
         query = query.where(_c.user_id == find_self_or_anyone(tx, caller, user).id)
     if not with_ended:
-        query = query.where(_holds(tx), (_c.role != "pilot") | _HAS_PILOT | _c.used.is_(None))
+        query = query.where(_holds(tx), (_c.role != "pilot") | HAS_PILOT | _LATEST_HOST.is_(None))
     return [describe(tx, caller, row) for row in tx.db.execute(query)]
 
 
@@ -101,25 +108,12 @@ def describe(tx: Tx, caller: Caller, row: sa.Row[Any]) -> dict[str, Any]:
         "name": row.label,
         "state": _state(tx, row),
         "created": row.created,
-        "used": row.used,
+        "used": recent_uses(tx).get(row.id, row.used),
         "expires": None if row.has_pilot else row.expires,
         "made_with": row.parent_id,
         "current": row.id == caller.token_id,
         "brokers_own": row.is_brokers,
     }
-
-
-def forget_ended_tokens(tx: Tx) -> bool:
-    """Says whether more may be left."""
-    child, long_ago = tokens.alias(), tx.now - _REMEMBERED_SECONDS
-    is_retired = (_c.role == "pilot") & (_c.expires < tx.now) & ~_HAS_PILOT
-    has_long_ended = (_c.revoked < long_ago) | ((_c.role == "user") & (_c.expires < long_ago))
-    is_link = sa.exists().where((child.c.parent_id == _c.id) | (child.c.replaces == _c.id))
-    chosen = list(
-        tx.db.scalars(sa.select(_c.id).where(is_retired | has_long_ended, ~is_link).limit(_FORGOTTEN_PER_STEP))
-    )
-    tx.db.execute(tokens.delete().where(_c.id.in_(chosen)))
-    return bool(chosen)
 
 
 def _insert(tx: Tx, role: str, user_id: int, **scope: Any) -> tuple[int, str]:

@@ -25,9 +25,7 @@ def add_user(tx: Tx, name: str, *, admin: bool, group: str | None = None, by: Ca
 def owner_token(tx: Tx, name: str, saved: str | None) -> str:
     """An admin token for whoever starts the broker: the saved one while it holds. It never expires."""
     with suppress(AccessError):
-        if saved and tx.db.scalar(
-            sa.select(tokens.c.is_brokers).where(tokens.c.id == authenticate(tx, saved).token_id)
-        ):
+        if saved and authenticate(tx, saved).is_brokers:
             return saved
     owner = tx.db.scalar(sa.select(tokens.c.user_id).where(tokens.c.is_brokers).limit(1))
     owner = owner or tx.db.scalar(sa.select(sa.func.min(users.c.id)).where(users.c.admin, ~users.c.disabled))

@@ -6,10 +6,15 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from towline_broker.accounts import Caller, ForbiddenError, issue_token
+from towline_broker.accounts import Caller, ForbiddenError
+from towline_broker.accounts.callers import confirm_token
+from towline_broker.accounts.issuing import issue_for
+from towline_broker.accounts.providers import provided_by
+from towline_broker.accounts.retirement import PILOT_GRACE, retire_pilot_token
 from towline_broker.broker import Broker
 from towline_broker.pilots.losses import take_all_back
 from towline_broker.pilots.seats import open_seats
+from towline_broker.pilots.unaccepted import recall_unaccepted
 from towline_broker.scheduling.demand import PREFETCH_SECONDS
 from towline_broker.scheduling.offers import NO_SITE, Offer, Terms, pilot_offer
 from towline_broker.scheduling.pool import Session
@@ -22,6 +27,7 @@ from towline_core.lifecycle import State
 from towline_core.site import Shape
 from towline_wire.resources import Resources
 from towline_wire.sync import GrantId, PilotDescription
+from towline_wire.text import one_line
 
 HELD_BY_PILOT = (tasks.c.pilot_id == sa.bindparam("pilot"), IS_LENT)
 
@@ -40,11 +46,10 @@ _REVOKED = sa.select(*tasks.c["bundle_id", "idx", "grants"]).where(*HELD_BY_PILO
 
 
 def issue_pilot_token(tx: Tx, caller: Caller, users: list[str], trusted: bool, bundle: int | None = None) -> str:
-    if not caller.admin and set(users) - {caller.name}:
-        fix = "Leave out --users, or ask an admin to start this pilot."
-        raise ForbiddenError("only an admin's pilot may serve other users", fix=fix)
-    served = users or (None if trusted and caller.admin else [caller.name])
-    return issue_token(tx, "pilot", caller.user_id, terms={"users": served, "trusted": trusted}, bundle_id=bundle)
+    terms = {"users": users or (None if trusted else [caller.name]), "trusted": trusted}
+    return issue_for(tx, caller, "pilot", caller.user_id, terms=terms, bundle_id=bundle, expires=tx.now + PILOT_GRACE)[
+        1
+    ]
 
 
 def revoke_pilot_tokens(tx: Tx, broker: Broker, condition: sa.ColumnElement[bool], why: str) -> None:
@@ -71,7 +76,7 @@ def join(
         owner_id=caller.user_id,
         allocation_id=allocation_id,
         site=_note_arrival(tx, broker, allocation_id, description) if allocation_id else NO_SITE,
-        host=description["host"][:255],
+        host=one_line(description["host"])[:255],
         joined=tx.now,
         first_time_left=time_left,
         description=description,
@@ -80,6 +85,11 @@ def join(
 
 def open_session(tx: Tx, broker: Broker, pilot_id: int) -> Session:
     row = tx.db.execute(pilots.select().where(pilots.c.id == pilot_id)).one()
+    confirm_token(tx, row.token_id)  # it may have been revoked since this sync was let in
+    return _add_session(tx, broker, row)
+
+
+def _add_session(tx: Tx, broker: Broker, row: sa.Row[Any]) -> Session:
     first_time_left = math.inf if row.first_time_left is None else row.first_time_left
     session = Session(
         *(row.id, row.name, row.token_id, row.owner_id, row.host),
@@ -103,15 +113,21 @@ def restore_sessions(tx: Tx, broker: Broker) -> None:
     broker.rolled_back = False
     present = set(tx.db.scalars(sa.select(pilots.c.id).where(pilots.c.left.is_(None))))
     for pilot_id in sorted(present - broker.pool.sessions.keys()):
-        session = open_session(tx, broker, pilot_id)
+        session = _add_session(tx, broker, tx.db.execute(pilots.select().where(pilots.c.id == pilot_id)).one())
         read_holdings(tx, broker, session)
         broker.pool.book(session, dict(session.held), None)
 
 
-def refresh_offers(tx: Tx, broker: Broker) -> None:
-    """After a site has changed, its pilots serve on its new terms."""
+def refresh_offers(tx: Tx, broker: Broker, provider_id: int | None = None) -> None:
+    """After a site has changed, or else who accepts this provider, the pilots serve on the new terms."""
     broker.sites.forget()
-    for row in tx.db.execute(pilots.select().where(pilots.c.left.is_(None), pilots.c.allocation_id.is_not(None))).all():
+    is_affected: sa.ColumnElement[bool] = pilots.c.allocation_id.is_not(None)
+    if provider_id is not None:
+        at_their_site = (allocations.c.id == pilots.c.allocation_id, sites.c.id == allocations.c.site_id)
+        is_affected = (pilots.c.owner_id == provider_id) | sa.exists().where(
+            *at_their_site, sites.c.owner_id == provider_id
+        )
+    for row in tx.db.execute(pilots.select().where(pilots.c.left.is_(None), is_affected)).all():
         if session := broker.pool.sessions.get(row.id):
             session.offer = offer_of(tx, broker, row)
     broker.signal(tx, broker.sites_changed, broker.work_appeared)
@@ -127,7 +143,7 @@ def offer_of(tx: Tx, broker: Broker, pilot: sa.Row[Any]) -> Offer:
     users = token.terms["users"]
     bundles = frozenset({token.bundle_id}) if token.bundle_id else None
     terms = Terms(None if users is None else frozenset(users), token.terms["trusted"], bundles)
-    return pilot_offer(pilot.description, terms, None, pilot.description["walltime"])
+    return pilot_offer(pilot.description, provided_by(tx, token.user_id, terms), None, pilot.description["walltime"])
 
 
 def terms_of(site: KnownSite, allocation: sa.Row[Any]) -> Terms:
@@ -151,7 +167,8 @@ def read_holdings(tx: Tx, broker: Broker, session: Session) -> list[GrantId]:
     if session.offer.nodes > 1:
         seated = [(broker.catalog.group(tx, seat.group_id), seat.ranks) for seat in open_seats(tx, session).values()]
         broker.pool.seat(session, [(group, group.needs.resources(ranks)) for group, ranks in seated])
-    if all(loan != Loan.REVOKED for *_, loan in rows):
+    # A pilot that comes back after its lease takes up its tasks again, and may no longer be accepted.
+    if not recall_unaccepted(tx, broker, session) and all(loan != Loan.REVOKED for *_, loan in rows):
         return []
     return [(bundle, index, count) for bundle, index, count in tx.db.execute(_REVOKED, {"pilot": session.id})]
 
@@ -161,6 +178,8 @@ def remove_pilot(tx: Tx, broker: Broker, session: Session, why: str) -> None:
     with broker.ledger(tx) as ledger:
         take_all_back(ledger, broker, session, why)
     tx.update(pilots, session.id, left=tx.now)
+    if not session.allocation_id:
+        retire_pilot_token(tx, session.token_id, session.id, is_silent=why == "stopped answering")
     broker.wake(tx, [session.id, *(peer.id for peer in broker.pool.peers(session) if peer.told_to_stay)])
     broker.pool.remove(session)
     broker.signal(tx, broker.work_appeared)

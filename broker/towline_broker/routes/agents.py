@@ -9,6 +9,7 @@ from fastapi import APIRouter, Body, Request
 from starlette.responses import Response
 
 from towline_broker.accounts import Caller
+from towline_broker.accounts.callers import confirm, end_tokens
 from towline_broker.routes.base import Json, TheDrivers, User
 from towline_broker.sites import allocations, management
 from towline_broker.sites.channels import absent_agent
@@ -69,7 +70,7 @@ async def leave(drivers: TheDrivers, caller: User) -> int:
 
     def job(tx: Tx) -> tuple[int, int]:
         site = _site_of(tx, drivers, caller)
-        tx.db.execute(tokens.delete().where(tokens.c.id == caller.token_id))
+        end_tokens(tx, tokens.c.id == caller.token_id, "was given up by its agent")
         allocations.record_outage(tx, site.id, absent_agent(site.spec.name))
         return site.id, len(open_allocations(tx, site.id))
 
@@ -84,6 +85,7 @@ async def _disconnection(request: Request) -> None:
 
 
 def _site_of(tx: Tx, drivers: SiteDrivers, caller: Caller) -> KnownSite:
+    confirm(tx, caller)
     site_id = tx.db.scalar(sa.select(tokens.c.site_id).where(tokens.c.id == caller.token_id))
     site = drivers.broker.sites.all(tx).get(site_id or 0)
     if site is None or (site.mode == "removed" and not open_allocations(tx, site.id)):

@@ -1,6 +1,7 @@
 """Following and steering bundles."""
 
 import time
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Annotated, Any, Literal
 
@@ -9,8 +10,11 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel
 from starlette.responses import Response
 
+from towline_broker.accounts import Caller, audit, quotas
+from towline_broker.accounts.callers import confirm
 from towline_broker.broker import wait_for
 from towline_broker.routes.base import Digest, Json, Number, TheBroker, User, blob_response
+from towline_broker.store.blobs import INPUT
 from towline_broker.store.tables import blob_uses
 from towline_broker.store.writer import Tx
 from towline_broker.tasks import control, deliveries, listing
@@ -48,6 +52,7 @@ async def status(
     """With `wait`, the answer comes when the bundle is no longer active, or after that many seconds."""
 
     def job(tx: Tx) -> dict[str, Any]:
+        confirm(tx, caller)  # it may have waited
         return listing.status(tx, broker, find_bundle(tx, caller, number))
 
     deadline = time.monotonic() + wait
@@ -112,10 +117,19 @@ async def act(
     index: MaybeCount = None,
 ) -> int:
     """Gives how many tasks changed."""
-    bundle = await broker.store.run(find_bundle, caller, number)
-    indexes = task_range(bundle, index)
-    if action == "retry":
-        refuse_if_purged(bundle)
+
+    def admit(tx: Tx) -> range:
+        bundle = find_bundle(tx, caller, number)
+        indexes = task_range(bundle, index)
+        if action == "retry":
+            refuse_if_purged(bundle)
+            states = listing.state_counts(tx, number)
+            retried = min(len(indexes), states.get("failed", 0) + states.get("cancelled", 0))
+            quotas.check_queued(tx, bundle.owner_id, retried)
+        _recorder(caller, action, bundle, index)(tx)
+        return indexes
+
+    indexes = await broker.store.run(admit)
     resumed = await broker.store.run(control.resume, broker, number) if (action, index) == ("release", None) else 0
     return resumed + await control.move_tasks(broker, number, indexes, _CAUSES[action], caller.name)
 
@@ -125,7 +139,9 @@ async def edit(
     broker: TheBroker, caller: User, number: Number, changes: dict[str, Any], index: MaybeCount = None
 ) -> int:
     """Gives how many tasks changed."""
-    indexes = task_range(await broker.store.run(find_bundle, caller, number), index)
+    bundle = await broker.store.run(find_bundle, caller, number)
+    indexes = task_range(bundle, index)
+    await broker.store.run(_recorder(caller, "edit", bundle, index, keys=sorted(key[:64] for key in changes)[:50]))
     return await control.edit_tasks(broker, number, indexes, changes)
 
 
@@ -154,13 +170,21 @@ async def acknowledge(broker: TheBroker, caller: User, number: Number, receipt: 
 
 @router.get("/{number}/blobs/{digest}")
 async def download(broker: TheBroker, caller: User, number: Number, digest: Digest) -> Response:
+    """Only outputs: inputs may hold secrets, which nobody can read back."""
+
     def job(tx: Tx) -> Any:
         bundle = find_bundle(tx, caller, number)
         # Adding 0 steers SQLite to the index of digests.
-        if not tx.db.scalar(
-            sa.select(1).where(blob_uses.c.bundle_id + 0 == number, blob_uses.c.digest == digest).limit(1)
-        ):
+        uses = sa.select(1).where(blob_uses.c.bundle_id + 0 == number, blob_uses.c.digest == digest)
+        if not tx.db.scalar(uses.where(blob_uses.c.idx != INPUT).limit(1)):
             raise NotFoundError("the broker no longer keeps this file")
         return broker.blobs.find(tx, bundle.owner_id, digest)
 
     return blob_response(await broker.store.run(job))
+
+
+def _recorder(
+    caller: Caller, action: str, bundle: sa.Row[Any], index: int | None, **details: Any
+) -> Callable[[Tx], None]:
+    subject = bundle.id if index is None else f"{bundle.id}.{index}"
+    return lambda tx: audit.record(tx, caller, action, subject, about=bundle.owner_id, **details)

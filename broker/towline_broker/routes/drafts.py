@@ -1,11 +1,15 @@
 """Submitting: a draft, its tasks and inputs, and its publication. Every step is safe to repeat."""
 
+import math
+from collections import Counter
+from collections.abc import AsyncIterator
 from dataclasses import asdict
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Path, Query, Request
 from pydantic import Base64Bytes, BaseModel, Field, StringConstraints
 
+from towline_broker.accounts import audit, quotas
 from towline_broker.routes.base import Digest, TheBroker, User
 from towline_broker.store.writer import Tx
 from towline_broker.tasks import submission
@@ -18,6 +22,10 @@ router = APIRouter(prefix="/v1", tags=["submitting"])
 Key = Annotated[str, Path(pattern=r"^[\w-]{1,64}$")]
 _Hash = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
 _Size = Annotated[int, Field(ge=1, lt=2**62)]
+_Bytes = Annotated[int, Field(ge=0, lt=2**62)]
+
+# By user, the bytes of the uploads that are under way, so that many at once cannot each take all the room that is left.
+_arriving: Counter[int] = Counter()
 
 
 class Draft(BaseModel):
@@ -58,8 +66,10 @@ async def add_tasks(broker: TheBroker, caller: User, key: Key, chunks: list[Chun
 
 
 @router.post("/drafts/{key}/inputs")
-async def claim_inputs(broker: TheBroker, caller: User, key: Key, digests: Annotated[list[_Hash], Body()]) -> list[str]:
-    """Gives the digests that have yet to be uploaded."""
+async def claim_inputs(
+    broker: TheBroker, caller: User, key: Key, digests: Annotated[list[_Hash] | dict[_Hash, _Bytes], Body()]
+) -> list[str]:
+    """Gives the digests that have yet to be uploaded. With each one's size, a quota refuses them before that."""
     return await broker.store.run(
         lambda tx: submission.claim_inputs(tx, broker, submission.find_draft(tx, caller, key), digests)
     )
@@ -77,6 +87,7 @@ async def publish(broker: TheBroker, caller: User, key: Key, publication: Public
         if publication.revises is None:
             return submission.publish(tx, broker, caller, key, publication.size, publication.notes)
         bundle, draft = find_own_bundle(tx, caller, publication.revises), submission.find_draft(tx, caller, key)
+        audit.record(tx, caller, "submit", bundle.id, tasks=bundle.size, revised=True)
         revise(tx, broker, bundle, draft, publication.notes)
         return publication.revises
 
@@ -92,8 +103,31 @@ async def discard(broker: TheBroker, caller: User, key: Key) -> None:
 async def upload(
     broker: TheBroker, caller: User, digest: Digest, request: Request, start: Annotated[int, Query(ge=0)] = 0
 ) -> None:
-    size = await broker.blobs.receive(caller.user_id, digest, request.stream(), caller.token_id, start)
-    await broker.store.run(broker.blobs.record, caller.user_id, digest, size)
+    user, received = caller.user_id, 0
+
+    def admit(tx: Tx) -> float:
+        submission.check_claimed(tx, user, [digest])
+        # A repeat, after an answer was lost, needs no room.
+        return math.inf if broker.blobs.present(tx, user, [digest]) else quotas.room_left(tx, user)
+
+    async def within(room: float) -> AsyncIterator[bytes]:
+        nonlocal received
+        async for block in request.stream():
+            received += len(block)
+            _arriving[user] += len(block)
+            if start + _arriving[user] > room:
+                await broker.store.run(quotas.check_stored, user, start + _arriving[user])
+            yield block
+
+    def keep(tx: Tx, size: int) -> None:
+        broker.blobs.record(tx, user, digest, size)
+        broker.blobs.drop_unused(tx, user, [digest])  # its draft may have been discarded meanwhile
+
+    try:
+        size = await broker.blobs.receive(user, digest, within(await broker.store.run(admit)), caller.token_id, start)
+        await broker.store.run(keep, size)
+    finally:
+        _arriving[user] -= received
 
 
 @router.get("/blobs/{digest}/progress")
@@ -105,6 +139,10 @@ async def upload_progress(broker: TheBroker, caller: User, digest: Digest) -> in
 @router.post("/blobs")
 async def upload_small(broker: TheBroker, caller: User, contents: dict[_Hash, Base64Bytes]) -> None:
     def job(tx: Tx) -> None:
+        broker.room.admit_work()
+        submission.check_claimed(tx, caller.user_id, contents)
+        lacking = contents.keys() - broker.blobs.present(tx, caller.user_id, contents)
+        quotas.check_stored(tx, caller.user_id, sum(len(contents[digest]) for digest in lacking))
         for digest, data in contents.items():
             broker.blobs.record(tx, caller.user_id, digest, len(data), data)
 

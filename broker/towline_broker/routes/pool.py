@@ -1,14 +1,14 @@
-"""The pool: its users, pilots and limits."""
+"""The pool: its groups, pilots and limits."""
 
 import math
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from starlette.responses import Response
 
 from towline_broker import accounts
-from towline_broker.accounts import Caller
+from towline_broker.accounts import Caller, audit
 from towline_broker.pilots.membership import issue_pilot_token
 from towline_broker.routes.base import Admin, Json, TheBroker, User
 from towline_broker.scheduling import demand
@@ -18,40 +18,22 @@ from towline_broker.store.writer import Tx
 router = APIRouter(prefix="/v1", tags=["pool"])
 
 
-class NewUser(BaseModel):
-    name: str
-    admin: bool = False
-    group: str | None = None
-
-
 class PilotTerms(BaseModel):
-    users: list[str] = []
+    users: Annotated[list[Annotated[str, Field(max_length=64)]], Field(max_length=1000)] = []
     trusted: bool = False
 
 
 @router.get("/me")
 async def me(broker: TheBroker, caller: User) -> dict[str, Any]:
-    return {"user": caller.name, "admin": caller.admin, "broker": broker.identity}
-
-
-@router.post("/users")
-async def add_user(broker: TheBroker, caller: Admin, user: NewUser) -> dict[str, str]:
-    token = await broker.store.run(accounts.add_user, user.name, admin=user.admin, group=user.group)
-    return {"user": user.name, "token": token}
-
-
-@router.patch("/users/{name}")
-async def set_user(
-    broker: TheBroker, caller: Admin, name: str, group: Annotated[str | None, Body(embed=True)] = None
-) -> None:
-    await broker.store.run(accounts.set_user_group, name, group)
+    token = {"token": caller.token_id, "brokers_own": caller.is_brokers}
+    return {"user": caller.name, "admin": caller.admin, "broker": broker.identity, **token}
 
 
 @router.put("/groups/{name}")
 async def set_group(
     broker: TheBroker, caller: Admin, name: str, weight: Annotated[float, Body(embed=True, ge=1e-6, le=1e6)]
 ) -> None:
-    await broker.store.run(accounts.set_group_weight, name, weight)
+    await broker.store.run(accounts.set_group_weight, name, weight, caller)
 
 
 @router.get("/limits")
@@ -64,7 +46,12 @@ async def set_limit(
     broker: TheBroker, caller: Admin, name: str, amount: Annotated[float | None, Body(embed=True, ge=0, le=1e18)] = None
 ) -> None:
     """No amount lifts the limit."""
-    await broker.store.run(demand.set_limit, name, amount)
+
+    def job(tx: Tx) -> None:
+        audit.record(tx, caller, "limit set", name.lower(), amount=amount)
+        demand.set_limit(tx, name, amount)
+
+    await broker.store.run(job)
     broker.work_appeared.fire()
 
 
@@ -82,6 +69,7 @@ def _list_pilots(tx: Tx, pool: Pool, caller: Caller) -> list[dict[str, Any]]:
     return [
         {
             "pilot": session.id,
+            "owner": session.offer.terms.provider,
             "host": session.host,
             "site": session.offer.site,
             **session.offer.resources._asdict(),
@@ -92,7 +80,5 @@ def _list_pilots(tx: Tx, pool: Pool, caller: Caller) -> list[dict[str, Any]]:
             "bundles": None if session.offer.terms.bundles is None else sorted(session.offer.terms.bundles),
         }
         for session in pool.sessions.values()
-        if caller.admin
-        or session.owner_id == caller.user_id
-        or caller.name in (session.offer.terms.users or [caller.name])
+        if caller.admin or session.owner_id == caller.user_id or session.offer.terms.serves(caller.name)
     ]

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Body
 from starlette.responses import Response
 
-from towline_broker.accounts import Caller, ForbiddenError
+from towline_broker.accounts import Caller, ForbiddenError, audit
+from towline_broker.accounts.callers import confirm
 from towline_broker.routes.base import Json, TheBroker, TheDrivers, User
 from towline_broker.sites import describing, management, trials
 from towline_broker.store.writer import Tx
@@ -13,11 +14,14 @@ from towline_core.site import SiteSpec
 
 router = APIRouter(prefix="/v1", tags=["sites"])
 
+_COMMANDS = {"active": "resume", "paused": "pause", "draining": "drain"}
+
 
 @router.post("/sites")
 async def add(drivers: TheDrivers, caller: User, site: dict[str, Any], standing: bool = True) -> int:
     """Gives its id. A site that is not standing serves only the runs that name it."""
     spec, broker = _spec_to_drive(caller, site), drivers.broker
+    await broker.store.run(confirm, caller)  # the check runs the site's commands
     rule = await drivers.check(spec)
     return await broker.store.run(management.save_site, broker, caller, spec, standing=standing, sudo_rule=rule)
 
@@ -47,7 +51,9 @@ async def steer(
 
     def job(tx: Tx) -> None:
         drain_by = tx.now + within if mode == "draining" and within is not None else None
-        management.set_mode(tx, broker, management.find_own_site(tx, broker, caller, name), mode, drain_by)
+        site = management.find_own_site(tx, broker, caller, name)
+        audit.record(tx, caller, f"site {_COMMANDS[mode]}", site.spec.name, about=site.owner_id, within=within)
+        management.set_mode(tx, broker, site, mode, drain_by)
 
     await broker.store.run(job)
 
@@ -57,7 +63,9 @@ async def remove(broker: TheBroker, caller: User, name: str) -> list[str]:
     """Gives the jobs that could not be cancelled."""
 
     def job(tx: Tx) -> list[str]:
-        return management.remove_site(tx, broker, management.find_own_site(tx, broker, caller, name))
+        site = management.find_own_site(tx, broker, caller, name)
+        audit.record(tx, caller, "site remove", site.spec.name, about=site.owner_id)
+        return management.remove_site(tx, broker, site)
 
     return await broker.store.run(job)
 

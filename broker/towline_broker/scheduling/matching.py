@@ -22,7 +22,7 @@ _FRESH = 0.9
 
 @dataclass(frozen=True)
 class Mismatch:
-    key: str  # a key of `TaskDescription` if the task asks too much; `users` or `start` if the offer declines
+    key: str  # a key of `TaskDescription` if the task asks too much; otherwise `users`, `consent` or `start`
     clause: str = ""
 
 
@@ -55,7 +55,7 @@ def room_needed(group: Group, offer: Offer, now: float) -> Resources:
 def obstacle(demand: Demand, offer: Offer, now: float) -> Mismatch | None:
     """What keeps these tasks from even a new and empty pilot with this offer."""
     found = mismatch(demand.group, offer, now)
-    return Mismatch("expected_runtime") if not found and (demand.runtime or 0.0) > offer.walltime else found
+    return Mismatch("expected_runtime") if not found and demand.least_walltime > offer.walltime else found
 
 
 @dataclass(eq=False, kw_only=True)
@@ -91,11 +91,6 @@ class Place:
         return not ((needs.container and not has_bare_launcher) or offer.terms.trusted)
 
 
-def serves(offer: Offer, group: Group) -> bool:
-    users, bundles = offer.terms.users, offer.terms.bundles
-    return (users is None or group.owner in users) and (bundles is None or group.bundle in bundles)
-
-
 def unmet_requirements(group: Group, offer: Offer, now: float) -> Iterator[Mismatch]:
     for clause in group.clauses:
         if not is_true(clause.evaluate(group.ad, offer.ad, now)) and not _may_yet_hold(clause, group, offer):
@@ -118,9 +113,11 @@ def _verdict(group: Group, offer: Offer, now: float) -> _Verdict:
 
 
 def _find_mismatch(group: Group, offer: Offer, nodes: int, room: Resources, now: float) -> Mismatch | None:
-    needs = group.needs
-    if not serves(offer, group):
+    needs, terms = group.needs, offer.terms
+    if not terms.names(group.owner) or (terms.bundles is not None and group.bundle not in terms.bundles):
         return Mismatch("users")
+    if not terms.is_accepted_by(group.owner):
+        return Mismatch("consent", terms.provider)
     if needs.sites is not None and offer.site not in needs.sites:
         return Mismatch("sites")
     if nodes > offer.nodes:

@@ -21,6 +21,8 @@ _DETECTED = (
     *("hassingularity", "hascontainer", "hasdocker", "hassif", "containerruntimes", "hasmpi", "hasfiletransferplugin"),
 )
 _PER_NODE = ("machine", "name", "disk", "totaldisk")
+# A pilot's site comes from its token, never from what it says.
+_OF_THE_TOKEN = ("glidein_site", "glidein_resourcename")
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,17 @@ class Terms:
     trusted: bool = False  # its users trust each other, so a bare task binds it to no one
     bundles: frozenset[int] | None = None  # None: any of its users' bundles
     closes_at: float = math.inf  # it takes only tasks that are known to end before this time
+    provider: str = ""  # its owner
+    accepted_by: frozenset[str] | None = None  # the users who let it run their tasks; None: everyone, as for an admin's
+
+    def names(self, user: str) -> bool:
+        return self.users is None or user in self.users
+
+    def is_accepted_by(self, user: str) -> bool:
+        return self.accepted_by is None or user in self.accepted_by
+
+    def serves(self, user: str) -> bool:
+        return self.names(user) and self.is_accepted_by(user)
 
 
 @dataclass(eq=False)
@@ -58,7 +71,7 @@ def pilot_offer(
 ) -> Offer:
     resources = Resources(*description["resources"])
     host = {"Machine": description["host"], "Name": description["host"]}
-    own = {name: parse(text) for name, text in description["expressions"].items()}
+    own = {name: parse(text) for name, text in description["expressions"].items() if name.lower() not in _OF_THE_TOKEN}
     offer = _offer(site, terms, resources, description, {**host, **own})
     offer.walltime, offer.nodes = walltime or math.inf, nodes
     return offer
@@ -83,7 +96,9 @@ def _offer(
     name = site.name if site else NO_SITE
     containers, mpi = (node["containers"], node["mpi"]) if node else (True, True)
     mpi |= bool(site and site.mpi != "mpiexec")
-    detected = node["attributes"] if node else {}
+    detected = {
+        key: value for key, value in (node["attributes"] if node else {}).items() if key.lower() not in _OF_THE_TOKEN
+    }
     sizes = {
         "Cpus": resources.cpus,
         "Memory": resources.memory // MB,

@@ -14,6 +14,7 @@ from towline_broker.sites.registry import KnownSite
 from towline_broker.sites.situation import cost, open_allocations, situation
 from towline_broker.store.tables import allocations, sites, tokens
 from towline_broker.store.writer import Tx
+from towline_broker.usage.holdings import note_listed
 from towline_core.errors import TowlineError
 from towline_core.site import Shape
 from towline_sites import TAG_PREFIX
@@ -40,7 +41,9 @@ def record_wish(
 def order_for(tx: Tx, site: KnownSite, allocation: sa.Row[Any]) -> Order:
     """From here on the job may exist, whatever we get to hear of it."""
     tx.update(allocations, allocation.id, state="submitting")
-    token = issue_token(tx, "pilot", site.owner_id, allocation_id=allocation.id)
+    # An agent sees this token, so revoking the agent's must reach it.
+    agents = tx.db.scalar(sa.select(sites.c.token_id).where(sites.c.id == site.id, sites.c.has_agent))
+    token = issue_token(tx, "pilot", site.owner_id, allocation_id=allocation.id, parent_id=agents)
     shape = Shape.from_dict(allocation.shape)
     return Order(allocation.tag, shape, allocation.walltime, token, allocation.user, allocation.is_test)
 
@@ -93,6 +96,7 @@ def record_listing(tx: Tx, broker: Broker, site_id: int, listing: Listing) -> li
     gone = []
     for allocation in open_allocations(tx, site_id):
         if job := listing.jobs.get(allocation.tag):
+            note_listed(tx, allocation, job.state)
             found = {"job_id": job.id, "state": job.state, "reason": job.reason, "failed_at": None}
             tx.update(allocations, allocation.id, misses=0, **found)
         elif allocation.user in listing.unlisted and allocation.job_id:

@@ -57,11 +57,12 @@ def _summary(broker: Broker, caller: Caller, here: Situation) -> dict[str, Any]:
         "owner": here.site.owner,
         "state": _state(here, setback),
         "shapes": [shape.describe() for shape in spec.shapes],
-        "shared_paths": list(spec.shared_paths),
+        # Submissions leave such files in place, which is no stranger's to decide.
+        "shared_paths": list(spec.shared_paths) if here.site.terms.is_accepted_by(caller.name) else [],
         "max_allocations": spec.max_allocations,
         "allocations": dict(Counter(map(_job_state, here.current))),
         "pilots": sum(session.allocation_id in ids for session in broker.pool.sessions.values()),
-        "last_error": outage_of(here) or setback.error,
+        "last_error": here.site.barred or outage_of(here) or setback.error,
     }
 
 
@@ -77,6 +78,8 @@ def _state(here: Situation, setback: Setback) -> str:
     mode = here.site.mode
     if mode != "active":
         return "drained" if mode == "draining" and not here.current else mode
+    if here.site.barred:
+        return "disabled"
     if here.health.outage:
         return "paused" if here.health.needs_login else "unreachable"
     is_one_users = here.site.spec.run_as and here.site.proven

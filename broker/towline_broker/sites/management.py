@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from towline_broker.accounts import Caller, ForbiddenError, issue_token
+from towline_broker.accounts import Caller, ForbiddenError, audit
+from towline_broker.accounts.callers import confirm, end_tokens
+from towline_broker.accounts.issuing import issue_for
 from towline_broker.broker import Broker
 from towline_broker.pilots.membership import issue_pilot_token, refresh_offers, revoke_pilot_tokens
 from towline_broker.sites.allocations import close, dismiss
@@ -29,16 +31,19 @@ def save_site(
     sudo_rule: str | None = None,
 ) -> int:
     """Gives its id. Adding a site again forgets its failures, and what its nodes were like."""
-    _check_terms(caller, spec)
+    _check_spending(spec)
+    served: dict[str, Any] = {"users": list(spec.users), "share": spec.share, "run_as": spec.run_as}
+    audit.record(tx, caller, "site add", spec.name, kind=spec.kind, agent=has_agent, standing=standing, **served)
     fresh: dict[str, Any] = {"spec": spec.to_dict(), "seen": {}, "setbacks": {}, "outage": None, "needs_login": False}
     fresh |= {"owner_id": caller.user_id, "has_agent": has_agent, "sudo_rule": sudo_rule, "changed": tx.now}
+    fresh["token_id"] = caller.token_id
     if earlier := _earlier(tx, broker, caller, spec, standing=standing):
         if _place(earlier.spec) != _place(spec) and open_allocations(tx, earlier.id):
             cause = f"site {spec.name} has allocations, which could not be found with another kind, ssh or run_as"
             raise InputError(cause, fix=f"Use `towline site drain {spec.name}` first, or give this one another name.")
         site_id, mode = earlier.id, "active" if earlier.mode == "removed" else earlier.mode
         tx.update(sites, site_id, standing=standing or earlier.standing, mode=mode, **fresh)
-        tx.db.execute(tokens.delete().where(tokens.c.site_id == site_id))
+        end_tokens(tx, tokens.c.site_id == site_id, "ended when another agent or the broker took over its site")
     else:
         site_id = tx.insert(sites, name=spec.name, standing=standing, **fresh)
     refresh_offers(tx, broker)
@@ -48,14 +53,14 @@ def save_site(
 def enrol_agent(tx: Tx, broker: Broker, caller: Caller, spec: SiteSpec, sudo_rule: str | None) -> tuple[int, str]:
     """Gives the site's id and the agent's token. Any earlier agent of the site is turned away."""
     site_id = save_site(tx, broker, caller, spec, standing=True, has_agent=True, sudo_rule=sudo_rule)
-    return site_id, issue_token(tx, "site", caller.user_id, site_id=site_id)
+    token_id, token = issue_for(tx, caller, "site", caller.user_id, site_id=site_id)
+    tx.update(sites, site_id, token_id=token_id)
+    return site_id, token
 
 
 def visible_sites(tx: Tx, broker: Broker, caller: Caller) -> list[KnownSite]:
     return [
-        site
-        for site in broker.sites.all(tx).values()
-        if _may_steer(caller, site) or site.terms.users is None or caller.name in site.terms.users
+        site for site in broker.sites.all(tx).values() if _may_steer(caller, site) or site.terms.serves(caller.name)
     ]
 
 
@@ -100,6 +105,7 @@ def begin_run(tx: Tx, broker: Broker, caller: Caller, bundle_id: int, site_ids: 
     """Gives a token for a pilot that serves this bundle alone. An earlier run's pilot is known to be gone."""
     if unknown := set(site_ids) - _own_sites(tx, broker, caller):
         raise NotFoundError(f"you have no site {min(unknown)}")
+    confirm(tx, caller)
     _dismiss_crew(tx, broker, bundle_id)
     for site_id in set(site_ids):
         tx.db.execute(site_bundles.insert().values(site_id=site_id, bundle_id=bundle_id))
@@ -115,10 +121,7 @@ def end_run(tx: Tx, broker: Broker, caller: Caller, bundle_id: int) -> None:
     dismiss_after_run(tx, broker, _own_sites(tx, broker, caller), bundle_id)
 
 
-def _check_terms(caller: Caller, spec: SiteSpec) -> None:
-    if not caller.admin and (spec.share or spec.run_as or set(spec.users) - {caller.name}):
-        fix = "Leave out users, share and run_as, or ask an admin to add this site."
-        raise ForbiddenError("only an admin's site may serve other users", fix=fix)
+def _check_spending(spec: SiteSpec) -> None:
     for shape in spec.shapes:
         most = cost(shape.price, shape.nodes, shape.walltime)
         if spec.max_spend is not None and most > spec.max_spend + 1e-9:

@@ -7,6 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from towline_broker.accounts.providers import provided_by
 from towline_broker.scheduling.offers import Offer, Terms, shape_offer
 from towline_broker.store.tables import site_bundles, sites, users
 from towline_broker.store.writer import Tx
@@ -27,6 +28,7 @@ class KnownSite:
     terms: Terms
     offers: dict[Shape, Offer]
     proven: bool  # a pilot has joined since the site was last changed
+    barred: str | None  # why it serves nobody
 
     @property
     def in_use(self) -> bool:
@@ -59,22 +61,34 @@ def _load(tx: Tx) -> dict[int, KnownSite]:
     attached = defaultdict(set)
     for site_id, bundle_id in tx.db.execute(site_bundles.select()):
         attached[site_id].add(bundle_id)
-    query = sa.select(sites, users.c.name.label("owner")).join(users, users.c.id == sites.c.owner_id)
-    return {row.id: _known(row, attached[row.id]) for row in tx.db.execute(query.order_by(sites.c.id))}
+    query = sa.select(sites, users.c.name.label("owner"), users.c.admin, users.c.disabled)
+    query = query.join(users, users.c.id == sites.c.owner_id)
+    return {row.id: _known(tx, row, attached[row.id]) for row in tx.db.execute(query.order_by(sites.c.id)).all()}
 
 
-def _known(row: sa.Row[Any], bundles: set[int]) -> KnownSite:
-    spec = SiteSpec.from_dict(row.spec)
+def _known(tx: Tx, row: sa.Row[Any], bundles: set[int]) -> KnownSite:
+    spec, barred = SiteSpec.from_dict(row.spec), _bar(row)
+    named = frozenset(spec.users) or (None if spec.share or spec.run_as else frozenset({row.owner}))
     terms = Terms(
-        users=frozenset(spec.users) or (None if spec.share or spec.run_as else frozenset({row.owner})),
+        users=frozenset() if barred else named,
         trusted=spec.share == "trusted",
         bundles=None if row.standing else frozenset(bundles),
         closes_at=math.inf if row.mode == "active" else row.drain_by or -math.inf,
     )
+    terms = provided_by(tx, row.owner_id, terms)
     return KnownSite(
         *(row.id, row.owner_id, row.owner, row.standing, row.has_agent, row.mode, row.drain_by, row.changed),
         spec=spec,
         terms=terms,
         offers={shape: shape_offer(spec, shape, terms, row.seen.get(shape_key(shape))) for shape in spec.shapes},
         proven=bool(row.seen),
+        barred=barred,
     )
+
+
+def _bar(row: sa.Row[Any]) -> str | None:
+    if row.disabled:
+        return f"its owner {row.owner} is disabled"
+    if not (row.admin or row.has_agent):
+        return f"the broker drives only admins' sites, and {row.owner} is no longer one"
+    return None

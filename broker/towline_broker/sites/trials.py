@@ -5,7 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from towline_broker.accounts import Caller
+from towline_broker.accounts import Caller, audit
 from towline_broker.broker import Broker
 from towline_broker.sites.allocations import dismiss, no_output, record_wish
 from towline_broker.sites.describing import outage_of
@@ -37,6 +37,8 @@ _FIXES = {
 
 def begin_trial(tx: Tx, broker: Broker, caller: Caller, site: KnownSite) -> str:
     """Gives the allocation's tag. It has the least shape, for ten minutes at most."""
+    if site.barred:
+        raise TowlineError(f"site {site.spec.name} is disabled: {site.barred}", fix="An admin can add it again.")
     here = situation(tx, site)
     shapes = [shape for shape in site.spec.shapes if here.affords(shape) and here.walltime(shape) > 0]
     if here.is_at_cap or not shapes:
@@ -45,6 +47,7 @@ def begin_trial(tx: Tx, broker: Broker, caller: Caller, site: KnownSite) -> str:
     shape = min(shapes, key=lambda shape: (is_ahead(shape, tx.now), shape.gpus, shape.nodes, shape.cpus))
     served = site.spec.users or (caller.name,)
     user = (caller.name if caller.name in served else served[0]) if site.spec.run_as else None
+    audit.record(tx, caller, "site test", site.spec.name, about=site.owner_id)
     broker.signal(tx, broker.sites_changed)
     return str(record_wish(tx, site, shape, min(here.walltime(shape), _WALLTIME), user, is_test=True).tag)
 

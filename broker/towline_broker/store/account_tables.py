@@ -41,7 +41,7 @@ class Token(SQLModel, table=True):
     user_id: int = Field(index=True)
     name: str | None = None
     created: float
-    used: float | None = None  # to within an hour
+    used: float | None = None  # saved about once a minute
     expires: float | None = None  # a pilot's holds beyond this, for as long as that pilot is in the pool
     revoked: float | None = None
     revoked_as: str | None = None  # completes "this token ..."

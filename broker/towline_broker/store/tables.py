@@ -1,4 +1,4 @@
-"""The schema. A change here needs a migration, and a new `engine.REVISION`. Times are Unix seconds."""
+"""The schema. A change here needs a migration. Times are Unix seconds."""
 
 from enum import IntEnum
 from typing import Any

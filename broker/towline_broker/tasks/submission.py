@@ -1,10 +1,11 @@
 """A submission is a draft that grows in repeatable steps, and is published last: whole or not at all."""
 
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import sqlalchemy as sa
 
-from towline_broker.accounts import Caller
+from towline_broker.accounts import Caller, audit, quotas
 from towline_broker.broker import Broker
 from towline_broker.pilots.membership import refresh_offers, revoke_pilot_tokens
 from towline_broker.store import blobs as blob_store
@@ -26,13 +27,20 @@ from towline_core.errors import InputError, NotFoundError
 
 _ABANDONED_SECONDS = 86400.0
 _ROWS_PER_STEP = 20_000
+_CLAIM = (
+    sa.select(1)
+    .join_from(blob_uses, bundles, bundles.c.id == blob_uses.c.bundle_id + 0)
+    .where(blob_uses.c.digest == sa.bindparam("digest"), bundles.c.owner_id + 0 == sa.bindparam("owner"))
+    .limit(1)
+)
 
 
 def open_draft(tx: Tx, caller: Caller, key: str, name: str | None, run_key: str | None) -> int:
     existing: int | None = tx.db.scalar(sa.select(bundles.c.id).where(_has_key(caller, key)))
-    return existing or tx.insert(
-        bundles, owner_id=caller.user_id, key=key, name=name, touched=tx.now, run_key=run_key, notes={}
-    )
+    if existing:
+        return existing
+    quotas.check_stored(tx, caller.user_id)
+    return tx.insert(bundles, owner_id=caller.user_id, key=key, name=name, touched=tx.now, run_key=run_key, notes={})
 
 
 def find_draft(tx: Tx, caller: Caller, key: str) -> sa.Row[Any]:
@@ -44,7 +52,10 @@ def find_draft(tx: Tx, caller: Caller, key: str) -> sa.Row[Any]:
 
 def add_tasks(tx: Tx, broker: Broker, draft: sa.Row[Any], new_chunks: list[dict[str, Any]]) -> None:
     """Append chunks: `first`, `size` and `rows`, and on the first of each part its `template`."""
+    broker.room.admit_work()
     size, flags = draft.size, {"has_streams": draft.has_streams, "has_log": draft.has_log}
+    ends = (chunk["first"] + chunk["size"] for chunk in new_chunks)
+    quotas.check_queued(tx, draft.owner_id, max(ends, default=0), instead_of_run=draft.run_key)
     for chunk in new_chunks:
         if chunk["first"] < size:
             continue
@@ -63,10 +74,20 @@ def add_tasks(tx: Tx, broker: Broker, draft: sa.Row[Any], new_chunks: list[dict[
     tx.update(bundles, draft.id, size=size, touched=tx.now, **flags)
 
 
-def claim_inputs(tx: Tx, broker: Broker, draft: sa.Row[Any], digests: list[str]) -> list[str]:
-    """Gives the digests that have yet to be uploaded."""
+def claim_inputs(tx: Tx, broker: Broker, draft: sa.Row[Any], digests: Collection[str]) -> list[str]:
+    """Gives the digests that have yet to be uploaded. If they map to their sizes, those must fit the quota."""
     blob_store.use(tx, draft.id, blob_store.INPUT, digests)
-    return sorted(set(digests) - broker.blobs.present(tx, draft.owner_id, digests))
+    lacking = sorted(set(digests) - broker.blobs.present(tx, draft.owner_id, digests))
+    if isinstance(digests, Mapping):
+        quotas.check_stored(tx, draft.owner_id, sum(digests[digest] for digest in lacking))
+    return lacking
+
+
+def check_claimed(tx: Tx, owner_id: int, digests: Iterable[str]) -> None:
+    """Nothing would ever delete a blob that no bundle uses, and it would count against the quota for good."""
+    for digest in digests:
+        if not tx.db.scalar(_CLAIM, {"digest": digest, "owner": owner_id}):
+            raise InputError("this file is no input of any submission of yours", fix="Submit again.")
 
 
 def publish(tx: Tx, broker: Broker, caller: Caller, key: str, size: int, notes: dict[str, Any]) -> int:
@@ -75,6 +96,8 @@ def publish(tx: Tx, broker: Broker, caller: Caller, key: str, size: int, notes: 
         return published
     draft = find_draft(tx, caller, key)
     check_complete(tx, draft, size)
+    quotas.check_queued(tx, caller.user_id, size)
+    audit.record(tx, caller, "submit", draft.id, tasks=size)
     tx.update(bundles, draft.id, published=True, touched=tx.now, notes=notes)
     broker.catalog.forget_groups(tx.db.scalars(sa.select(task_groups.c.id).where(task_groups.c.bundle_id == draft.id)))
     broker.signal(tx, broker.work_appeared, broker.sites_changed)

@@ -16,6 +16,7 @@ from towline_wire.units import format_duration, format_size
 # In the matcher's order, so a later obstacle means that the offer came nearer.
 _NEARNESS = (
     "users",
+    "consent",
     "sites",
     "mpi_ranks_per_node",
     *Resources._fields,
@@ -29,7 +30,7 @@ _NEARNESS = (
 )
 _MORE_ROOM = "or add a larger shape or pilot"
 _FIXES = {
-    "users": "Start a pilot with `towline pilot`, or ask an admin to add you to a site's `users`.",
+    "users": "Start a pilot with `towline pilot`, or ask a site's owner to add you to its `users`.",
     "sites": "Correct `sites`; `towline site list` shows the names.",
     "cpus": f"Lower request_cpus, {_MORE_ROOM} (--cpus).",
     "memory": f"Lower request_memory, {_MORE_ROOM}. A shape without `memory` gets the cluster's default.",
@@ -81,12 +82,17 @@ def misfit(demand: Demand, candidates: list[Candidate], now: float) -> Reason | 
     nearest, *others = sorted(ruled_out, key=lambda found: (-_NEARNESS.index(found.key), -len(ruled_out[found])))
     message = _words(demand, nearest, ruled_out[nearest], now, is_everyone=not others)
     details = [_words(demand, found, ruled_out[found], now, is_everyone=False) for found in others[:5]]
+    details += [_fix(demand, found) for found in others[:5] if found.key == "consent"]
     if may_pass:
         return Reason("not_yet", count, f"for now, {message}", None, details, example, nearest.key)
     return Reason("no_match", count, message, _fix(demand, nearest), details, example, nearest.key, stuck=True)
 
 
 def _fix(demand: Demand, found: Mismatch) -> str:
+    if found.key == "consent":
+        return (
+            f"If you trust {found.clause} with your tasks and their files, use `towline consent accept {found.clause}`."
+        )
     if found.key == "requirements" and "GPUs_" in found.clause:
         return _GPU_FIX
     if found.key == "cpus" and demand.group.needs.mpi_ranks:
@@ -110,10 +116,11 @@ def _words(demand: Demand, found: Mismatch, candidates: list[Candidate], now: fl
         return _too_much(asks, "largest allocation", str(widest.offer.nodes), who, is_everyone)
     if found.key == "expected_runtime":
         longest = max(candidates, key=lambda candidate: candidate.offer.walltime)
-        needed, offered = format_duration(demand.runtime or 0.0), format_duration(longest.offer.walltime)
+        needed, offered = format_duration(demand.least_walltime), format_duration(longest.offer.walltime)
         return _too_much(f"needs {needed} to run", f"longest {_kind(longest)}", offered, who, is_everyone)
     return {
         "users": f"serving only other users rules out {who}",
+        "consent": f"{found.clause} offers {who}, but you have not accepted {found.clause}",
         "sites": f"sites = {', '.join(needs.sites or ())} rules out {who}",
         "in_place": f"needs to share {found.clause} with the nodes, which rules out {who}",
         "inputs": f"needs a transfer plugin for {found.clause}://, which rules out {who}",

@@ -12,6 +12,7 @@ from towline._warnings import TowlineWarning
 from towline.cli import (
     accounting,
     admin,
+    auditing,
     image,
     inspecting,
     operating,
@@ -22,6 +23,8 @@ from towline.cli import (
     sites,
     steering,
     submitting,
+    tokens,
+    users,
 )
 from towline.cli.output import complain
 from towline.cli.placing import On, choose_place
@@ -31,15 +34,31 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 
 _PANELS = {
     "Run work": (running.run, submitting.submit, submitting.wait, submitting.fetch),
-    "Look": (inspecting.status, inspecting.tasks, inspecting.logs, inspecting.why, inspecting.pilots, accounting.usage),
+    "Look": (
+        inspecting.status,
+        inspecting.tasks,
+        inspecting.logs,
+        inspecting.why,
+        inspecting.pilots,
+        accounting.usage,
+        auditing.audit,
+    ),
     "Steer": (steering.cancel, steering.hold, steering.release, steering.retry, steering.edit, purging.purge),
-    "Set up": (serving.broker, serving.stop, piloting.pilot, serving.login, serving.logout, admin.limit),
+    "Set up": (serving.broker, serving.stop, piloting.pilot, serving.login, serving.logout, admin.limit, users.quota),
     "Look after the broker": operating.COMMANDS,
 }
 for _panel, _commands in _PANELS.items():
     for _command in _commands:
         app.command(rich_help_panel=_panel)(_command)
-for _name, _group in (("site", sites.app), ("user", admin.user), ("group", admin.group), ("image", image.app)):
+_GROUPS = {
+    "site": sites.app,
+    "user": users.user,
+    "token": tokens.app,
+    "consent": users.consent,
+    "group": admin.group,
+    "image": image.app,
+}
+for _name, _group in _GROUPS.items():
     app.add_typer(_group, name=_name, rich_help_panel="Set up")
 
 

@@ -1,4 +1,4 @@
-"""`user`, `group` and `limit`."""
+"""`group` and `limit`."""
 
 from typing import Annotated
 from urllib.parse import quote
@@ -6,32 +6,10 @@ from urllib.parse import quote
 import typer
 
 from towline.cli.arguments import AsJson, connect
-from towline.cli.output import print_json, print_table, report, say
+from towline.cli.output import print_json, print_table, say
 from towline_core.errors import InputError
 
-user = typer.Typer(help="Add users, and put them in groups.", no_args_is_help=True)
 group = typer.Typer(help="Weigh groups of users for fair share.", no_args_is_help=True)
-
-
-@user.command("add")
-def _user_add(
-    name: str,
-    admin: Annotated[bool, typer.Option("--admin", help="May add users and sites, and see all work.")] = False,
-    group: Annotated[str | None, typer.Option(help="For fair share.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Add a user. The token is shown only this once."""
-    added = connect()._api.call("POST", "users", {"name": name, "admin": admin, "group": group})
-    report(
-        as_json, added, f"Added {name}. Their token, for `towline login`, is shown only this once:\n{added['token']}"
-    )
-
-
-@user.command("set")
-def _user_set(name: str, group: Annotated[str, typer.Option(help="For fair share. Empty for none.")]) -> None:
-    """Move a user to a group."""
-    connect()._api.call("PATCH", f"users/{quote(name, safe='')}", {"group": group or None})
-    say(f"{name} is now in {f'the group {group}' if group else 'no group'}.")
 
 
 @group.command("set")

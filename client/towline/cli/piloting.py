@@ -40,6 +40,9 @@ def pilot(
     attr: Annotated[list[str] | None, typer.Option(metavar="NAME=EXPR", help="Advertise a ClassAd attribute.")] = None,
     users: Annotated[str | None, typer.Option(metavar="A,B", help="Whom to serve. Default: yourself.")] = None,
     share: Annotated[str | None, typer.Option(metavar="trusted", help="Its users trust each other.")] = None,
+    cloud: Annotated[
+        str | None, typer.Option(metavar="ec2|gce|azure", help="Leave when this cloud gives notice of preemption.")
+    ] = None,
     desktop: Annotated[
         bool,
         typer.Option("--desktop", help="Work only while nobody uses it, on mains power.", rich_help_panel="Desktops"),
@@ -68,6 +71,8 @@ def pilot(
         raise TowlineError("a pilot needs Linux or macOS", fix="Start it in WSL, or on another machine.")
     if share not in (None, "trusted"):
         raise InputError(f"--share cannot be {share!r}", fix="Write --share trusted, or leave it out.")
+    if cloud not in (None, "ec2", "gce", "azure"):
+        raise InputError(f"--cloud cannot be {cloud!r}", fix="Write ec2, gce or azure.")
     idle_timeout = idle_timeout or ("never" if desktop or print_service else "20m")
     limits = {"cpus": cpus, "gpus": gpus, "memory": memory, "walltime": walltime, "idle-timeout": idle_timeout}
     manners = {"hours": hours, "idle-after": idle_after, "max-load": max_load}
@@ -76,11 +81,14 @@ def pilot(
     given = {name: value for name, value in (limits | manners).items() if value is not None}
     plain = _flags({name: _plain(name, str(value)) for name, value in given.items()})
     common = [f"--attr={_attribute(name, text)}" for name, text in parse_pairs(attr).items()]
-    common += ["--desktop"] if desktop else []
+    common += [*(["--desktop"] if desktop else []), *_flags({"cloud": cloud})]
     if print_service:
         _print_service([*common, *_flags(given | {"users": users, "share": share})], polite=desktop)
     else:
         terms = {"users": re.findall(r"[^,\s]+", users or ""), "trusted": share == "trusted"}
+        if users or share:
+            note("All whom this pilot serves gain your Unix account's access.")
+            note("Unless you are an admin, each must first accept you, with `towline consent accept`.")
         _join([*common, *plain, *(["--orphan-timeout=inf"] if desktop else [])], terms, patient=desktop)
 
 

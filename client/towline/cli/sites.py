@@ -21,6 +21,7 @@ from towline.cli.site_testing import site_test
 from towline_core.errors import InputError
 from towline_core.site import SiteSpec
 from towline_core.wording import counted, listed, moment
+from towline_wire.text import one_entry
 from towline_wire.units import format_duration, parse_duration
 
 app = typer.Typer(help="Add, test and steer clusters, clouds and hosts.", no_args_is_help=True)
@@ -58,7 +59,7 @@ def agent(file: _File) -> None:
         say(f"Driving site {spec.name} for {client._api.login.url}. Ctrl-C ends this.")
         if running.sudo_rule:
             _print_rule(running.sudo_rule)
-        _advise(spec, "active")
+        _advise(spec, "active", is_agent=True)
         running.serve()
     except KeyboardInterrupt:
         if left := running.leave():
@@ -86,7 +87,7 @@ def list_sites(as_json: AsJson = False) -> None:
     print_table(header, rows, if_empty="No sites. `towline site add SITE.toml` registers one.")
     for each in listing:
         if each["last_error"]:
-            say(f"Last error at {each['name']}: {each['last_error']}")
+            say(f"Last error at {each['name']}: {one_entry(each['last_error'])}")
 
 
 @app.command()
@@ -207,9 +208,11 @@ def _print_rule(rule: str) -> None:
     say(f"\n# The sudo rule that this site needs. Root adds it with: visudo -f /etc/sudoers.d/towline\n{rule.strip()}")
 
 
-def _advise(spec: SiteSpec, state: str) -> None:
+def _advise(spec: SiteSpec, state: str, *, is_agent: bool = False) -> None:
     if (spec.users or spec.share) and not spec.run_as:
         note("All who use this site run under one Unix account, and so gain that account's access.")
+    if is_agent and (spec.users or spec.share or spec.run_as):
+        note("Unless you are an admin, each of its other users must first accept you, with `towline consent accept`.")
     if spec.is_paid and spec.max_spend is None:
         warn("this site costs money, and has no max_spend; only max_allocations limits what it spends")
     if state in ("paused", "draining", "drained"):
