@@ -1,0 +1,114 @@
+"""Stand-ins for a pilot's slots, and for the processes of the tasks that they run."""
+
+import base64
+import hashlib
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+from towline_pilot.slot import STOP
+
+
+@dataclass(eq=False)
+class Run:
+    """What really happened, once, on one node. Its number is in all that it writes."""
+
+    number: int
+    pilot: Any
+    task: Any  # the pilot's own record of the grant
+    is_over: bool = False
+    exit_code: int | None = None  # if it ended by itself
+    is_spoiled: bool = False  # a batch system's signal cut it short, and yet it exited with 0
+    lost_its_slot: bool = False
+    files: bytes | None = None
+
+    def __str__(self):
+        return "run {} of {}.{}#{}".format(self.number, *self.task.grant)
+
+    @property
+    def place(self):
+        return self.task.command.get("gang", {"place": 0})["place"]
+
+
+class Slot:
+    """It is its own channel."""
+
+    pid = 0
+
+    def __init__(self, pilot):
+        self.channel = self
+        self.on_readable = None
+        self.run = None
+        self._pilot, self._world, self._chance = pilot, pilot.world, pilot.timeline.chance
+        self._reports = deque()
+        self._began = 0.0
+
+    def send(self, message):
+        run = self.run
+        if message != STOP:
+            self._start(message)
+        elif run:
+            self._end_after(self._chance.choice((0.01, 0.01, 0.3, 2.0)), {"outcome": "stopped"})
+
+    def receive(self):
+        if report := self._reports.popleft():
+            return report
+        raise EOFError
+
+    def close(self):
+        pass
+
+    def kill(self):
+        self.run.lost_its_slot = True
+        self.abandon()
+        self._report(None)
+
+    def spoil(self):
+        self.run.is_spoiled = True
+        self._end({"outcome": "exited", "exit_code": 0})
+
+    def abandon(self):
+        run, self.run = self.run, None
+        run.is_over = True
+        if run.exit_code is None or run.is_spoiled:
+            for peer in self._world.slots_of(run.task.grant):
+                peer._end_after(self._chance.uniform(0.1, 3.0), {"outcome": "evicted"})
+
+    def _start(self, task):
+        self.run, self._began = self._world.oracle.note_start(self._pilot, task), self._pilot.monotonic()
+        plan, members = task.command["plan"], self._world.slots_of(task.grant)
+        # The members of a gang wait for each other.
+        if len(members) == len(task.command.get("gang", {"hosts": [self]})["hosts"]):
+            seconds = self._chance.uniform(*plan["seconds"])
+            for slot in members:
+                fails = not slot.run.place and self._pilot.timeline.happens(plan["fails"])
+                slot._end_after(seconds, {"outcome": "exited", "exit_code": int(fails)})
+
+    def _end_after(self, seconds, result):
+        run = self.run
+        self._pilot.after(seconds, lambda: self.run is run and self._end(result))
+
+    def _end(self, result):
+        run, now, spilled = self.run, self._pilot.monotonic(), []
+        run.exit_code = result.get("exit_code")
+        self._pilot.timeline.note(self._pilot.name, f"ends {run}: {' '.join(map(str, result.values()))}")
+        result |= {"runtime": round(now - self._began, 5), "stdout": _inline(b"%d" % run.number)}
+        if run.exit_code is not None and (outputs := run.task.command["plan"]["outputs"]):
+            run.files = b"files of " + (b"any run" if outputs == "alike" else str(run).encode())
+            result["files"] = self._spill(run.files, f"{run.number}.files", spilled)
+        self.abandon()
+        self._report({"result": result, "spilled": spilled, "stderr_tail": b"", "ended_at": now})
+
+    def _spill(self, content, name, spilled):
+        path, digest = self._world.folder / name, hashlib.sha256(content).hexdigest()
+        path.write_bytes(content)
+        spilled.append((digest, len(content), str(path)))
+        return {"digest": digest, "size": len(content)}
+
+    def _report(self, report):
+        self._reports.append(report)
+        self._pilot.happen(self.on_readable)
+
+
+def _inline(content):
+    return {"data": base64.b64encode(content).decode(), "size": len(content)}
