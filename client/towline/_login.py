@@ -12,7 +12,7 @@ from towline_core.errors import InputError
 from towline_wire.tls import parse_pin
 from towline_wire.units import format_duration
 
-# The latest token and the hashes of those before it, so that it goes only to a process that had one of them.
+# The hashes of a token and of those before it, so that it goes only to a process that had one of those.
 _ROTATIONS = "rotations.json"
 _ROTATIONS_KEPT = 20
 
@@ -68,16 +68,17 @@ def save_login(home: Path, login: Login) -> None:
 
 
 def forget_login(home: Path) -> None:
-    for name in ("login.json", _ROTATIONS):
-        (home / name).unlink(missing_ok=True)
+    (home / "login.json").unlink(missing_ok=True)
 
 
 def renewed(login: Login) -> Login | None:
     """For a process whose token is refused: the login that `token rotate` has saved since it started, if any."""
     home = home_folder()
-    rotation = read_json(home / _ROTATIONS) or {}
-    token = rotation.get("token") if _mark(login.token) in rotation.get("earlier", ()) else None
-    return replace(login, token=token) if token else None
+    line = read_json(home / _ROTATIONS) or []
+    if _mark(login.token) not in line[:-1]:
+        return None
+    saved = ((read_json(home / "login.json") or {}).get("token"), read_json(home / "token.json"))
+    return next((replace(login, token=token) for token in saved if token and _mark(token) == line[-1]), None)
 
 
 def keep_rotated(home: Path, old: str, new: str) -> bool:
@@ -89,9 +90,9 @@ def keep_rotated(home: Path, old: str, new: str) -> bool:
     if is_brokers:
         write_json(home / "token.json", new)
     if is_saved or is_brokers:
-        rotation = read_json(home / _ROTATIONS) or {}
-        earlier = rotation["earlier"] if rotation.get("token") == old else []
-        write_json(home / _ROTATIONS, {"token": new, "earlier": [*earlier, _mark(old)][-_ROTATIONS_KEPT:]})
+        line = read_json(home / _ROTATIONS) or []
+        earlier = line if line[-1:] == [_mark(old)] else [_mark(old)]
+        write_json(home / _ROTATIONS, [*earlier, _mark(new)][-_ROTATIONS_KEPT:])
     return is_saved or is_brokers
 
 

@@ -15,8 +15,9 @@ from towline_broker.sites.situation import open_allocations
 from towline_broker.store.tables import HAS_WORK, bundles, task_groups, tokens, users
 from towline_broker.store.writer import Tx
 from towline_broker.tasks.control import move_tasks
+from towline_broker.tasks.listing import state_counts
 from towline_core.errors import InputError
-from towline_core.lifecycle import Cause
+from towline_core.lifecycle import ACTIVE_LABELS, Cause
 
 
 def change_user(tx: Tx, broker: Broker, caller: Caller, name: str, changes: Mapping[str, Any]) -> Revocation:
@@ -47,14 +48,18 @@ def change_user(tx: Tx, broker: Broker, caller: Caller, name: str, changes: Mapp
 async def hold_bundles(broker: Broker, caller: Caller, numbers: Iterable[int]) -> list[int]:
     """Stop and hold their tasks. Gives those that had any."""
 
-    def size_of(tx: Tx, number: int) -> int:
-        return tx.db.scalar(sa.select(bundles.c.size).where(bundles.c.id == number)) or 0
+    def size_if_active(tx: Tx, number: int) -> int:
+        is_active = state_counts(tx, number).keys() & ACTIVE_LABELS
+        return (
+            int(tx.db.execute(sa.select(bundles.c.size).where(bundles.c.id == number)).scalar_one()) if is_active else 0
+        )
 
-    return [
-        number
-        for number in numbers
-        if await move_tasks(broker, number, range(await broker.store.run(size_of, number)), Cause.HELD, caller.name)
-    ]
+    held = []
+    for number in numbers:
+        indexes = range(await broker.store.run(size_if_active, number))
+        if await move_tasks(broker, number, indexes, Cause.HELD, caller.name):
+            held.append(number)
+    return held
 
 
 def _shut_out(tx: Tx, broker: Broker, user_id: int) -> Revocation:

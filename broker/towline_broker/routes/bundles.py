@@ -118,7 +118,7 @@ async def act(
 ) -> int:
     """Gives how many tasks changed."""
 
-    def admit(tx: Tx) -> range:
+    def admit(tx: Tx) -> tuple[range, Callable[[Tx], None]]:
         bundle = find_bundle(tx, caller, number)
         indexes = task_range(bundle, index)
         if action == "retry":
@@ -126,12 +126,11 @@ async def act(
             states = listing.state_counts(tx, number)
             retried = min(len(indexes), states.get("failed", 0) + states.get("cancelled", 0))
             quotas.check_queued(tx, bundle.owner_id, retried)
-        _recorder(caller, action, bundle, index)(tx)
-        return indexes
+        return indexes, recorder(caller, action, bundle, index)
 
-    indexes = await broker.store.run(admit)
+    indexes, record = await broker.store.run(admit)
     resumed = await broker.store.run(control.resume, broker, number) if (action, index) == ("release", None) else 0
-    return resumed + await control.move_tasks(broker, number, indexes, _CAUSES[action], caller.name)
+    return resumed + await control.move_tasks(broker, number, indexes, _CAUSES[action], caller.name, record)
 
 
 @router.patch("/{number}/needs")
@@ -141,8 +140,9 @@ async def edit(
     """Gives how many tasks changed."""
     bundle = await broker.store.run(find_bundle, caller, number)
     indexes = task_range(bundle, index)
-    await broker.store.run(_recorder(caller, "edit", bundle, index, keys=sorted(key[:64] for key in changes)[:50]))
-    return await control.edit_tasks(broker, number, indexes, changes)
+    # Only the keys: a value may be an attribute that holds a secret.
+    record = recorder(caller, "edit", bundle, index, keys=sorted(key[:64] for key in changes)[:50])
+    return await control.edit_tasks(broker, number, indexes, changes, record)
 
 
 @router.get("/{number}/deliveries")
@@ -183,7 +183,7 @@ async def download(broker: TheBroker, caller: User, number: Number, digest: Dige
     return blob_response(await broker.store.run(job))
 
 
-def _recorder(
+def recorder(
     caller: Caller, action: str, bundle: sa.Row[Any], index: int | None, **details: Any
 ) -> Callable[[Tx], None]:
     subject = bundle.id if index is None else f"{bundle.id}.{index}"

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from starlette.responses import Response
 
 from towline_broker.routes.base import Json, TheBroker, User
+from towline_broker.routes.bundles import recorder
 from towline_broker.tasks import retention
 from towline_broker.tasks.listing import find_bundle
 
@@ -26,5 +27,10 @@ async def purge(broker: TheBroker, caller: User, request: Request) -> Response:
         numbers = await broker.store.run(retention.unpurged, caller.user_id, request.older_than)
     else:
         numbers = [(await broker.store.run(find_bundle, caller, number)).id for number in request.bundles]
-    done = [await retention.purge(broker, number, age=request.older_than, force=request.force) for number in numbers]
+    done = []
+    for number in numbers:
+        record = recorder(
+            caller, "purge", await broker.store.run(find_bundle, caller, number), None, force=request.force
+        )
+        done.append(await retention.purge(broker, number, age=request.older_than, force=request.force, record=record))
     return Json(list(map(asdict, done)))

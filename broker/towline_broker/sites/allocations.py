@@ -147,7 +147,7 @@ def close(tx: Tx, broker: Broker, allocation: sa.Row[Any], **outcome: Any) -> No
         remove_pilot(tx, broker, session, "ended with its allocation")
     # What they left in a spool comes home under their token.
     if not (allocation.worked and broker.sites.all(tx)[allocation.site_id].spec.spool):
-        tx.db.execute(tokens.delete().where(tokens.c.allocation_id == allocation.id))
+        tx.db.execute(tokens.delete().where(tokens.c.allocation_id == allocation.id, tokens.c.revoked.is_(None)))
 
 
 def revoke_spool_tokens(tx: Tx) -> None:

@@ -101,7 +101,7 @@ def _fix(demand: Demand, found: Mismatch) -> str:
 
 
 def _words(demand: Demand, found: Mismatch, candidates: list[Candidate], now: float, *, is_everyone: bool) -> str:
-    needs, who = demand.group.needs, _who(candidates)
+    needs, who = demand.group.needs, _who(candidates, by_name=found.key != "users")
     if found.key in Resources._fields:
         largest = max(candidates, key=lambda each: getattr(each.offer.resources, found.key) * each.offer.nodes)
         room, spread = room_needed(demand.group, largest.offer, now), layout(demand.group, largest.offer, now)
@@ -137,11 +137,13 @@ def _too_much(asks: str, best: str, offered: str, who: str, is_everyone: bool) -
     return f"{asks}, which rules out {who}; the {best} of those has {offered}"
 
 
-def _who(candidates: list[Candidate]) -> str:
+def _who(candidates: list[Candidate], *, by_name: bool) -> str:
+    """The names of sites that serve only others are not the user's to know."""
     pilots = sum(candidate.is_pilot for candidate in candidates)
     sites = sorted({candidate.offer.site for candidate in candidates if not candidate.is_pilot})
     kinds = [counted(pilots, "pilot")] if pilots else []
-    return " and ".join([*kinds, f"{counted(len(sites), 'site')} ({listed(sites)})"] if sites else kinds)
+    names = f" ({listed(sites)})" if by_name else ""
+    return " and ".join([*kinds, counted(len(sites), "site") + names] if sites else kinds)
 
 
 def _kind(candidate: Candidate) -> str:
