@@ -8,7 +8,7 @@ from pathlib import Path
 import sqlalchemy as sa
 from sqlmodel import SQLModel
 
-from towline_broker.store import recovery_tables, tables  # noqa: F401 - they fill the metadata
+from towline_broker.store import recovery_tables, tables, usage_tables  # noqa: F401 - they fill the metadata
 from towline_broker.store.files import REVISION as REVISION
 from towline_broker.store.files import connect, copy_database, revision_of
 from towline_broker.store.files import is_on_local_disk as is_on_local_disk

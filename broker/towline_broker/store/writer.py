@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 import sqlalchemy as sa
 
@@ -70,7 +70,7 @@ class Store:
         self.on_rollback: Callable[[], None] = lambda: None  # lets caches drop what they read meanwhile
         self.on_room: Callable[[], None] = lambda: None  # the disk was full, and is no longer
         self._db = connection
-        self._sqlite: Any = connection.connection.driver_connection
+        self._sqlite = cast(sqlite3.Connection, connection.connection.driver_connection)
         self.path = Path(os.fsdecode(self._sqlite.execute(_FILE).fetchone()[0]))
         self.room = Room(self.path)
         self._was_short = False

@@ -1,7 +1,6 @@
 """Run a broker from a TOWLINE_HOME. As a program, this is the personal broker."""
 
 import getpass
-import logging
 import os
 import sys
 from collections.abc import Callable
@@ -16,11 +15,12 @@ from towline_broker.operations.layout import INTERRUPTED
 from towline_broker.settings import Ready, Settings
 from towline_broker.store.room import Room
 from towline_core.errors import TowlineError
+from towline_core.logs import log_to_stderr
 
 
 def run_broker(home: Path, settings: Settings, on_ready: Callable[[Ready], object] = lambda ready: None) -> None:
     refuse_on_windows("run a broker")
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    log_to_stderr()
     database = settings.database or default_store(home)
     Room(database.resolve()).spend_if_full()
     with tenancy(private_folder(home), personal=settings.personal) as record:

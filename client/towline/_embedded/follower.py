@@ -15,6 +15,7 @@ from towline._home import locked, private_folder
 from towline._login import Login
 from towline._status import Status, status_from
 from towline_core.errors import AccessError, TowlineError, UnreachableError
+from towline_wire.text import one_entry
 
 _ROUND_SECONDS = 0.5
 _PATIENCE_SECONDS = 86400.0
@@ -96,7 +97,7 @@ def _finish(courier: Courier, status: Status) -> None:
 
 
 def _complain(bundle: int, error: Exception) -> None:
-    print(time.strftime("%F %T"), f"bundle {bundle}: {error}", flush=True)
+    print(time.strftime("%F %T"), one_entry(f"bundle {bundle}: {error}"), flush=True)
 
 
 def _followed(folder: Path) -> list[int]:

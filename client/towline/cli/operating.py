@@ -10,8 +10,8 @@ from towline._embedded.windows import refuse_on_windows
 from towline._home import home_folder
 from towline._warnings import warn
 from towline.cli.arguments import AsJson
-from towline.cli.output import report
-from towline.cli.placing import ON_VARIABLE, chosen_place
+from towline.cli.output import ON_VARIABLE, report
+from towline.cli.placing import chosen_place
 from towline.cli.serving import _database
 from towline_core.errors import InputError
 from towline_core.wording import counted, listed
