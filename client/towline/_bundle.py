@@ -110,8 +110,10 @@ class Bundle:
     def release(self, task: int | None = None) -> int:
         return self._act("release", task)
 
-    def retry(self, task: int | None = None) -> int:
-        """Queue failed and cancelled tasks again."""
+    def retry(self, task: int | None = None, *, fresh: bool = False) -> int:
+        """Queue failed and cancelled tasks again. They go on from their checkpoints, unless `fresh`."""
+        if fresh:
+            self._api.call("DELETE", f"{self._route}/checkpoints", index=task)
         return self._act("retry", task)
 
     def _act(self, action: str, task: int | None) -> int:

@@ -13,7 +13,7 @@ from towline._deliver.event_log import log_submission
 from towline._embedded.personal import ensure_broker
 from towline._home import home_folder
 from towline._login import Login, checked_login, chosen_login
-from towline._submit.commands import Items, Word, describe_command
+from towline._submit.commands import Items, Word, checkpointing, describe_command
 from towline._submit.submission import Describe, Submission
 from towline._warnings import warn
 from towline_core.description import BundleDescription
@@ -56,6 +56,7 @@ class Client:
         gpus: float | None = None,
         retry_memory: Sequence[str | int] | None = None,
         env: Mapping[str, str] | None = None,
+        secrets: Mapping[str, str] | None = None,
         setup: str | None = None,
         inputs: Sequence[Word] | None = None,
         outputs: Sequence[Word] | None = None,
@@ -69,6 +70,10 @@ class Client:
         max_retries: int | None = None,
         expected_runtime: str | float | None = None,
         max_runtime: str | float | None = None,
+        checkpoint_exit_code: int | None = None,
+        checkpoint_interval: str | float | None = None,
+        checkpoint_files: Sequence[Word] | None = None,
+        hold_after_failures: int | None = None,
         sites: Sequence[str] | None = None,
         requirements: str | None = None,
         priority: int | None = None,
@@ -91,7 +96,10 @@ class Client:
             "max_runtime": max_runtime,
             "sites": sites,
             "env": env,
+            "secrets": secrets,
             "setup": setup,
+            "checkpointing": checkpointing(checkpoint_exit_code, checkpoint_interval, checkpoint_files),
+            "hold_after_failures": hold_after_failures,
             "remaps": remaps,
             "output_destination": output_destination,
             "inputs": inputs,

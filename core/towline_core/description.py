@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Required, TypedDict
 
 from towline_core.errors import InputError, Position
+from towline_wire.command import Checkpointing
 from towline_wire.template import Row, compile_template
 
 MAX_TASKS = 20_000_000
@@ -39,6 +40,10 @@ class TaskDescription(TypedDict, total=False):
     output_destination: str | None  # a URL, below which the outputs and streams go
     plugins: dict[str, str]  # schemes to the submitter's own transfer plugins
     s3: dict[str, str | None]  # access_key_id_file, secret_access_key_file and region
+    secrets: dict[str, dict[str, str]]  # by variable: its `value`, its `file`, or neither for the submitter's own
+    checkpointing: Checkpointing
+    kill_signal: str | None
+    vacate_time: float | None  # seconds
 
     # A string is a ClassAd expression in HTCondor's unit: MB for memory, KB for disk.
     cpus: int | str | None
@@ -59,6 +64,7 @@ class TaskDescription(TypedDict, total=False):
 
     max_retries: int | None
     success_exit_code: int | None
+    hold_after_failures: int | None
     # ClassAd expressions under HTCondor's lower-case keys: retry_until, on_exit_remove, on_exit_hold,
     # on_exit_hold_reason, on_exit_hold_subcode, periodic_hold, periodic_hold_reason, periodic_hold_subcode,
     # periodic_release and periodic_remove.

@@ -27,6 +27,7 @@ from towline_pilot.gpus import find_gpus
 from towline_pilot.holdings import Holdings
 from towline_pilot.log import log
 from towline_pilot.options import Options
+from towline_pilot.preemption import watch_for_notice
 from towline_pilot.processes import adopt_orphans, kill_children, wake_on
 from towline_pilot.runner import Runner
 from towline_pilot.spool import Spool
@@ -132,6 +133,9 @@ class Agent:
         for descriptor in (signals, self._lifeline):
             self._selector.register(descriptor, selectors.EVENT_READ, partial(self._on_signal, descriptor))
         self._selector.register(self._inbox, selectors.EVENT_READ, self._inbox.deliver)
+        if self._options.cloud:
+            on_notice = partial(self._inbox.post, lambda _: self._conduct.on_notice(time.monotonic()), None)
+            watch_for_notice(self._options.cloud, os.environ, on_notice)
         if self._options.desktop:
             rules = Rules(self._options.hours, self._options.idle_after, self._options.max_load)
             self._rest(watch_owner(rules, partial(self._inbox.post, self._rest)))

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from typing import Protocol
 
-from towline_pilot.connection import BrokerError, RefusedError
+from towline_pilot.connection import BrokerError, BusyError, RefusedError
 from towline_pilot.contact import Contact
 from towline_pilot.doubts import Doubts
-from towline_pilot.holdings import Holdings
+from towline_pilot.holdings import Holdings, Task
 from towline_pilot.options import Options
 from towline_pilot.runner import Runner
+from towline_pilot.stopping import vacate_seconds
 from towline_wire.resources import Resources
 from towline_wire.sync import Outcome, SyncReply, SyncRequest
 from towline_wire.units import format_duration, format_size
@@ -21,6 +22,9 @@ _TICK_SECONDS = 0.5
 _FIRST_CONTACT_SECONDS = 60.0
 _SELF_TEST_CONTACT_SECONDS = 20.0
 _FAREWELL_SECONDS = 8.0
+_UPLOAD_SECONDS = 60.0
+_CHECKPOINT_UPLOAD_SECONDS = 300.0
+_WINDING_DOWN = "its wall time is nearly over"
 # A KILL may follow TERM within five seconds. So long do we wait for the broker, or for tasks to stop, before spooling.
 _HURRIED_SECONDS = 1.5
 
@@ -74,7 +78,7 @@ class Conduct:
         self._contact = contact
         self._edge = edge
         self._deadline = deadline
-        self._parked = self._woken = self._stays = False
+        self._parked = self._woken = self._stays = self._is_throttled = False
         self._unspooling = self._unspooled = self._tried_spooling = self._spooled = False
         self._told_cached: set[str] = set()
         self._busy_at = self._tick_at = contact.heard_at
@@ -98,12 +102,14 @@ class Conduct:
         is_late = self._options.batch and self._deadline - now < (self._options.walltime or 0) / 20
         self._evict("walltime" if is_late else "evicted", "asked to leave", now)
 
+    def on_notice(self, now: float) -> None:
+        self._evict("evicted", "its cloud is taking this machine back", now)
+
     def rest(self, reason: str | None) -> None:
         """Take no tasks while there is a reason."""
-        if reason == self._holdings.resting:
-            return
-        self._edge.log(f"resting: {reason}" if reason else "taking tasks")
-        self._holdings.resting, self._woken = reason, True
+        if self._holdings.resting not in (reason, _WINDING_DOWN):
+            self._edge.log(f"resting: {reason}" if reason else "taking tasks")
+            self._holdings.resting, self._woken = reason, True
         if reason:
             self._stop_running("evicted")
 
@@ -145,6 +151,7 @@ class Conduct:
 
     def _advance(self, now: float) -> None:
         holdings = self._holdings
+        self._runner.sender.advance()
         if holdings.phase == "working" and not holdings.resting:
             # Once the lease is out, the broker may have lent these tasks to others.
             if self._contact.silence(now) < holdings.lease:
@@ -164,13 +171,17 @@ class Conduct:
             self._runner.stop(task, "returned")
         silence = contact.silence(now)
         if now >= self._deadline:
-            self._evict("walltime", "its wall time is nearly over", now)
+            self._evict("walltime", _WINDING_DOWN, now)
+        elif options.walltime and now >= self._deadline - options.walltime / 10:
+            self._let_tasks_save(now)
         if options.spool and not self._tried_spooling and self._is_stranded(now):
             self._tried_spooling, self._spooled = True, self._edge.spool_results()
         if self._spooled and not holdings.running:
             self._exit(0, f"left after {format_duration(silence)} without word from the broker")
         elif now > self._give_up_at:
             self._exit(0, "left without the broker's answer" if contact.failures else "left before all was sent")
+        elif contact.failures and self._is_throttled:
+            return  # the broker is there, and only asks for patience
         elif not contact.is_made:
             if contact.failures and not self._unspooling and silence > _first_contact_seconds(options):
                 fix = "Check that this node can reach that address, or set `broker_url` in the site file."
@@ -179,6 +190,13 @@ class Conduct:
             self._exit(1, f"no word from the broker for {format_duration(silence)}; its tasks will run again")
         elif now - self._busy_at > options.idle_timeout and not holdings.has_results:
             self._evict("evicted", f"idle for {format_duration(options.idle_timeout)}", now)
+
+    def _let_tasks_save(self, now: float) -> None:
+        """Tasks that keep checkpoints are stopped ahead of the others, to have their time for one more."""
+        for task in list(self._holdings.running.values()):
+            if task.command.get("checkpointing") and now >= self._deadline - vacate_seconds(task.command):
+                self._holdings.resting = _WINDING_DOWN
+                self._runner.stop(task, "walltime")
 
     def _is_settled(self) -> bool:
         """Whether every task that was started has a result that could be spooled."""
@@ -206,7 +224,8 @@ class Conduct:
         self._contact.retry_at = self._evicted_at = now
         self._woken = True  # to learn at once whether the broker is there
         # Finished tasks' outputs are worth sending until we are killed, or the wall time's margin is used up.
-        self._give_up_at = now + (60.0 if holdings.uploading else _FAREWELL_SECONDS)
+        ending = max(map(_seconds_to_end, (*holdings.running.values(), *holdings.uploading.values())), default=0.0)
+        self._give_up_at = now + max(ending + _FAREWELL_SECONDS, _UPLOAD_SECONDS if holdings.uploading else 0.0)
         self._stop_running(outcome)
 
     def _stop_running(self, outcome: Outcome) -> None:
@@ -221,7 +240,7 @@ class Conduct:
             return contact.retry_at
         if holdings.has_results and not (holdings.waiting and holdings.running):
             return contact.retry_at
-        if holdings.has_results or holdings.has_starts:
+        if holdings.has_results or holdings.has_starts or holdings.checkpoints:
             return contact.sent_at + _BATCH_SECONDS
         return contact.sent_at + holdings.lease / 3
 
@@ -248,6 +267,7 @@ class Conduct:
 
     def _on_failure(self, error: BrokerError, now: float) -> None:
         holdings, contact = self._holdings, self._contact
+        self._is_throttled = isinstance(error, BusyError)
         contact.note_failure(self._edge.explain(error), holdings.lease, now)
         if contact.failures == 3:
             self._edge.log(f"{contact.last_error}; trying on")
@@ -276,6 +296,10 @@ class Conduct:
     def _exit(self, status: int, why: str) -> None:
         self._edge.log(why)
         self.exit_status = status
+
+
+def _seconds_to_end(task: Task) -> float:
+    return vacate_seconds(task.command) + (_CHECKPOINT_UPLOAD_SECONDS if task.command.get("checkpointing") else 0.0)
 
 
 def _first_contact_seconds(options: Options) -> float:

@@ -12,6 +12,11 @@ from collections.abc import Callable
 from itertools import count
 
 
+def doubt_seconds(runtime: float) -> float:
+    """The pause may idle a core, so it follows the task's length."""
+    return min(0.06 + runtime / 50, 1.0)
+
+
 class Doubts:
     def __init__(self) -> None:
         self._held: list[tuple[float, int, Callable[[bool], None]]] = []
@@ -23,8 +28,8 @@ class Doubts:
         return self._held[0][0] if self._held else math.inf
 
     def hold(self, ended_at: float, runtime: float, then: Callable[[bool], None]) -> None:
-        """`then` learns whether the result stands. The pause may idle a core, so it follows the task's length."""
-        heapq.heappush(self._held, (ended_at + min(0.06 + runtime / 50, 1.0), next(self._order), then))
+        """`then` learns whether the result stands."""
+        heapq.heappush(self._held, (ended_at + doubt_seconds(runtime), next(self._order), then))
 
     def settle(self, now: float) -> None:
         while self.next_due <= now:

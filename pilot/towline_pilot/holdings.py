@@ -14,6 +14,7 @@ from towline_wire.template import Filler, compile_template
 
 # The broker grants about a second of work ahead. What waits much longer would be better off elsewhere.
 SURPLUS_SECONDS = 3.0
+_CHECKPOINTS_PER_SYNC = 32
 _TEMPLATES_KEPT = 64
 _RESULT_BYTES_PER_SYNC = 4 << 20
 
@@ -52,6 +53,7 @@ class Holdings:
         self.waiting: dict[GrantId, Task] = {}
         self.running: dict[GrantId, Task] = {}
         self.uploading: dict[GrantId, Task] = {}
+        self.checkpoints: dict[GrantId, sync.Payload] = {}  # that the broker can take, and has not acknowledged
         self.phase: sync.Phase = "working"
         self.resting: str | None = None  # why it takes no task for now
         self.lease = 60.0
@@ -84,6 +86,9 @@ class Holdings:
         """Whether the broker's last reply is known to have been applied."""
         return self._applied == self.number > 0
 
+    def holds(self, task: Task) -> bool:
+        return task.grant in self.running or task.grant in self.uploading
+
     def upcoming(self) -> Iterator[Task]:
         """The waiting tasks that are near enough to their start to be staged."""
         return islice(self.waiting.values(), 2 * self.description["resources"][0])
@@ -115,6 +120,8 @@ class Holdings:
         self.waiting.pop(task.grant, None)
         self.uploading.pop(task.grant, None)
         self._unreported_starts.pop(task.grant, None)
+        if task.grant in self.checkpoints:
+            result.setdefault("checkpoint", [self.checkpoints.pop(task.grant)])
         result["grant"] = task.grant
         self.keep(result, now)
 
@@ -144,6 +151,9 @@ class Holdings:
             request["inventory"] = {"description": self.description, "grants": held}
             starts = {task.grant: task.since for task in (*self.running.values(), *self.uploading.values())}
         request["started"] = [(grant, now - since) for grant, since in starts.items()]
+        if self.checkpoints:
+            some = islice(self.checkpoints.items(), _CHECKPOINTS_PER_SYNC)
+            request["checkpoints"] = [{"grant": grant, "archive": archive} for grant, archive in some]
         while len(self._templates) > _TEMPLATES_KEPT:
             del self._templates[next(iter(self._templates))]
         request["templates"] = list(self._templates)
@@ -160,6 +170,8 @@ class Holdings:
             del self._ended[result["grant"]]
         for grant, _ in request["started"]:
             self._unreported_starts.pop(grant, None)
+        for saved in request.get("checkpoints", ()):
+            self.checkpoints.pop(saved["grant"], None)
         for grants in reply["grants"]:
             self._accept(grants, now)
         ordered = [(bundle, index, count) for bundle, index, count in reply["stop"]]
@@ -200,6 +212,7 @@ class Holdings:
             result["age"] = round(now - ended_at, 3)
             results.append(result)
             size += 200 + sum(len(payload.get("data", "")) for payload in sync.payloads(result))
+            size += len(result.get("error", "")) + sum(map(len, result.get("missing", ())))
         return results
 
 

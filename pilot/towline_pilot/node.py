@@ -22,6 +22,7 @@ from towline_wire.sync import PilotDescription
 from towline_wire.units import MB
 
 # A task that saw these would take itself for the batch job, or for one of its ranks.
+_JOB_IDS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")
 _HIDDEN = re.compile(
     r"(SLURMD?|SBATCH|SRUN|PBS|SGE|LSB|PMIX?|TOWLINE(?!_MPIEXEC))_"
     r"|(JOB_ID|NCPUS|NHOSTS|NQUEUES|NSLOTS|PE_HOSTFILE|LS_JOBPID|LS_SUBCWD)$"
@@ -68,6 +69,7 @@ def describe(options: Options, folder: str, gpus: list[Gpu], runtime: Runtime | 
         },
         "expressions": {name: value for name, _, value in (pair.partition("=") for pair in options.attr)},
         "checks": {},
+        "job_id": next(filter(None, map(os.environ.get, _JOB_IDS)), None),
     }
 
 

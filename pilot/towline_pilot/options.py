@@ -9,6 +9,7 @@ import sys
 from urllib.parse import urlsplit
 
 from towline_pilot.desktop.hours import Hours
+from towline_pilot.preemption import CLOUDS
 from towline_wire.tls import parse_pin
 
 
@@ -33,6 +34,7 @@ class Options(argparse.Namespace):
     tether: bool
     batch: bool
     self_test: bool
+    cloud: str | None
     desktop: bool
     hours: Hours | None
     idle_after: float
@@ -55,6 +57,7 @@ def parse_options(argv: list[str]) -> Options:
     parser.add_argument("--tether", action="store_true", help="leave when standard input closes")
     parser.add_argument("--batch", action="store_true", help="a batch system may signal the tasks themselves")
     parser.add_argument("--self-test", action="store_true", help="tell the broker what works on this node")
+    parser.add_argument("--cloud", choices=CLOUDS, help="leave when this cloud gives notice of preemption")
     _add_desktop(parser)
     options = parser.parse_args(argv, Options())
     if options.spool and not options.broker_id:

@@ -6,7 +6,7 @@ import base64
 import contextlib
 import hashlib
 import os
-from typing import BinaryIO
+from typing import BinaryIO, Union
 
 from towline_wire.archive import ArchiveError, write_all
 from towline_wire.sync import INLINE_BYTES, Payload
@@ -137,7 +137,10 @@ class FileWriter:
         self.error = OSError(error.errno, error.strerror, self._shown if self._shown[0] == "/" else None)
 
 
-def piece_of(writer: PayloadWriter | FileWriter, offset: int) -> tuple[int, str]:
+Writer = Union[PayloadWriter, FileWriter]
+
+
+def piece_of(writer: Writer, offset: int) -> tuple[int, str]:
     """What has been written from there on, and where it really starts: a follower that lags skips ahead."""
     start = min(max(offset, writer.size - _LONGEST_LAG), writer.size)
     if isinstance(writer, PayloadWriter) and writer.size <= INLINE_BYTES:

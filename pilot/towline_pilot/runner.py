@@ -9,6 +9,7 @@ import time
 from functools import partial
 from itertools import count
 
+from towline_pilot.checkpoints.sender import Sender
 from towline_pilot.connection import BrokerError, Connection, RefusedError, ride_out
 from towline_pilot.doubts import Doubts
 from towline_pilot.errands import Errands
@@ -48,6 +49,7 @@ class Runner:
         self._surroundings = surroundings
         self._doubts = doubts
         self._polite = polite
+        self.sender = Sender(holdings, uploaders)
         self._slot_numbers = count()
         self._idle: list[SlotProcess] = []
         self._busy: dict[SlotProcess, Task] = {}
@@ -114,7 +116,7 @@ class Runner:
         slot = self._idle.pop() if self._idle else self._fork_slot()
         staged = self._staged.get(task.grant, NOTHING_STAGED)
         try:
-            job = make_job(task, staged, slot, self._surroundings, site=self._holdings.site)
+            job = make_job(task, staged, slot, self._surroundings, site=self._holdings.site, on_desktop=self._polite)
         except Exception as error:  # whatever one user's description holds, the others' tasks go on
             self._idle.append(slot)
             self._holdings.vacate(task)
@@ -137,13 +139,17 @@ class Runner:
             if "pieces" in report:
                 self.glimpses.append(report)
                 return
+            if "checkpoint" in report:
+                self.sender.offer(self._busy[slot], report)
+                return
             task = self._busy.pop(slot, None)
             self._idle.append(slot)
         except EOFError:
             task = self._busy.pop(slot, None)
             self._bury(slot)
             error = "the process that watched it was killed, perhaps for lack of memory"
-            lost: Result = {"outcome": "stopped"} if task and task.stopping else {"outcome": "error", "error": error}
+            failure: Result = {"outcome": "error", "error": error, "blames_node": True}
+            lost: Result = {"outcome": "stopped"} if task and task.stopping else failure
             report = {"result": lost, "spilled": [], "stderr_tail": b"", "ended_at": time.monotonic()}
         if task:
             self._holdings.vacate(task)
@@ -156,12 +162,33 @@ class Runner:
     def _hand_in(self, task: Task, report: Report, stands: bool) -> None:
         if not stands:
             report["result"] = {"outcome": "evicted", "runtime": report["result"]["runtime"]}
-        if stands and report["spilled"]:
-            report["result"]["grant"] = task.grant
-            self.uploads[task.grant] = report
-            self._uploaders.run(partial(_upload, task, report), partial(self._on_uploaded, task, report))
-        else:
-            self._on_uploaded(task, report, None)
+            for _, _, path in report["spilled"]:
+                remove_tree(path)
+            report["spilled"] = []
+        result, then = report["result"], partial(self._on_uploaded, task, report)
+        is_going_up = bool(task.command.get("checkpointing")) and self._add_checkpoint(task, report)
+        if not report["spilled"]:
+            then(None)
+            return
+        result["grant"] = task.grant
+        self.uploads[task.grant] = report
+        if not is_going_up:
+            self._uploaders.run(partial(_upload, task, report), then)
+
+    def _add_checkpoint(self, task: Task, report: Report) -> bool:
+        """The newest goes with the result, and so into the spool too. Says whether the sender is uploading it."""
+        result = report["result"]
+        saved, is_going_up = self.sender.take_next(task), False
+        if saved and result.get("exit_code") == 0 and result["outcome"] == "exited":
+            remove_tree(saved["path"])
+            return False
+        if not saved and result["outcome"] != "exited" and not report["spilled"]:
+            saved, is_going_up = self.sender.follow(task, partial(self._on_uploaded, task, report)), True
+        if saved:
+            payload = saved["checkpoint"]
+            result["checkpoint"] = [payload]
+            report["spilled"] += [(payload["digest"], payload["size"], saved["path"])] if "digest" in payload else []
+        return is_going_up
 
     def _interpret(self, task: Task, report: Report) -> None:
         result = report["result"]
@@ -202,6 +229,7 @@ class Runner:
 
 
 def _upload(task: Task, report: Report, connection: Connection) -> None:
+    has_state = "checkpoint" in report["result"]
     for digest, size, path in report["spilled"]:
         with open(path, "rb") as file:
-            ride_out(partial(connection.upload, task.grant, digest, file, size), lambda: not task.stopping)
+            ride_out(partial(connection.upload, task.grant, digest, file, size), lambda: has_state or not task.stopping)

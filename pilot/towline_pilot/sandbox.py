@@ -84,6 +84,14 @@ def find_outputs(folder: str, declared: list[str] | None, before: Snapshot) -> O
     return Outputs(present, missing, [*(f"{name}/" for name in others if _holds_files(folder, name)), *hidden])
 
 
+def find_state(folder: str, declared: list[str] | None, before: Snapshot) -> Snapshot:
+    """What a checkpoint holds: the declared files that there are, or else all that is new or changed."""
+    names = None if declared is None else _normalised(declared)
+    if names is None or names == [""]:
+        names = [name for name in sorted(os.listdir(folder)) if _may_be_output(folder, name, before)]
+    return {name: seals(os.path.join(folder, name)) for name in names if os.path.lexists(os.path.join(folder, name))}
+
+
 def _normalised(declared: list[str]) -> list[str]:
     """Each output once, and none that another one holds. The task's whole folder is the empty name."""
     names = {"" if name == "." else name for name in map(os.path.normpath, declared)}

@@ -10,14 +10,17 @@ import contextlib
 import os
 import select
 import time
-from typing import TypedDict, Union, cast
+from functools import partial
+from typing import TypedDict, cast
 
 from towline_pilot.channel import Channel
+from towline_pilot.checkpoints.keeper import Keeper, Plan
 from towline_pilot.collection import Collection
 from towline_pilot.failures import note_failure
 from towline_pilot.folders import make_empty
+from towline_pilot.masking import Mask
 from towline_pilot.outbound import Outbound, Route
-from towline_pilot.payloads import FileWriter, PayloadWriter, piece_of
+from towline_pilot.payloads import PayloadWriter, Writer, piece_of
 from towline_pilot.processes import adopt_orphans, kill_children
 from towline_pilot.sandbox import CachedInput, Outputs, Snapshot, find_outputs
 from towline_pilot.spares import Spares
@@ -32,11 +35,11 @@ _MOST_NAMED = 20
 _SPARES_KEPT_SECONDS = 5.0
 _NOTHING_TO_CLOSE = contextlib.nullcontext()
 
-Writer = Union[PayloadWriter, FileWriter]
-
 
 class Job(Launch):
     inputs: list[CachedInput]
+    secrets: list[str]  # their values
+    checkpoints: Plan | None
     outputs: list[str] | None
     has_peers: bool  # other nodes may have the outputs that this one lacks
     folder: str | None
@@ -102,8 +105,11 @@ class Slot:
                 self._streams = (stdout,) if stdout is stderr else (stdout, stderr)
                 doing = "put its inputs in place"
                 before = self._spares.stage_in(job["inputs"]) if job["inputs"] or self._spares else {}
+                doing = "restore its checkpoint"
+                keeper = self._keeper(job, job["checkpoints"], before) if job["checkpoints"] else None
                 doing = "start"
-                result = self._supervisor.run(job, job["folder"] or self._work, stdout.write, stderr.write)
+                run_once = partial(self._run_once, job, stdout, stderr, keeper)
+                result = keeper.run(run_once) if keeper else run_once()
                 ended_at, doing = time.monotonic(), "keep its output"
                 if result["outcome"] == "exited":
                     self._collect(job, before, files, outbound, result)
@@ -123,6 +129,22 @@ class Slot:
         tail = (stdout if job["merge_streams"] else stderr).tail
         return {"result": result, "spilled": spilled, "stderr_tail": tail, "ended_at": ended_at}
 
+    def _keeper(self, job: Job, plan: Plan, before: Snapshot) -> Keeper:
+        streams = self._streams[:1] if job["merge_streams"] else self._streams
+        keeper = Keeper(plan, self._supervisor, self._work, before, streams, job["spill"], self._channel.send)
+        keeper.restore(self._temp)
+        return keeper
+
+    def _run_once(self, job: Job, stdout: Writer, stderr: Writer, keeper: Keeper | None) -> Result:
+        folder = job["folder"] or self._work
+        if not job["secrets"]:
+            return self._supervisor.run(job, folder, stdout.write, stderr.write, keeper)
+        masks = Mask(job["secrets"], stdout.write), Mask(job["secrets"], stderr.write)
+        result = self._supervisor.run(job, folder, masks[0].write, masks[1].write, keeper)
+        for mask in masks:
+            mask.flush()
+        return result
+
     def _is_wanted(self) -> bool:
         return not self._supervisor.is_told_to_stop()
 
@@ -130,7 +152,7 @@ class Slot:
         spilled = []
         for name, writer in writers.items():
             # A stopped task will run again or is unwanted, and there may be only seconds left for uploads.
-            payload = writer.finish(only_tail=result["outcome"] == "stopped")
+            payload = writer.finish(only_tail=result["outcome"] in ("stopped", "checkpointed"))
             if writer.error:
                 note_failure(result, "keep its output", writer.error, self._folder)
             if payload:
@@ -162,7 +184,10 @@ class Slot:
         collection.close()
         if files.error:
             raise files.error
-        if left_behind := [*outputs.left_behind, *collection.skipped]:
+        saved = job["checkpoints"]["rules"]["files"] if job["checkpoints"] else None
+        state = {os.path.normpath(name).partition("/")[0] for name in saved or ()}
+        unnamed = [name for name in outputs.left_behind if name.rstrip("/") not in state]
+        if left_behind := [*unnamed, *collection.skipped]:
             result["left_behind"] = left_behind[:_MOST_NAMED]
 
 

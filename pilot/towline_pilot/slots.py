@@ -8,6 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from towline_pilot.channel import Channel
+from towline_pilot.checkpoints.keeper import Plan
 from towline_pilot.holdings import Task
 from towline_pilot.limits import limits_of
 from towline_pilot.limits.allowances import memory_allowance
@@ -16,7 +17,9 @@ from towline_pilot.outbound import Route
 from towline_pilot.processes import fork, lower_priority
 from towline_pilot.slot import Job, Slot
 from towline_pilot.staging import Staged
+from towline_pilot.stopping import manner_of
 from towline_pilot.surroundings import Surroundings
+from towline_wire.command import Command
 
 # Without these, each of many packed tasks would start a thread for every core of the node.
 _THREAD_COUNTS = (
@@ -51,7 +54,9 @@ def fork_slot(folder: str, number: int, environment: dict[str, str], *, polite: 
         return SlotProcess(fork(serve), Channel(ours), work, temp)
 
 
-def make_job(task: Task, staged: Staged, slot: SlotProcess, surroundings: Surroundings, *, site: str) -> Job:
+def make_job(
+    task: Task, staged: Staged, slot: SlotProcess, surroundings: Surroundings, *, site: str, on_desktop: bool
+) -> Job:
     command = task.command
     folder = command.get("folder") or slot.work
     program = os.path.join(folder, command["executable"]) if command.get("staged") else command["executable"]
@@ -72,6 +77,7 @@ def make_job(task: Task, staged: Staged, slot: SlotProcess, surroundings: Surrou
         "PWD": folder,
         "_CONDOR_SCRATCH_DIR": slot.work,
         **command.get("env", {}),
+        **staged.secrets,
         "TOWLINE_BUNDLE": str(task.grant[0]),
         "TOWLINE_TASK": str(task.grant[1]),
         "TOWLINE_ATTEMPT": str(task.attempt),
@@ -82,7 +88,10 @@ def make_job(task: Task, staged: Staged, slot: SlotProcess, surroundings: Surrou
     contain = _container(task, staged, folder, slot.temp, env, is_rank=gang is not None)
     whole_env = not is_bare or setup is not None
     if gang:
-        argv, env = gang_command(gang, argv, env, folder=folder, temp=slot.temp, whole_env=whole_env, wrap=contain)
+        saving = (command.get("checkpointing") or {}).get("exit_code")
+        argv, env = gang_command(
+            gang, argv, env, folder=folder, temp=slot.temp, whole_env=whole_env, wrap=contain, shared_status=saving
+        )
     elif contain:
         argv, env = contain(argv)
     return {
@@ -90,6 +99,9 @@ def make_job(task: Task, staged: Staged, slot: SlotProcess, surroundings: Surrou
         "env": env,
         "whole_env": whole_env and not gang,
         "limits": limits_of(task),
+        "manner": manner_of(command, is_member=bool(gang), on_desktop=on_desktop),
+        "secrets": list(staged.secrets.values()),
+        "checkpoints": _checkpoints(command, staged, is_member=bool(gang)) if command.get("checkpointing") else None,
         "inputs": staged.inputs,
         "stdin": command.get("stdin"),
         "merge_streams": bool(command.get("merge_streams")),
@@ -98,6 +110,20 @@ def make_job(task: Task, staged: Staged, slot: SlotProcess, surroundings: Surrou
         "folder": command.get("folder"),
         "route": _route(task, staged, surroundings) if command.get("destination") else None,
         "spill": "{}-{}.{}.{}".format(slot.work, *task.grant),
+    }
+
+
+def _checkpoints(command: Command, staged: Staged, *, is_member: bool) -> Plan:
+    rules, has_peers = command["checkpointing"] or {}, "gang" in command
+    named, place = rules.get("files"), command["gang"]["place"] if has_peers else 0
+    saved = staged.checkpoint
+    return {
+        "rules": {**rules, "files": command.get("outputs") if named is None else named},
+        "saved": [*saved[:place], *saved[place + 1 :], *saved[place : place + 1]],
+        "has_files": not command.get("folder"),
+        "restarts": not is_member,
+        "has_peers": has_peers,
+        "requires": named is not None and not (has_peers or command.get("folder")),
     }
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import io
 import json
 import os
@@ -22,12 +23,13 @@ from towline_pilot.transfers.carrier import Carrier, Fetched, Means
 from towline_pilot.transfers.retries import TransferError
 from towline_wire.archive import unpack
 from towline_wire.command import Command, Input, S3Access
+from towline_wire.sync import Payload
 from towline_wire.urls import BULKY_BYTES, public, scheme_of
 
 # So long after a URL has failed all its tries, the other tasks that wait for it fail without repeating them.
 _SHUNNED_SECONDS = 10.0
 _MOST_BULKY = 64
-_STAGED_KEYS = ("inputs", "image", "setup", "s3", "plugins")
+_STAGED_KEYS = ("inputs", "image", "setup", "s3", "plugins", "secrets", "checkpoint")
 
 
 class Staged(NamedTuple):
@@ -36,9 +38,11 @@ class Staged(NamedTuple):
     binds: list[str]
     setup: Changes | None
     means: Means | None  # None if the task has none of its own
+    secrets: dict[str, str]
+    checkpoint: list[bytes | str]  # each archive, or its path
 
 
-NOTHING_STAGED = Staged([], None, [], None, None)
+NOTHING_STAGED = Staged([], None, [], None, None, {}, [])
 
 
 class _Copy(NamedTuple):
@@ -78,7 +82,10 @@ class Cache:
         if command.get("setup"):
             env = self._surroundings.before_setup(command, is_bare=image is None)
             setup = self._setups.changes_for(task, env, image, binds)
-        return Staged(inputs, image, binds, setup, means)
+        digest = command.get("secrets")
+        secrets = _secret(task, digest, connection) if digest else {}
+        checkpoint = [self._archive(task, payload, connection) for payload in command.get("checkpoint", ())]
+        return Staged(inputs, image, binds, setup, means, secrets, checkpoint)
 
     def release(self, task: Task) -> None:
         self._shelf.release(task.grant)
@@ -110,6 +117,11 @@ class Cache:
         else:
             item = self._blob(task, wanted["digest"], connection)
         return wanted["name"], kind, item.path, item.seal
+
+    def _archive(self, task: Task, payload: Payload, connection: Connection) -> bytes | str:
+        if "digest" in payload:
+            return self._blob(task, payload["digest"], connection).path
+        return base64.b64decode(payload["data"])
 
     def _blob(self, task: Task, digest: str, connection: Connection, suffix: str = "") -> Item:
         def make(path: str, old: Item | None) -> Item:

@@ -2,34 +2,33 @@
 
 from __future__ import annotations
 
-import errno
+import contextlib
 import math
 import os
 import resource
 import select
-import shutil
 import signal
 import sys
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import TypedDict
+from typing import Protocol, TypedDict
 
 from towline_pilot.channel import Channel
+from towline_pilot.doubts import doubt_seconds
 from towline_pilot.limits import Limits
 from towline_pilot.limits.allowances import memory_allowance
 from towline_pilot.limits.cgroup import enter_slot_cgroup
 from towline_pilot.limits.tree import Tree
 from towline_pilot.limits.watch import FIRST_LOOK_SECONDS, Watch
 from towline_pilot.processes import has_children, kill_children, signal_group, wake_on
+from towline_pilot.spawning import spawn
+from towline_pilot.stopping import GRACE_SECONDS, Manner
 from towline_wire.sync import Result
 
-# Slurm's KILL may follow its TERM within five seconds, and the pilot has yet to report.
-GRACE_SECONDS = 3.0
 # A batch system signals our processes one by one, so a task may die just before its slot hears of the eviction.
 _EVICTION_SKEW_SECONDS = 0.5
 _EVICTION_STATUSES = (-signal.SIGTERM, -signal.SIGKILL, 128 + signal.SIGTERM, 128 + signal.SIGKILL)
-_RESET_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGQUIT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
@@ -43,6 +42,18 @@ class Launch(TypedDict):
     stdin: str | None
     merge_streams: bool
     limits: Limits
+    manner: Manner
+
+
+class Tender(Protocol):
+    """Has something to do while a task runs."""
+
+    due: float  # on the monotonic clock
+
+    def tend(self) -> int | None:
+        """May give a signal for the task."""
+
+    def before_stop(self) -> None: ...
 
 
 class _Usage:
@@ -61,6 +72,10 @@ class Supervisor:
         self, channel: Channel, work: str, temp: str, environment: dict[str, str], on_peek: Callable[..., None]
     ) -> None:
         self.stopping = False
+        self.was_signalled = False  # by a batch system, so the task's processes were too
+        self.had_to_kill = False  # the latest task
+        self._kill_at = math.inf
+        self._sent: int | None = None  # the signal that it was last sent
         self._on_peek = on_peek
         self._channel = channel
         self._work = work
@@ -78,16 +93,16 @@ class Supervisor:
         self._tree = Tree()
         self._cgroup = enter_slot_cgroup(self._pilot)
 
-    def run(self, launch: Launch, folder: str, stdout: Sink, stderr: Sink) -> Result:
+    def run(self, launch: Launch, folder: str, stdout: Sink, stderr: Sink, tender: Tender | None) -> Result:
         """Raises if the task cannot be started."""
         self._streams = {self._pipes[0][0]: stdout, self._pipes[1][0]: stderr}
-        self._printed = 0
+        self._printed, self._kill_at, self._sent, self.had_to_kill = 0, math.inf, None, False
         os.chdir(folder)
         limits = launch["limits"]
         if self._cgroup:
             self._cgroup.limit(limits["cpus"], memory_allowance(limits["memory"]))
         try:
-            result = self._supervise(self._spawn(launch), limits)
+            result = self._supervise(self._spawn(launch), limits, launch["manner"], tender)
         finally:
             if self._cgroup:
                 self._cgroup.lift_memory_limit()
@@ -101,9 +116,15 @@ class Supervisor:
         self._pump(0)
         return self.stopping
 
+    def pause_until(self, moment: float) -> bool:
+        """Says whether it has been told to stop."""
+        while not self.is_told_to_stop() and time.monotonic() < moment:
+            self._pump(max(0.0, min(0.05, moment - time.monotonic())))
+        return self.stopping
+
     def _on_signal(self, number: int) -> None:
         if number != signal.SIGCHLD and os.getppid() == self._pilot:
-            self.stopping = True
+            self.stopping = self.was_signalled = True
             os.kill(self._pilot, signal.SIGTERM)
 
     def _spawn(self, launch: Launch) -> int:
@@ -113,38 +134,25 @@ class Supervisor:
         # The pipes outlive tasks, and one of those may have changed their mode.
         os.set_blocking(stdout, True)
         os.set_blocking(stderr, True)
-        actions: list[tuple[object, ...]] = [
-            (os.POSIX_SPAWN_DUP2, stdout, 1),
-            (os.POSIX_SPAWN_DUP2, stdout if launch["merge_streams"] else stderr, 2),
-        ]
-        if launch["stdin"]:
-            os.stat(launch["stdin"])  # so that its absence is not blamed on the program
-            actions.append((os.POSIX_SPAWN_OPEN, 0, launch["stdin"], os.O_RDONLY, 0))
+        return spawn(
+            launch["argv"], environment, launch["stdin"], stdout, stdout if launch["merge_streams"] else stderr
+        )
 
-        def spawn(path: str, argv: list[str]) -> int:
-            # A group rather than a session: Pythons built for older systems, as conda's are, lack `setsid` here.
-            return os.posix_spawn(path, argv, environment, file_actions=actions, setpgroup=0, setsigdef=_RESET_SIGNALS)
-
-        program = _locate(launch["argv"][0], environment)
-        try:
-            return spawn(program, launch["argv"])
-        except OSError as error:
-            if error.errno == errno.ENOEXEC and b"\0" not in _head(program):
-                return spawn("/bin/sh", ["/bin/sh", program, *launch["argv"][1:]])
-            if error.errno == errno.ENOENT and os.path.exists(program):
-                raise ValueError(f"this node lacks {_interpreter(program)}, which {program} needs") from None
-            raise
-
-    def _supervise(self, pid: int, limits: Limits) -> Result:
+    def _supervise(self, pid: int, limits: Limits, manner: Manner, tender: Tender | None) -> Result:
         began = time.monotonic()
         start_watch = partial(Watch, limits, pid, began, [self._work, self._temp], self._tree, self._cgroup)
         usage = _Usage()
-        code, watch = self._await_end(pid, began, start_watch, usage)
+        code, watch = self._await_end(pid, start_watch, usage, manner, tender)
         if not watch and self._cgroup and limits["memory"]:
             watch = start_watch()  # the kernel may have stopped it before our first look
-        give_up_at = time.monotonic() + (0 if watch and watch.exceeded else _EVICTION_SKEW_SECONDS)
-        while code in _EVICTION_STATUSES and not self.stopping and time.monotonic() < give_up_at:
-            self._pump(0.05)
+        if not (watch and watch.exceeded):
+            if code in _EVICTION_STATUSES:
+                self.pause_until(time.monotonic() + _EVICTION_SKEW_SECONDS)
+            elif manner["saves"]:
+                self.pause_until(time.monotonic() + doubt_seconds(time.monotonic() - began))
+            is_patient = tender is not None or not manner["whole_group"]
+            if is_patient and code < 0 and (self.stopping or -code == self._sent):
+                code = self._await_orphans(pid, code, usage, manner)
         result: Result = {"outcome": "stopped" if self.stopping else "exited"}
         signal_group(pid, signal.SIGTERM)
         if has_children():
@@ -161,29 +169,65 @@ class Supervisor:
         return result
 
     def _await_end(
-        self, pid: int, began: float, start_watch: Callable[[], Watch], usage: _Usage
+        self, pid: int, start_watch: Callable[[], Watch], usage: _Usage, manner: Manner, tender: Tender | None
     ) -> tuple[int, Watch | None]:
         """Gives the exit status, and the watch if the task lived long enough to get one."""
         watch = None
-        kill_at, look_at = math.inf, began + FIRST_LOOK_SECONDS
+        look_at, widen_at = time.monotonic() + FIRST_LOOK_SECONDS, math.inf
         while True:
             now = time.monotonic()
             if now >= look_at:
                 watch = watch or start_watch()
                 watch.look(self._printed)
                 look_at = watch.next_look
-            if kill_at == math.inf and (self.stopping or (watch and watch.exceeded)):
-                signal_group(pid, signal.SIGTERM)
-                kill_at = now + GRACE_SECONDS
-            elif now > kill_at:
-                signal_group(pid, signal.SIGKILL)
             if watch and watch.exceeded:
+                if self._kill_at > now + GRACE_SECONDS:
+                    signal_group(pid, signal.SIGTERM)
+                    self._kill_at = now + GRACE_SECONDS
                 watch.stop_the_leak()
-            self._pump(max(0.0, look_at - time.monotonic()) if kill_at == math.inf else 0.05)
+            elif self.stopping and self._kill_at == math.inf:
+                if tender:
+                    tender.before_stop()
+                self._send(pid, manner["signal"], manner)
+                self._kill_at = time.monotonic() + manner["seconds"]
+                # A shell runs its trap only once its foreground command has ended.
+                widen_at = math.inf if manner["whole_group"] else self._kill_at - manner["seconds"] / 2
+            elif tender and now >= tender.due and not self.stopping and (number := tender.tend()):
+                self._send(pid, number, manner)
+            if now > self._kill_at:
+                self.had_to_kill = True
+                signal_group(pid, signal.SIGKILL)
+            elif now > widen_at:
+                widen_at = math.inf
+                signal_group(pid, manner["signal"])
+            wake_at = min(look_at, tender.due) if tender else look_at
+            self._pump(max(0.0, wake_at - time.monotonic()) if self._kill_at == math.inf else 0.05)
             while (ended := os.wait4(-1, os.WNOHANG))[0]:
                 usage.add(ended[2])
                 if ended[0] == pid:
                     return os.waitstatus_to_exitcode(ended[1]), watch
+
+    def _send(self, pid: int, number: int, manner: Manner) -> None:
+        self._sent = number
+        if manner["whole_group"]:
+            signal_group(pid, number)
+        else:
+            os.kill(pid, number)
+
+    def _await_orphans(self, pid: int, code: int, usage: _Usage, manner: Manner) -> int:
+        """A wrapper script that has no trap dies of the signal that was meant for its program, which may yet save."""
+        if not manner["whole_group"]:
+            signal_group(pid, self._sent or manner["signal"])
+        give_up_at = min(self._kill_at, time.monotonic() + manner["seconds"])
+        with contextlib.suppress(ChildProcessError):
+            while time.monotonic() < give_up_at:
+                while (ended := os.wait4(-1, os.WNOHANG))[0]:
+                    usage.add(ended[2])
+                    if (status := os.waitstatus_to_exitcode(ended[1])) == manner["checkpoint_exit_code"]:
+                        return status
+                self._pump(0.05)
+            self.had_to_kill = True
+        return code
 
     def _pump(self, timeout: float | None) -> bool:
         """Wait for output, a signal or an order, and say whether any came."""
@@ -200,25 +244,3 @@ class Supervisor:
             else:
                 self.stopping = True
         return bool(events)
-
-
-def _locate(program: str, environment: dict[bytes, bytes]) -> str:
-    if "/" in program:
-        return program
-    found = shutil.which(program, path=os.fsdecode(environment.get(b"PATH", b"")) or os.defpath)
-    if found is None:
-        raise ValueError(f"{program} is not on this node's PATH")
-    return found
-
-
-def _head(path: str) -> bytes:
-    with open(path, "rb") as file:
-        return file.read(256)
-
-
-def _interpreter(program: str) -> str:
-    head = _head(program)
-    if not head.startswith(b"#!"):
-        return "the dynamic loader"
-    line = os.fsdecode(head[2:].partition(b"\n")[0])
-    return f"the interpreter {line.strip(' ')!r}"

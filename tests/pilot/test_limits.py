@@ -16,6 +16,7 @@ from towline_pilot.limits.cores import CoreFence, claim_cores
 from towline_pilot.limits.disk import disk_use
 from towline_pilot.limits.memory import MemoryMeter
 from towline_pilot.limits.portable import largest_in_group
+from towline_pilot.stopping import manner_of
 from towline_wire.units import GB, MB
 
 SLOT = """
@@ -28,7 +29,7 @@ ours, pilots = socket.socketpair()
 supervisor = Supervisor(Channel(ours), os.getcwd(), "/nonexistent", dict(os.environ), print)
 for launch in json.loads(sys.argv[1]):
     out, err = bytearray(), bytearray()
-    result = supervisor.run(launch, os.getcwd(), out.extend, err.extend)
+    result = supervisor.run(launch, os.getcwd(), out.extend, err.extend, None)
     print(json.dumps({**result, "out": out[-999:].decode(), "err": err[-999:].decode()}))
 """
 PYTHON = f"{sys.executable} -I -S -c"
@@ -42,6 +43,7 @@ def hog(megabytes):
 def launch(script, **limits):
     limits = {"cpus": 1, "memory": 0, "disk": 0, "runtime": None, "ranks": 0, **limits}
     plain = {"env": {}, "whole_env": False, "stdin": None, "merge_streams": False}
+    plain["manner"] = manner_of({}, is_member=False, on_desktop=False)
     return {"argv": ["/bin/sh", "-c", script], "limits": limits, **plain}
 
 

@@ -57,7 +57,11 @@ class Machine:
     def run(self, *argv):
         with (self.folder / "console").open("a") as console:
             streams = {"stdin": subprocess.DEVNULL, "stdout": console, "stderr": console}
-            options = {"env": {"PATH": f"{self.folder}/bin:{os.defpath}"}, "cwd": self.folder, **streams}
+            options = {
+                "env": {"PATH": f"{self.folder}/bin:{os.defpath}", "AWS_EC2_METADATA_DISABLED": "true"},
+                "cwd": self.folder,
+                **streams,
+            }
             self.process = subprocess.Popen(as_user(list(argv), UNPRIVILEGED), start_new_session=True, **options)
         return self.process
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal, TypedDict
 
 from towline_wire.gang import Gang
+from towline_wire.sync import Payload
 
 
 class Input(TypedDict, total=False):
@@ -48,6 +49,16 @@ class Destination(TypedDict, total=False):
     since: int  # when the bundle was submitted, in nanoseconds; older files there may be replaced
 
 
+class Checkpointing(TypedDict, total=False):
+    """When a task's state is saved, and which files hold it."""
+
+    exit_code: int | None  # after which it is started again
+    on_evict: bool
+    interval: float | None  # seconds between copies of its files, or between signals
+    signal: str | None  # a name, such as SIGUSR1: the numbers differ between systems
+    files: list[str] | None  # None: its declared outputs, or else all that is new or changed
+
+
 class Command(TypedDict, total=False):
     """What a pilot needs to know to run one task."""
 
@@ -70,4 +81,9 @@ class Command(TypedDict, total=False):
     plugins: dict[str, Input]  # the submitter's own transfer plugins, by scheme
     mpi_ranks: int | None  # on this node
     gang: Gang  # from the broker, for a task that spans nodes
-    max_runtime: float | None  # seconds
+    max_runtime: float | None  # seconds; a restart after a checkpoint begins them anew
+    kill_signal: str | None
+    vacate_time: float | None  # seconds between that signal and KILL
+    checkpointing: Checkpointing | None
+    checkpoint: list[Payload]  # from the broker: the saved state to go on from
+    secrets: str | None  # the digest of a JSON object of variables

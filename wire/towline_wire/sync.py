@@ -35,6 +35,7 @@ Outcome = Literal[
     "error",  # it could not be started, or the node failed it
     "evicted",  # the pilot had to leave
     "walltime",  # the pilot's time ran out
+    "checkpointed",  # it saved its state and exited, and only the broker can start it again
     "stopped",  # by the broker's order
     "returned",  # given back before it started
 ]
@@ -60,6 +61,7 @@ class _Abilities(TypedDict, total=False):
     addresses: list[str]  # by which the other nodes of its allocation may reach it
     images: list[str]  # the kinds that it can run: registry, sif and folder; and "ranks", if one for each MPI rank
     shared_paths: list[str]
+    job_id: str | None  # of the batch job that it runs in
 
 
 class PilotDescription(_Abilities):
@@ -96,6 +98,14 @@ class Result(TypedDict, total=False):
     more_files: list[Payload]  # those of a gang's other nodes, as the broker gathers them
     missing: list[str]  # the declared outputs that one node of a gang lacks
     left_behind: list[str]
+    checkpoint: list[Payload]  # the latest that the broker has not acknowledged: an archive from each node
+
+
+class Checkpoint(TypedDict):
+    """Of a task that goes on. It is sent only after its upload, and after the one before was acknowledged."""
+
+    grant: GrantId
+    archive: Payload
 
 
 class Inventory(TypedDict):
@@ -120,6 +130,7 @@ class Glimpse(TypedDict):
 
 class _News(TypedDict, total=False):
     glimpses: list[Glimpse]
+    checkpoints: list[Checkpoint]
     cached: list[str]  # the keys of the large inputs and images that it has, when those have changed
 
 
@@ -170,4 +181,4 @@ class SyncReply(TypedDict, total=False):
 
 def payloads(result: Result) -> list[Payload]:
     given = (result.get("stdout"), result.get("stderr"), result.get("files"), *result.get("more_files", ()))
-    return [payload for payload in given if payload]
+    return [payload for payload in (*given, *result.get("checkpoint", ())) if payload]

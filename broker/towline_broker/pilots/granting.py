@@ -16,6 +16,7 @@ from towline_broker.scheduling.shares import load_shares
 from towline_broker.store.tables import IS_READY, Loan, allocations, pilots, seats, tasks
 from towline_broker.store.writer import Tx
 from towline_broker.tasks.catalog import Group, Template
+from towline_broker.tasks.checkpoints import archives_of
 from towline_broker.tasks.late_values import resolve
 from towline_broker.tasks.ledger import add_tallies
 from towline_broker.tasks.policy import HELD_UNEXPANDABLE, Verdict
@@ -25,8 +26,10 @@ from towline_wire.gang import Gang
 from towline_wire.sync import Grants
 
 _OF_GROUP = (tasks.c.group_id == sa.bindparam("group"), IS_READY)
+# After a restore the counts leap, or a pilot could be granted again what it still holds from after the backup.
+_GRANTS = sa.case((tasks.c.grants < sa.bindparam("floor"), sa.bindparam("floor")), else_=tasks.c.grants)
 _NEXT_READY = (
-    sa.select(*tasks.c["idx", "grants", "attempts"])
+    sa.select(tasks.c.idx, _GRANTS.label("grants"), tasks.c.attempts)
     .where(*_OF_GROUP)
     .order_by(tasks.c.idx)
     .limit(sa.bindparam("count"))
@@ -34,7 +37,7 @@ _NEXT_READY = (
 _LEND = (
     tasks.update()
     .where(*_OF_GROUP, tasks.c.idx <= sa.bindparam("last"))
-    .values(loan=Loan.LENT.value, grants=tasks.c.grants + 1, pilot_id=sa.bindparam("pilot"), started=False)
+    .values(loan=Loan.LENT.value, grants=_GRANTS + 1, pilot_id=sa.bindparam("pilot"), started=False)
 )
 
 
@@ -82,18 +85,21 @@ def _bind(tx: Tx, session: Session, user_id: int | None) -> None:
         tx.update(pilots, session.id, bound_to=user_id)
 
 
-def _take_next(tx: Tx, group: Group, count: int, pilot_id: int | None) -> dict[int, sa.Row[Any]]:
-    chosen = {row.idx: row for row in tx.db.execute(_NEXT_READY, {"group": group.id, "count": count})}
-    tx.db.execute(_LEND, {"group": group.id, "last": max(chosen), "pilot": pilot_id})
+def _take_next(tx: Tx, broker: Broker, group: Group, count: int, pilot_id: int | None) -> dict[int, sa.Row[Any]]:
+    given = {"group": group.id, "floor": broker.grant_floor}
+    chosen: dict[int, Any] = {row.idx: row for row in tx.db.execute(_NEXT_READY, {**given, "count": count})}
+    tx.db.execute(_LEND, {**given, "last": max(chosen), "pilot": pilot_id})
     add_tallies(tx, group.id, ready=-len(chosen))
     return chosen
 
 
 def _lend_to_gang(tx: Tx, broker: Broker, members: list[Session], group: Group) -> None:
     leader = members[0]
-    ((index, template, row),) = broker.catalog.items(tx, group.bundle, _take_next(tx, group, 1, None))
+    ((index, template, row),) = broker.catalog.items(tx, group.bundle, _take_next(tx, broker, group, 1, None))
     if (command := _resolved(tx, broker, leader, group, template, index, row)) is None:
         return
+    if group.needs.checkpoints:
+        command = {**command, "checkpoint": archives_of(tx, group.bundle, [index]).get(index, [])}
     ranks, secret = list(layout(group, leader.offer, tx.now)), secrets.token_hex(16)
     hosts, addresses = [member.host for member in members], [member.addresses for member in members]
     for place, member in enumerate(members):
@@ -109,7 +115,7 @@ def _lend_to_gang(tx: Tx, broker: Broker, members: list[Session], group: Group) 
 
 
 def _lend(tx: Tx, broker: Broker, session: Session, group: Group, count: int, known: set[int]) -> list[Grants]:
-    chosen = _take_next(tx, group, count, session.id)
+    chosen = _take_next(tx, broker, group, count, session.id)
 
     def batch(part: int | None, command: Any, items: list[tuple[int, Any]]) -> Grants:
         lent = [(index, chosen[index].grants + 1, chosen[index].attempts + 1, row) for index, row in items]
@@ -119,11 +125,13 @@ def _lend(tx: Tx, broker: Broker, session: Session, group: Group, count: int, kn
         )
 
     batches = []
+    saved = archives_of(tx, group.bundle, chosen) if group.needs.checkpoints else {}
     for template, items in groupby(broker.catalog.items(tx, group.bundle, chosen), key=lambda item: item[1]):
         rows = [(index, row) for index, _, row in items]
-        if template.has_late_values:
-            commands = ((index, _resolved(tx, broker, session, group, template, index, row)) for index, row in rows)
-            batches += [batch(None, command, [(index, [])]) for index, command in commands if command]
+        if template.has_late_values or saved:
+            for index, row in rows:
+                if (command := _resolved(tx, broker, session, group, template, index, row)) is not None:
+                    batches.append(batch(None, {**command, "checkpoint": saved.get(index, [])}, [(index, [])]))
         else:
             batches.append(
                 batch(template.part_id, None if template.part_id in known else template.sections["command"], rows)

@@ -10,25 +10,33 @@ from towline_broker.pilots import health, seats
 from towline_broker.scheduling.matching import mismatch
 from towline_broker.scheduling.pool import Session
 from towline_broker.store.blobs import used
-from towline_broker.store.tables import IS_LENT, Loan, tasks
+from towline_broker.store.tables import IS_LENT, Loan, attempts, tasks
+from towline_broker.tasks import checkpoints, poison, probation
 from towline_broker.tasks.catalog import find_or_add_group
 from towline_broker.tasks.ledger import Ledger, Task
 from towline_broker.tasks.policy import HELD_FOR_RUNTIME, Verdict, judge_end
 from towline_core.lifecycle import Cause, State
-from towline_wire.sync import GrantId, Result, SyncRequest, payloads
+from towline_wire.sync import GrantId, Payload, Result, SyncRequest, payloads
 from towline_wire.units import format_duration
 
 # A task that was killed after this share of its pilot's whole time would fare no better on another like it.
 _WHOLE_LIFE = 0.85
 # How often a task is tried, free of charge, when it is its node that says it is at fault.
 _TRIES_ON_BAD_NODES = 3
+_INTERRUPTIONS = {
+    "evicted": "its pilot on {} was evicted",
+    "walltime": "its pilot on {} ran out of wall time",
+    "checkpointed": "it exited on {} to save its state",
+}
 
 
 def take_reports(ledger: Ledger, broker: Broker, session: Session, request: SyncRequest) -> list[GrantId]:
     """Gives the grants that the pilot claims to hold but no longer has a right to."""
     inventory = request["inventory"]["grants"] if request["inventory"] else []
     mentioned = [*inventory, *(grant for grant, _ in request["started"]), *(end["grant"] for end in request["ended"])]
+    mentioned += [saved["grant"] for saved in request.get("checkpoints", ())]
     loaded = ledger.load((bundle, index) for bundle, index, _ in mentioned)
+    unsettled = [task for task in loaded.values() if task.state in (State.QUEUED, State.RUNNING)]
 
     def claim(grant: GrantId) -> Task | None:
         task = loaded.get(grant[:2])
@@ -44,9 +52,13 @@ def take_reports(ledger: Ledger, broker: Broker, session: Session, request: Sync
     for grant, age in request["started"]:
         if task := claim(grant):
             _start(ledger, task, ledger.tx.now - age)
+    for saved in request.get("checkpoints", ()):
+        if (task := claim(saved["grant"])) and _has_uploaded(ledger, broker, task, {"checkpoint": [saved["archive"]]}):
+            _keep_checkpoint(ledger, broker, task, [saved["archive"]])
     for result in request["ended"]:
         if task := claim(result["grant"]):
             _end(ledger, broker, session, task, result, session.host)
+    _watch_first_tasks(ledger, unsettled)
     if request["inventory"]:
         held = set(inventory)
         for task in ledger.select(tasks.c.pilot_id == session.id, IS_LENT):
@@ -115,27 +127,46 @@ def _end(ledger: Ledger, broker: Broker, session: Session, task: Task, result: R
         _start(ledger, task, ledger.tx.now - result.get("age", 0.0) - result.get("runtime", 0.0))
         if not _has_uploaded(ledger, broker, task, result):
             result = {"outcome": "stopped", "runtime": result.get("runtime", 0.0)}
+        if result.get("checkpoint"):
+            _keep_checkpoint(ledger, broker, task, result["checkpoint"])
         ledger.close_attempt(task, result)
         if task.loan == Loan.LENT:
             _conclude(ledger, broker, session, task, result, host)
+        if task.state == State.DONE and (group := ledger.group(task)).needs.checkpoints:
+            checkpoints.drop(ledger.tx, broker, group.owner_id, task)
     task.loan, task.pilot_id = Loan.NONE, None
+
+
+def _keep_checkpoint(ledger: Ledger, broker: Broker, task: Task, archives: list[Payload]) -> None:
+    checkpoints.keep(ledger.tx, broker, ledger.group(task).owner_id, task, archives)
+    poison.clear(ledger, task)
+
+
+def _watch_first_tasks(ledger: Ledger, reported: list[Task]) -> None:
+    failed = [task for task in reported if task.state in (State.FAILED, State.HELD)]
+    if failed:
+        fruitful = {task.bundle_id for task in reported if task.state == State.DONE}
+        for bundle in sorted({task.bundle_id for task in failed} - fruitful):
+            probation.note_failures(ledger, bundle, [task for task in failed if task.bundle_id == bundle])
 
 
 def _conclude(ledger: Ledger, broker: Broker, session: Session, task: Task, result: Result, host: str) -> None:
     if result["outcome"] in ("exited", "error"):
         _judge(ledger, broker, session, task, result, host)
-    elif result["outcome"] == "walltime":
+        return
+    has_saved = ledger.group(task).needs.checkpoints and checkpoints.has_progressed(ledger.tx, task)
+    if result["outcome"] == "walltime" and not has_saved:
         _raise_estimate(ledger, broker, session, task, result.get("runtime", 0.0)).apply(ledger, task, in_attempt=True)
     else:
-        what = "was evicted" if result["outcome"] == "evicted" else "could not finish it"
-        ledger.move(task, Cause.INTERRUPTED, f"its pilot on {host} {what}", in_attempt=True)
+        what = _INTERRUPTIONS.get(result["outcome"], "its pilot on {} could not finish it").format(host)
+        ledger.move(task, Cause.INTERRUPTED, what + "; it goes on from its checkpoint" * has_saved, in_attempt=True)
 
 
 def _judge(ledger: Ledger, broker: Broker, session: Session, task: Task, result: Result, host: str) -> None:
     group, now = ledger.group(task), ledger.tx.now
     has_failed = "error" in result or result.get("exit_code") != group.needs.success_exit_code
     is_excused = has_failed and (
-        (result.get("blames_node") and task.attempts - task.completions < _TRIES_ON_BAD_NODES)
+        (result.get("blames_node") and _free_tries(ledger, task) + 1 < _TRIES_ON_BAD_NODES)
         or health.why_set_aside(broker.pool, session, now)
     )
     if is_excused:
@@ -153,6 +184,13 @@ def _judge(ledger: Ledger, broker: Broker, session: Session, task: Task, result:
         health.note_success(ledger, broker.pool, session, task, result.get("runtime", 0.0))
     elif task.state != State.HELD and "on_exit_remove" not in group.needs.policy:
         health.note_failure(ledger, broker.pool, session, task)
+
+
+def _free_tries(ledger: Ledger, task: Task) -> int:
+    """The earlier attempts that failed without spending a retry. Evictions are not among them."""
+    earlier = (attempts.c.bundle_id == task.bundle_id, attempts.c.idx == task.idx, attempts.c.number < task.attempts)
+    ended = sa.select(sa.func.count()).where(*earlier, attempts.c.outcome.in_(("exited", "error")))
+    return (ledger.tx.db.scalar(ended) or 0) - task.completions
 
 
 def _has_uploaded(ledger: Ledger, broker: Broker, task: Task, result: Result) -> bool:

@@ -57,7 +57,7 @@ def vacate(ledger: Ledger, session: Session, seat: sa.Row[Any], result: Result) 
         tx.db.execute(seats.delete().where(*of_task))
         cause = _cause([each.result for each in everyone])
         return _merged([each.result for each in everyone], cause), cause["host"]
-    if not _is_clean(result):
+    if not _is_clean(result) and result["outcome"] != "checkpointed":
         is_worlds_own = seat.position == 0 and result["outcome"] == "exited"
         stop_at = tx.now + _AFTERMATH_SECONDS * is_worlds_own
         is_later = sa.or_(seats.c.stop_at.is_(None), seats.c.stop_at > stop_at)
@@ -72,6 +72,10 @@ def _is_seat(seat: sa.Row[Any]) -> tuple[sa.ColumnElement[bool], ...]:
 
 def _is_clean(result: Result) -> bool:
     return result["outcome"] == "exited" and result.get("exit_code") == 0 and "error" not in result
+
+
+def _has_saved(result: Result) -> bool:
+    return result["outcome"] == "checkpointed" and bool(result.get("checkpoint"))
 
 
 def _cause(results: list[Any]) -> Any:
@@ -89,6 +93,7 @@ def _cause(results: list[Any]) -> Any:
             has_failed,
             result["outcome"] == "returned",
             result["outcome"] == "stopped",
+            result["outcome"] == "checkpointed",
         ]
 
     return results[max(range(len(results)), key=telling)]
@@ -104,6 +109,8 @@ def _merged(results: list[Any], cause: Any) -> Result:
         "stderr": cause.get("stderr") or results[0].get("stderr"),
         "files": archives[0] if archives else None,
         "more_files": archives[1:],
+        # A state that some node lacks is none.
+        "checkpoint": [own[0] for own in each("checkpoint") if own] if all(map(_has_saved, results)) else None,
         "left_behind": sorted({name for names in each("left_behind") for name in names}),
         "runtime": max(each("runtime"), default=0.0),
         "cpu_time": sum(each("cpu_time")),

@@ -85,6 +85,8 @@ class _Dealer:
         demand = self._queue.by_group.get(group.id)
         if not (demand and demand.ready and demand.runtime and demand.depth == 1) or demand.caps:
             return
+        if group.needs.crowd:
+            return
         expected = demand.typical or demand.runtime
         ending = sum(abs(start + expected - self._now) < AHEAD_SECONDS for start in self._session.started[group])
         count = ending - self._backlog.get(group.id, 0)
@@ -204,7 +206,11 @@ class _Dealer:
                 for other in self._pool.answering()
                 if not other.draining_for and self._appeal(group, other) > ours and other.suits(demand, self._now)
             )
-        return max(0, self._queue.available(demand) - self._left_to_others.get(group.id, 0))
+        available = self._queue.available(demand) - self._left_to_others.get(group.id, 0)
+        if group.needs.crowd:
+            dealt = Counter(self._result.grants) + Counter(gang for gang, _ in self._result.gangs)
+            available = min(available, self._session.room_for_suspects(group.needs.crowd, dealt))
+        return max(0, available)
 
     def _appeal(self, group: Group, session: Session) -> tuple[float, int]:
         return rank(group, session.offer, self._now), len(session.cached.intersection(group.needs.bulky))

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 import sqlalchemy as sa
 
-from towline_broker.store.tables import HAS_WORK, bundles, concurrency_limits, task_groups
+from towline_broker.store.recovery_tables import probations
+from towline_broker.store.tables import HAS_WORK, IS_STOPPED, bundles, concurrency_limits, task_groups, users
 from towline_broker.store.writer import Tx
 from towline_broker.tasks.catalog import Catalog, Group
 
@@ -15,10 +16,13 @@ PREFETCH_SECONDS = 1.0
 _DEEPEST_LANE = 500
 
 _c = task_groups.c
-_READY = sa.case((bundles.c.paused, 0), else_=_c.ready)
-_COUNTS = sa.select(
-    _c.id, _READY, _c.queued - _c.ready + _c.running, _c.samples, _c.typical_runtime, _c.longest_runtime
-).join(bundles, bundles.c.id == _c.bundle_id)
+_READY = sa.case((bundles.c.paused | IS_STOPPED | (probations.c.stage == "holding"), 0), else_=_c.ready)
+_COUNTS = (
+    sa.select(_c.id, _READY, _c.queued - _c.ready + _c.running, _c.samples, _c.typical_runtime, _c.longest_runtime)
+    .join(bundles, bundles.c.id == _c.bundle_id)
+    .join(users, users.c.id == bundles.c.owner_id)
+    .outerjoin(probations, probations.c.bundle_id == _c.bundle_id)
+)
 _DRAFTED = _COUNTS.with_only_columns(_c.id, _c.ready + _c.held).order_by(_c.id)
 _PUBLISHED = _COUNTS.where(HAS_WORK, bundles.c.published).order_by(_c.id)
 
@@ -40,6 +44,12 @@ class Demand:
         learned = min(self.longest, 2 * self.typical) if self.samples else None
         estimate = learned if needs.expected_runtime is None else needs.expected_runtime
         return estimate if needs.outlasted is None else max(estimate or 0.0, needs.outlasted)
+
+    @property
+    def least_walltime(self) -> float:
+        """A task that saves its state needs only the time to its next checkpoint."""
+        needs = self.group.needs
+        return (needs.outlasted if needs.checkpoints else self.runtime) or 0.0
 
     @property
     def depth(self) -> int:

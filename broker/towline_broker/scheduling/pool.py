@@ -102,6 +102,12 @@ class Session(Place):
     def suits(self, demand: Demand, now: float) -> bool:
         return not self.is_shunned_by(demand.group, now) and super().suits(demand, now)
 
+    def room_for_suspects(self, crowd: int, dealt: Counter[Group]) -> int:
+        """How many more tasks it may take that are under suspicion of killing pilots."""
+        present = Counter(self.held) + Counter(group for group, _ in self.seats) + dealt
+        suspects = {group: count for group, count in present.items() if group.needs.crowd}
+        return min([crowd, *(group.needs.crowd or 0 for group in suspects)]) - sum(suspects.values())
+
     def is_shunned_by(self, group: Group, now: float) -> bool:
         record = self.records.get(group.bundle)
         return record is not None and now < record.shunned_until

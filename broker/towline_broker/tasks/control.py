@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from towline_broker.broker import Broker
 from towline_broker.store.tables import IS_LENT, bundles, chunks, parts, tasks
 from towline_broker.store.writer import Tx
+from towline_broker.tasks import checkpoints, probation
 from towline_broker.tasks.catalog import find_or_add_group
 from towline_broker.tasks.ledger import Ledger, Task
 from towline_broker.tasks.listing import state_counts
@@ -19,6 +20,7 @@ from towline_core.lifecycle import TRANSITIONS, Cause, State
 _PAGE = 2000
 
 Change = Callable[[Ledger, Task], None]
+Record = Callable[[Tx], object] | None  # writes the audit entry, in the commit of the first change
 
 
 def set_paused(tx: Tx, broker: Broker, bundle: int, paused: bool) -> None:
@@ -35,7 +37,9 @@ def resume(tx: Tx, broker: Broker, bundle: int) -> int:
     return state_counts(tx, bundle).get("queued", 0)
 
 
-async def move_tasks(broker: Broker, bundle: int, indexes: range, cause: Cause, user: str) -> int:
+async def move_tasks(
+    broker: Broker, bundle: int, indexes: range, cause: Cause, user: str, record: Record = None
+) -> int:
     """Gives how many tasks were in a state that allows it."""
     reason = f"{cause.name.lower()} by {user}"
     verdict = Verdict(cause, reason, HELD_BY_USER if cause == Cause.HELD else None)
@@ -44,12 +48,16 @@ async def move_tasks(broker: Broker, bundle: int, indexes: range, cause: Cause, 
         verdict.apply(ledger, task)
         ledger.recall(task)
 
+    if cause == Cause.RELEASED:
+        await broker.store.run(probation.end, bundle)
     # Pilots take the lowest indexes first, so a stop that starts at the top gives them nothing new to start.
     stops = cause in (Cause.CANCELLED, Cause.HELD)
-    return await _change(broker, bundle, indexes, TRANSITIONS[cause][0], move, from_the_top=stops)
+    return await _change(broker, bundle, indexes, TRANSITIONS[cause][0], move, record, from_the_top=stops)
 
 
-async def edit_tasks(broker: Broker, bundle: int, indexes: range, changes: dict[str, Any]) -> int:
+async def edit_tasks(
+    broker: Broker, bundle: int, indexes: range, changes: dict[str, Any], record: Record = None
+) -> int:
     """Change the needs of every task that is not done. A running one goes on, and has them for its next attempt."""
     new_groups: dict[int, int] = {}
     changes = dict(changes)
@@ -64,7 +72,19 @@ async def edit_tasks(broker: Broker, bundle: int, indexes: range, changes: dict[
             ledger.recall(task)
         task.group_id = new_groups[task.group_id]
 
-    return await _change(broker, bundle, indexes, frozenset(State) - {State.DONE}, edit)
+    return await _change(broker, bundle, indexes, frozenset(State) - {State.DONE}, edit, record)
+
+
+async def discard_checkpoints(broker: Broker, bundle: sa.Row[Any], indexes: range, record: Record) -> int:
+    """Of the tasks that are failed or cancelled. Gives how many had one."""
+
+    def discard_page(tx: Tx, page: range) -> int:
+        if record and page.start == indexes.start:
+            record(tx)
+        return checkpoints.discard(tx, broker, bundle.owner_id, bundle.id, page)
+
+    pages = (indexes[offset : offset + _PAGE] for offset in range(0, len(indexes), _PAGE))
+    return sum([await broker.store.run(discard_page, page) for page in pages])
 
 
 def _set_max_runtime(tx: Tx, broker: Broker, bundle: int, indexes: range, seconds: object) -> None:
@@ -97,9 +117,18 @@ def _edited(needs: Needs, changes: dict[str, Any]) -> Needs:
 
 
 async def _change(
-    broker: Broker, bundle: int, indexes: range, states: frozenset[State], change: Change, *, from_the_top: bool = False
+    broker: Broker,
+    bundle: int,
+    indexes: range,
+    states: frozenset[State],
+    change: Change,
+    record: Record,
+    *,
+    from_the_top: bool = False,
 ) -> int:
     def change_page(tx: Tx, page: range) -> int:
+        if record and page == pages[0]:
+            record(tx)
         in_page = (tasks.c.bundle_id == bundle, tasks.c.idx >= page.start, tasks.c.idx < page.stop)
         with broker.ledger(tx) as ledger:
             chosen = ledger.select(*in_page, tasks.c.state.in_([state.value for state in states]))
@@ -108,6 +137,7 @@ async def _change(
         return len(chosen)
 
     pages = [indexes[offset : offset + _PAGE] for offset in range(0, len(indexes), _PAGE)]
-    changed = sum([await broker.store.run(change_page, page) for page in (pages[::-1] if from_the_top else pages)])
+    pages = pages[::-1] if from_the_top else pages
+    changed = sum([await broker.store.run(change_page, page) for page in pages])
     broker.sites_changed.fire()
     return changed

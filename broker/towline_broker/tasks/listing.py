@@ -19,6 +19,7 @@ from towline_broker.store.tables import (
     users,
 )
 from towline_broker.store.writer import Tx
+from towline_broker.tasks.history import ACCOUNT, JOB_ID
 from towline_broker.tasks.periodic import releases_pending
 from towline_core.errors import NotFoundError
 from towline_core.lifecycle import ACTIVE_LABELS, State
@@ -109,7 +110,7 @@ def list_bundles(
 def list_tasks(tx: Tx, bundle_id: int, indexes: range) -> list[dict[str, Any]]:
     query = (
         sa.select(tasks.c.idx.label("index"), tasks.c.state, attempts.c.exit_code, tasks.c.attempts)
-        .add_columns(pilots.c.site, tasks.c.reason, pilots.c.host)
+        .add_columns(pilots.c.site, tasks.c.reason, pilots.c.host, ACCOUNT, JOB_ID)
         .add_columns(*attempts.c["signal", "runtime", "cpu_time", "peak_memory", "peak_disk", "rank_memory"])
         .select_from(with_attempt(tasks, tasks, tasks.c.attempts))
         .where(tasks.c.bundle_id == bundle_id, tasks.c.idx >= indexes.start, tasks.c.idx < indexes.stop)

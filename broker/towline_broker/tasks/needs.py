@@ -46,6 +46,8 @@ class Needs(BaseModel):
     retry_memory: list[_Count] = []  # the larger requests to try, in order
     expected_runtime: _Seconds | None = None
     outlasted: _Seconds | None = None  # the wall time to insist on, after a shorter one has killed the task
+    checkpoints: bool = False  # it saves its state, so it may outlast any pilot
+    crowd: Annotated[int, Field(ge=1, lt=2**62)] | None = None  # it may be killing pilots: how many such may share one
     requirements: str | None = None
     rank: str | None = None
     attributes: dict[str, str] = {}
@@ -55,6 +57,7 @@ class Needs(BaseModel):
     max_materialize: _Count | None = None
     max_retries: _Count | None = None
     success_exit_code: int = 0
+    hold_after_failures: _Count = 20
     policy: dict[str, str] = {}
 
     @staticmethod

@@ -15,6 +15,7 @@ from towline_wire.units import KB, MB, format_size
 
 # HTCondor's HoldReasonCode values, which release expressions test.
 HELD_BY_USER, HELD_BY_POLICY, HELD_UNEXPANDABLE, HELD_AT_SUBMISSION, HELD_FOR_RUNTIME = 1, 3, 14, 15, 46
+HELD_BY_TOWLINE = 26  # its code for a policy of the system
 LIMIT_HOLDS: dict[Limit, tuple[int, int]] = {"memory": (34, 102), "disk": (34, 104), "runtime": (47, 0)}  # and subcodes
 RETRIED_WITH_MORE = "; retry_request_memory gives it "
 _SIGNAL_NAMES = {number.value: f" ({number.name})" for number in signal.Signals}

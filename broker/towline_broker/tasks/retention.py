@@ -6,8 +6,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from towline_broker.broker import Broker
+from towline_broker.store.recovery_tables import checkpoints, losses
 from towline_broker.store.tables import IS_LENT, IS_UNDELIVERED, attempts, blob_uses, blobs, bundles, events, tasks
 from towline_broker.store.writer import Tx
+from towline_broker.tasks.control import Record
 from towline_broker.tasks.listing import state_counts
 from towline_core.errors import TowlineError
 from towline_core.lifecycle import ACTIVE_LABELS
@@ -29,9 +31,9 @@ def unpurged(tx: Tx, owner_id: int | None, age: float) -> list[int]:
     return list(tx.db.scalars(query if owner_id is None else query.where(bundles.c.owner_id == owner_id)))
 
 
-async def purge(broker: Broker, bundle: int, *, age: float = 0.0, force: bool = False) -> Purge:
+async def purge(broker: Broker, bundle: int, *, age: float = 0.0, force: bool = False, record: Record = None) -> Purge:
     """`force` gives up outputs that nobody has fetched. It goes in steps, to stall no sync, and may be repeated."""
-    outcome = Purge(bundle, await broker.store.run(_begin, bundle, age, force))
+    outcome = Purge(bundle, await broker.store.run(_begin, bundle, age, force, record))
     first: int | None = None if outcome.kept_for else 0
     while first is not None:
         first, freed = await broker.store.run(_delete_some, broker, bundle, first)
@@ -50,7 +52,7 @@ def refuse_if_purged(bundle: sa.Row[Any]) -> None:
         raise TowlineError(f"the files of bundle {bundle.id} have been purged", fix=fix)
 
 
-def _begin(tx: Tx, bundle: int, age: float, force: bool) -> str | None:
+def _begin(tx: Tx, bundle: int, age: float, force: bool, record: Record) -> str | None:
     if tx.db.scalar(sa.select(bundles.c.purged).where(bundles.c.id == bundle)):
         return None
     unfetched, its_tasks = (events.c.bundle_id == bundle, IS_UNDELIVERED), tasks.c.bundle_id == bundle
@@ -62,6 +64,8 @@ def _begin(tx: Tx, bundle: int, age: float, force: bool) -> str | None:
         return "recent"
     if tx.db.scalar(sa.select(1).where(tasks.c.bundle_id + 0 == bundle, IS_LENT).limit(1)):
         return "unfinished"  # a cancelled task has yet to stop
+    if record:
+        record(tx)
     tx.db.execute(events.update().where(*unfetched).values(delivered=1))
     tx.update(bundles, bundle, purged=tx.now)
     return None
@@ -76,6 +80,9 @@ def _delete_some(tx: Tx, broker: Broker, bundle_id: int, first: int) -> tuple[in
         page = (attempts.c.bundle_id == bundle_id, attempts.c.idx.between(first, first + _TASKS_PER_STEP - 1))
         freed = tx.db.scalar(sa.select(sa.func.sum(sa.func.length(attempts.c.outputs))).where(*page)) or 0
         tx.db.execute(attempts.update().where(*page, attempts.c.outputs.is_not(None)).values(outputs=None))
+        for table in (checkpoints, losses):
+            in_page = (table.c.bundle_id == bundle_id, table.c.idx.between(first, first + _TASKS_PER_STEP - 1))
+            tx.db.execute(table.delete().where(*in_page))
         return first + _TASKS_PER_STEP, freed
     uses = tx.db.execute(blob_uses.select().where(blob_uses.c.bundle_id == bundle_id).limit(_BLOBS_PER_STEP)).all()
     if not uses:

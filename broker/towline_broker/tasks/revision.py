@@ -8,6 +8,7 @@ from towline_broker.broker import Broker
 from towline_broker.store import blobs as blob_store
 from towline_broker.store.tables import IS_LENT, IS_READY, blob_uses, bundles, chunks, parts, task_groups, tasks
 from towline_broker.store.writer import Tx
+from towline_broker.tasks import probation
 from towline_broker.tasks.submission import check_complete
 from towline_core.lifecycle import State
 
@@ -34,6 +35,7 @@ def revise(tx: Tx, broker: Broker, bundle: sa.Row[Any], draft: sa.Row[Any], note
     flags = {"has_streams": draft.has_streams, "has_log": draft.has_log}
     tx.update(bundles, bundle.id, notes=notes, name=draft.name, purged=None, emptied=False, **flags)
     _recount(tx, bundle.id)
+    probation.forget(tx, bundle.id)
     broker.catalog.clear()
     broker.signal(tx, broker.work_appeared, broker.sites_changed)
 

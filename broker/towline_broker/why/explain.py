@@ -11,18 +11,25 @@ from towline_broker.pilots.leases import overdue
 from towline_broker.scheduling.demand import Demand, Queue, load_queue
 from towline_broker.store.tables import IS_LENT, IS_TROUBLED, Loan, bundles, tasks
 from towline_broker.store.writer import Tx
+from towline_broker.tasks import poison, probation
 from towline_broker.tasks.listing import state_counts
 from towline_broker.tasks.overruns import held_for_limits, with_growth
 from towline_broker.tasks.periodic import releases_pending
-from towline_broker.tasks.policy import HELD_FOR_RUNTIME, LIMIT_HOLDS
+from towline_broker.tasks.policy import HELD_BY_TOWLINE, HELD_FOR_RUNTIME, LIMIT_HOLDS
 from towline_broker.why.misfits import Candidate, misfit
 from towline_broker.why.reason import Reason
+from towline_broker.why.stopped import stopped
 from towline_broker.why.waiting import capped, waiting
 from towline_core.lifecycle import State
 
 _MOST_REASONS = 10
 _MOST_GROUPS = 200
 _STARTING = "with a pilot, which is fetching inputs or about to start"
+_REMEDIES = {
+    poison.KILLED_PILOTS: "It may use up a node's memory or disk; set request_memory and request_disk.",
+    poison.LOST_TOO_OFTEN: "Give it checkpoints, or keep it to steadier `sites`.",
+    probation.FIRST_TASKS_FAILED: "Mend the cause, and run or submit it again. If the rest are sound,",
+}
 
 
 def explain_bundle(tx: Tx, broker: Broker, bundle: int) -> list[Reason]:
@@ -82,8 +89,10 @@ def _earlier_setback(tx: Tx, bundle: int) -> list[str]:
 
 
 def _paused(tx: Tx, bundle: int, count: int) -> list[Reason]:
+    if count and probation.is_holding(tx, bundle):
+        return [Reason("holding", count, "they are being held, since the bundle's first tasks all failed")]
     if not (count and tx.db.scalar(sa.select(bundles.c.paused).where(bundles.c.id == bundle))):
-        return []
+        return stopped(tx, bundle, count)
     fix = f"The same `towline run` command resumes it, and `towline release {bundle}` gives it to the pool."
     return [Reason("paused", count, "its run ended early, so the bundle is paused", fix)]
 
@@ -123,21 +132,23 @@ def _merged(reasons: list[Reason]) -> list[Reason]:
 
 def _troubles(tx: Tx, broker: Broker, bundle: int, condition: sa.ColumnElement[bool]) -> list[Reason]:
     """Held, failed and cancelled tasks, by cause."""
-    causes = (tasks.c.state, tasks.c.reason, tasks.c.hold_code)
+    causes = (tasks.c.state, tasks.c.reason, tasks.c.hold_code, tasks.c.hold_subcode)
     within_limits = sa.func.coalesce(tasks.c.hold_code, 0).not_in([code for code, _ in LIMIT_HOLDS.values()])
     query = sa.select(*causes, sa.func.count(), sa.func.min(tasks.c.idx)).where(condition, IS_TROUBLED, within_limits)
     query = query.group_by(*causes)
     offers = [candidate.offer for candidate in _candidates(tx, broker)]
     found = tx.db.execute(query.order_by(sa.func.count().desc(), sa.func.min(tasks.c.idx)).limit(_MOST_REASONS))
     return list(held_for_limits(tx, broker, condition, offers)) + [
-        Reason(State(state).label, count, reason or "", _fix(bundle, state, hold_code), task=example)
-        for state, reason, hold_code, count, example in found
+        Reason(State(state).label, count, reason or "", _fix(bundle, state, *codes), task=example)
+        for state, reason, *codes, count, example in found
     ]
 
 
-def _fix(bundle: int, state: int, hold_code: int | None) -> str:
+def _fix(bundle: int, state: int, hold_code: int | None, subcode: int | None) -> str:
     if state != State.HELD:
         return f"`towline retry {bundle}` runs them again."
     if hold_code == HELD_FOR_RUNTIME:
         return f"Add a shape with a longer walltime, then use `towline release {bundle}`."
+    if hold_code == HELD_BY_TOWLINE and subcode in _REMEDIES:
+        return f"{_REMEDIES[subcode]} `towline release {bundle}` lets them run."
     return f"`towline release {bundle}` lets them run."

@@ -76,6 +76,9 @@ def _at_pilots(tx: Tx, queue: Queue, demand: Demand, sessions: list[Session]) ->
         return Reason(
             "time", count, f"needs {format_duration(demand.runtime or 0)}; no pilot has more than {left} left"
         )
+    if group.needs.crowd and all(session.room_for_suspects(group.needs.crowd, Counter()) <= 0 for session in suited):
+        message = f"its last pilots died, so only {group.needs.crowd} such may run on a pilot, to find the one at fault"
+        return Reason("quarantine", count, message)
     if draining := sum(session.draining_for == group for session in suited):
         return Reason(
             "draining", count, f"room is being kept for it on {counted(draining, 'pilot')}, as other tasks end"

@@ -71,6 +71,24 @@ def describe_command(
     return bundle
 
 
+def checkpointing(
+    exit_code: int | None, interval: str | float | None, files: Sequence[Word] | None
+) -> dict[str, Any] | None:
+    if exit_code is None and interval is None:
+        if files is not None:
+            raise InputError("checkpoint_files needs checkpoint_exit_code or checkpoint_interval")
+        return None
+    if exit_code is not None and not (isinstance(exit_code, int) and 1 <= exit_code <= 255):
+        raise InputError(f"checkpoint_exit_code is a number from 1 to 255, not {exit_code!r}")
+    try:
+        seconds = None if interval is None else parse_duration(str(interval))
+    except ValueError as error:
+        raise InputError(f"checkpoint_interval: {error}") from None
+    if seconds is not None and seconds < 1:
+        raise InputError("checkpoint_interval must be at least 1s")
+    return {"exit_code": exit_code, "interval": seconds, "files": files}
+
+
 def _setting(key: str, value: Any, word: Callable[[Word], Any]) -> Any:
     if key in ("inputs", "outputs"):
         return list(map(word, [value] if isinstance(value, str | os.PathLike) else value))
@@ -84,10 +102,12 @@ def _setting(key: str, value: Any, word: Callable[[Word], Any]) -> Any:
         if not value.is_integer():
             raise InputError(f"gpus is a whole number, or a share of one between 0 and 1, not {value}")
         return int(value)
-    if key == "env":
+    if key == "checkpointing":
+        return {**value, "files": None if value["files"] is None else _setting("outputs", value["files"], word)}
+    if key in ("env", "secrets"):
         if wrong := [name for name in value if not re.fullmatch(r"[^=\0]*\w[^=\0]*", name)]:
             raise InputError(f"{wrong[0]!r} cannot name an environment variable")
-        return {name: word(text) for name, text in value.items()}
+        return {name: word(text) if key == "env" else {"value": str(text)} for name, text in value.items()}
     try:
         if key in ("memory", "disk"):
             return parse_size(str(value))

@@ -66,7 +66,8 @@ class Files:
         digests = [*self._sources, *self._secrets]
         for first in range(0, len(digests), _DIGESTS_PER_CALL):
             try:
-                self._send(api, api.call("POST", f"{draft}/inputs", digests[first : first + _DIGESTS_PER_CALL]))
+                sizes = {digest: self.size(digest) for digest in digests[first : first + _DIGESTS_PER_CALL]}
+                self._send(api, api.call("POST", f"{draft}/inputs", sizes))
             except OSError as error:
                 raise InputError(f"cannot read {error.filename}: {error.strerror}", fix="Submit again.") from None
 

@@ -12,6 +12,7 @@ from towline._submit.staging import (
     Placed,
     Stager,
     Task,
+    check_checkpoint_file,
     check_distinct,
     check_output,
     check_ranks,
@@ -27,9 +28,12 @@ from towline_wire.urls import BUILT_IN_SCHEMES, scheme_of
 NEEDS = (
     *("cpus", "memory", "disk", "gpus", "mpi_ranks", "expected_runtime", "requirements", "rank", "attributes"),
     *("sites", "priority", "concurrency_limits", "max_materialize", "max_retries", "success_exit_code", "policy"),
-    *("mpi_ranks_per_node", "retry_memory"),
+    *("mpi_ranks_per_node", "retry_memory", "hold_after_failures"),
 )
-_COMMAND = ("args", "env", "inherited_env", "outputs", "mpi_ranks", "max_runtime", "setup")
+_COMMAND = (
+    *("args", "env", "inherited_env", "outputs", "mpi_ranks", "max_runtime", "setup"),
+    *("checkpointing", "kill_signal", "vacate_time"),
+)
 _DESTINATION = ("stdout", "stderr", "outputs", "remaps", "preserve_relative_paths", "output_destination")
 _PLACING = ("initialdir", "in_place", "preserve_relative_paths")
 
@@ -101,6 +105,7 @@ class _Packer:
             "bulky": self._bulky(command),
             "assumes_shared": bool(in_place) and not self._stager.sharing.is_declared(in_place),
             "own_inputs": self._has_own_inputs,
+            "checkpoints": "checkpointing" in command,
             "image_kind": image and self._hole(list(map(image_kind, images))),
         }
         template = {
@@ -147,8 +152,14 @@ class _Packer:
                 "plugins", self._pick("plugins", "initialdir", "container"), stager.plugins
             )
         if "s3" in stager.schemes:
-            keys = ("s3", "initialdir") if self._source.get("s3") else ()
+            keys: tuple[str, ...] = ("s3", "initialdir") if self._source.get("s3") else ()
             means["s3"] = self._derived("s3", self._pick(*keys), stager.s3_access)
+        if self._source.get("secrets"):
+            has_files = varies(self._source["secrets"]) or any(
+                "file" in way for way in self._source["secrets"].values()
+            )
+            keys = ("secrets", "initialdir") if has_files else ("secrets",)
+            means["secrets"] = self._derived("secrets", self._pick(*keys), stager.secrets)
         return means
 
     def _plugin_schemes(self) -> list[str]:
@@ -199,6 +210,9 @@ class _Packer:
         for task in self._tasks(self._pick("outputs")):
             for name in task.get("outputs") or ():
                 self._guarded("outputs", check_output, name)
+        for task in self._tasks(self._pick("checkpointing")):
+            for name in task.get("checkpointing", {}).get("files") or ():
+                self._guarded("checkpointing", check_checkpoint_file, name)
 
     def _check_streams(self) -> None:
         """For the first task only, which catches the usual mistakes without a look at a million paths."""

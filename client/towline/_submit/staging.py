@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from towline._submit.credentials import find_s3_access
 from towline._submit.files import Files, missing
+from towline._submit.secrets import read_secrets
 from towline._submit.sharing import Sharing
 from towline_core.errors import InputError
 from towline_wire.archive import is_safe_name
@@ -122,6 +123,11 @@ class Stager:
             self._accesses[key] = self._files.add_secret(json.dumps(access).encode())
         return self._accesses[key]
 
+    def secrets(self, task: Task) -> str | None:
+        """Gives their digest."""
+        content = read_secrets(task["secrets"], self.initialdir(task), os.environ) if task["secrets"] else None
+        return self._files.add_secret(content) if content else None
+
     def bulky_key(self, wanted: str | dict[str, str]) -> str | None:
         """By which a pilot says that it holds this input or image. The size behind a URL is unknown here."""
         if isinstance(wanted, str):
@@ -226,6 +232,16 @@ def check_output(name: str) -> None:
     if relative != "." and not is_safe_name(relative):
         fix = "Have the task write it in its own folder; transfer_output_remaps says where it lands here."
         raise InputError(f"the output {name} lies outside the task's folder", fix=fix)
+
+
+def check_checkpoint_file(name: str) -> None:
+    if "*" in name:
+        fix = "Name each file, or a folder that holds them."
+        raise InputError(f"the checkpoint file {name} is a pattern, which is not expanded", fix=fix)
+    relative = posixpath.normpath(name)
+    if relative != "." and not is_safe_name(relative):
+        fix = "Have the task write it in its own folder."
+        raise InputError(f"the checkpoint file {name} lies outside the task's folder", fix=fix)
 
 
 def check_ranks(task: Task) -> None:

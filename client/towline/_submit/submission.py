@@ -28,6 +28,7 @@ from towline_wire.template import varies
 # Each call is one job in the broker's store, and no sync is served meanwhile.
 _TASKS_PER_CALL = 10_000
 _ROWS_PER_CHUNK = 2000
+_BYTES_PER_CALL = 8 << 20
 _CHUNKS_PER_CALL = 100
 _PATIENCE_SECONDS = 30.0
 _REMARK_TOPICS = ("container runtime", "plugin", "GPU")
@@ -82,11 +83,14 @@ class Submission:
     def send_tasks(self) -> None:
         assert self._api
         call: list[dict[str, Any]] = []
-        for chunk in _chunks(map(self._stamped, self._parts)):
-            if len(call) >= _CHUNKS_PER_CALL or sum(each["size"] for each in call) + chunk["size"] > _TASKS_PER_CALL:
+        weight = 0
+        for chunk, size in _chunks(map(self._stamped, self._parts)):
+            tasks = sum(each["size"] for each in call) + chunk["size"]
+            if call and (len(call) >= _CHUNKS_PER_CALL or tasks > _TASKS_PER_CALL or weight + size > _BYTES_PER_CALL):
                 self._api.call("POST", f"{self._route}/tasks", call)
-                call = []
+                call, weight = [], 0
             call.append(chunk)
+            weight += size
         self._api.call("POST", f"{self._route}/tasks", call)
 
     def misfit(self, remarks: Iterable[str] = ()) -> InputError | None:
@@ -177,16 +181,23 @@ def find_problems(description: BundleDescription) -> list[InputError]:
     return [*description.refusals, *problems.values()]
 
 
-def _chunks(parts: Iterable[PackedPart]) -> Iterator[dict[str, Any]]:
+def _chunks(parts: Iterable[PackedPart]) -> Iterator[tuple[dict[str, Any], int]]:
+    """Each with its size in bytes, since the broker limits that of a request."""
     for part in parts:
-        step = _ROWS_PER_CHUNK if part.rows else _TASKS_PER_CALL
-        for offset in range(0, part.count, step):
-            yield {
+        offset, step = 0, _ROWS_PER_CHUNK if part.rows else _TASKS_PER_CALL
+        while offset < part.count:
+            chunk = {
                 "first": part.first + offset,
                 "size": min(step, part.count - offset),
                 "rows": part.rows[offset : offset + step] if part.rows else None,
                 "template": None if offset else part.template,
             }
+            size = len(json.dumps(chunk))
+            if size > _BYTES_PER_CALL and part.rows and step > 1:
+                step //= 2
+                continue
+            yield chunk, size
+            offset += step
 
 
 def json_digest(value: Any) -> str:

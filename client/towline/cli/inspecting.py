@@ -1,4 +1,4 @@
-"""`status`, `tasks`, `logs`, `why` and `pilots`."""
+"""`status`, `tasks`, `attempts`, `logs`, `why` and `pilots`."""
 
 import sys
 import time
@@ -75,6 +75,28 @@ def tasks(bundle: BundleNumber, as_json: AsJson = False) -> None:
     print_table(("TASK", "STATE", "EXIT", "ATTEMPTS", "SITE", "RAN", "CPU", "MEMORY", "REASON"), rows)
 
 
+def attempts(task: Annotated[str, typer.Argument(help="Such as 7.3.")], as_json: AsJson = False) -> None:
+    """List each attempt of a task, with its host, Unix account and batch job, and the task's checkpoint."""
+    bundle, index = _one_task(task)
+    history = bundle._api.get(f"bundles/{bundle.number}/tasks/{index}/attempts")
+    if as_json:
+        print_json(history)
+        return
+    rows = (
+        (
+            *(each["number"], _moment(each["started"]), _maybe(format_duration, each["runtime"])),
+            *(each["outcome"] or "running", each["exit_code"]),
+            *(place["site"], place["host"], place["account"], place["job_id"]),
+        )
+        for each in history["attempts"]
+        for place in each["places"]
+    )
+    header = ("ATTEMPT", "STARTED", "RAN", "OUTCOME", "EXIT", "SITE", "HOST", "ACCOUNT", "JOB")
+    print_table(header, rows, if_empty=f"Task {bundle.number}.{index} has not started yet.")
+    if saved := history["checkpoint"]:
+        say(f"Checkpoint {saved['number']}, of {format_size(saved['size'])}, was saved at {_moment(saved['saved'])}.")
+
+
 def logs(
     task: Annotated[str, typer.Argument(help="Such as 7.3.")],
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Show it as it comes, until the task ends.")] = False,
@@ -83,12 +105,7 @@ def logs(
     """Show what a task printed: its output on our output, and its errors on our errors."""
     if follow and as_json:
         raise InputError("--follow prints text as it comes, so it takes no --json", fix="Leave out one of them.")
-    bundle, index = find_target(task)
-    if index is None and bundle.count > 1:
-        raise InputError(
-            f"bundle {bundle.number} has {bundle.count} tasks", fix=f"Name one, such as {bundle.number}.0."
-        )
-    index = index or 0
+    bundle, index = _one_task(task)
     if follow:
         follow_task(bundle, index)
         return
@@ -142,6 +159,18 @@ def pilots(as_json: AsJson = False) -> None:
     )
     header = ("PILOT", "HOST", "SITE", "CPUS_BUSY", "MEMORY", "GPUS", "TIME_LEFT", "HEARD", "TAKES_NO_TASK_AS")
     print_table(header, rows, if_empty="No pilot is connected. `towline pilot` joins this machine.")
+
+
+def _one_task(target: str) -> tuple[Bundle, int]:
+    bundle, index = find_target(target)
+    if index is None and bundle.count > 1:
+        fix = f"Name one, such as {bundle.number}.0."
+        raise InputError(f"bundle {bundle.number} has {bundle.count} tasks", fix=fix)
+    return bundle, index or 0
+
+
+def _moment(seconds: float) -> str:
+    return time.strftime("%FT%T", time.localtime(seconds))
 
 
 def _task(bundle: Bundle, index: int) -> Any:

@@ -3,6 +3,7 @@
 import re
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -40,9 +41,15 @@ def release(target: Target, as_json: AsJson = False) -> None:
     _steer(target, Bundle.release, "Released", as_json)
 
 
-def retry(target: Target, as_json: AsJson = False) -> None:
+def retry(
+    target: Target,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Discard their checkpoints, and start from the inputs.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
     """Queue failed and cancelled tasks again."""
-    _steer(target, Bundle.retry, "Retrying", as_json)
+    _steer(target, partial(Bundle.retry, fresh=fresh), "Retrying", as_json)
 
 
 def edit(

@@ -22,9 +22,6 @@ _OTHER_UNIVERSES = {
 UNIVERSE = syntaxes.one_of(
     "vanilla", "container", "docker", "parallel", *_OTHER_UNIVERSES, synonyms={"5": "vanilla", "mpi": "parallel"}
 )
-_WHEN = syntaxes.one_of(
-    "on_exit", "on_exit_or_evict", "on_success", synonyms={"always": "on_exit_or_evict", "never": "on_exit"}
-)
 
 
 def check_keys(settings: Settings) -> None:
@@ -53,16 +50,13 @@ def _check_universe(settings: Settings) -> None:
 
 def _check_transfer_time(settings: Settings) -> None:
     key = "when_to_transfer_output"
-    times = settings.each(key, _WHEN)
-    if "on_exit_or_evict" in times:
-        settings.state.warn(settings.place(key), f"{key}: an evicted task starts again from its inputs")
-    if "on_success" in times:
+    if "on_success" in settings.each(key, syntaxes.WHEN):
         settings.state.warn(settings.place(key), f"{key}: the outputs of a failed task come back too")
 
 
 def _check_transfer_lists(settings: Settings) -> None:
     never_transfers = set(settings.each("should_transfer_files", syntaxes.TRANSFER)) == {"no"}
-    for key in ("transfer_input_files", "transfer_output_files", "output_destination"):
+    for key in ("transfer_input_files", "transfer_output_files", "transfer_checkpoint_files", "output_destination"):
         if never_transfers and settings.text(key).strip('"'):
             cause = f"{key} names files, but should_transfer_files is NO"
             settings.state.refuse(InputError(cause, fix="Remove one of the two lines.", place=settings.place(key)))

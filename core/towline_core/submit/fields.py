@@ -1,9 +1,8 @@
 """From a queue statement's keys to its `Part`."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
@@ -11,6 +10,8 @@ from towline_core.description import Part
 from towline_core.errors import InputError, did_you_mean
 from towline_core.submit import expressions, matching, syntaxes, words
 from towline_core.submit.advice import UNIVERSE
+from towline_core.submit.checkpoints import SIGNAL, checkpointing
+from towline_core.submit.environments import SECRETS, chosen_variables
 from towline_core.submit.factoring import factor
 from towline_core.submit.keys import ALL_SPELLINGS, POLICY_KEYS
 from towline_core.submit.memory_retries import retry_memory
@@ -21,6 +22,7 @@ from towline_core.submit.syntaxes import Syntax
 _RETRIES = syntaxes.whole_number(0)
 _IN_PLACE = Syntax(lambda text: syntaxes.TRANSFER.parse(text) == "no", empty=bool)
 _TRANSFER_EXECUTABLE = Syntax(lambda text: text[0] not in "Ff")  # HTCondor reads only the first letter
+_FAILURES = Syntax(lambda text: 0 if text.lower() == "never" else _RETRIES.parse(text))
 _FLAG = replace(syntaxes.BOOLEAN, empty=bool)
 
 # A field of `TaskDescription`, the key that sets it, and that key's syntax.
@@ -51,6 +53,9 @@ _PLAIN_FIELDS: tuple[tuple[str, str, Syntax], ...] = (
     ("max_materialize", "max_materialize", syntaxes.whole_number(1)),
     ("hold", "hold", _FLAG),
     ("success_exit_code", "success_exit_code", syntaxes.whole_number()),
+    ("hold_after_failures", "hold_after_failures", _FAILURES),
+    ("kill_signal", "kill_sig", SIGNAL),
+    ("vacate_time", "job_max_vacate_time", syntaxes.SECONDS),
 )
 
 
@@ -195,26 +200,17 @@ def _inputs(task: _Description, settings: Settings) -> None:
         task.set("inputs", key, [name for entry in entries for name in settings.value(key, syntaxes.FILES, entry)])
 
 
-def _inherited_environment(task: _Description, settings: Settings) -> None:
-    environ = settings.state.environ
-    syntax = Syntax(lambda text: _chosen_variables(text, environ), empty=dict)
+def _checkpointing(task: _Description, settings: Settings) -> None:
+    task.set("checkpointing", *checkpointing(settings))
+
+
+def _surroundings(task: _Description, settings: Settings) -> None:
+    secrets: set[str] = set()
+    if settings.is_key("secrets"):
+        task.set("secrets", "secrets", settings.value("secrets", SECRETS))
+        secrets = secrets.union(*settings.each("secrets", SECRETS))
+    syntax = Syntax(lambda text: chosen_variables(text, settings.state.environ, secrets), empty=dict)
     task.set("inherited_env", "getenv", settings.value("getenv", syntax) or None)
-
-
-def _chosen_variables(text: str, environ: Mapping[str, str]) -> dict[str, str]:
-    everything = expressions.truth(text)
-    if everything is False:
-        return {}
-    patterns = [] if everything else words.split_names(text.lower().replace("[", "[[]"))
-    wanted = [pattern for pattern in patterns if not pattern.startswith("!")] or ["*"]
-    unwanted = [pattern[1:] for pattern in patterns if pattern.startswith("!")] + ["towline_*", "[$*]"]
-    return {
-        name: value
-        for name, value in environ.items()
-        if any(fnmatchcase(name.lower(), pattern) for pattern in wanted)
-        and not any(fnmatchcase(name.lower(), pattern) for pattern in unwanted)
-        and words.is_text(name + value)
-    }
 
 
 def _requirements(task: _Description, settings: Settings) -> None:
@@ -279,7 +275,7 @@ def _sites(task: _Description, settings: Settings) -> None:
         task.set("sites", "sites", settings.value("sites", syntaxes.NAMES))
 
 
-# The container decides whether a program is needed, and `setup` and `sites` must see every other key's references.
+# The container decides whether a program is needed, and the last three must see every other key's references.
 _STEPS: tuple[Callable[[_Description, Settings], None], ...] = (
     _container,
     _program,
@@ -288,12 +284,13 @@ _STEPS: tuple[Callable[[_Description, Settings], None], ...] = (
     _time_limit,
     _inputs,
     _s3,
-    _inherited_environment,
+    _checkpointing,
     _requirements,
     _attributes,
     _policy,
     _retries,
     _whole_bundle,
+    _surroundings,
     _setup,
     _sites,
 )

@@ -14,7 +14,7 @@ POLICY_KEYS = (
 )
 
 # Ours, but such plain words that a file written for HTCondor may use them as macros.
-PLAIN_WORDS = ("setup", "sites", "optimize")
+PLAIN_WORDS = ("setup", "sites", "optimize", "secrets")
 
 _HONOURED = """
     arguments batch_name concurrency_limits container_image docker_image environment error executable expected_runtime
@@ -26,15 +26,21 @@ _HONOURED = """
     allowed_execute_duration allowed_job_duration aws_access_key_id_file aws_region aws_secret_access_key_file
     machine_count mpi_ranks_per_node output_destination retry_request_memory retry_request_memory_increase
     retry_request_memory_max setup transfer_plugins
+    checkpoint_exit_code checkpoint_interval checkpoint_signal hold_after_failures job_max_vacate_time kill_sig secrets
+    transfer_checkpoint_files
 """
 HONOURED = (*_HONOURED.split(), *POLICY_KEYS)
 
 # HTCondor takes most keys under the name of their job attribute too, and `+Attribute` beats the key.
 _ATTRIBUTES = {
     "batch_name": "jobbatchname",
+    "checkpoint_exit_code": "successcheckpointexitcode",
+    "checkpoint_signal": "checkpointsig",
     "concurrency_limits": "concurrencylimits",
     "container_image": "containerimage",
     "docker_image": "dockerimage",
+    "job_max_vacate_time": "jobmaxvacatetime",
+    "kill_sig": "killsig",
     "max_retries": "jobmaxretries",
     "priority": "jobprio",
     "rank": "rank",
@@ -52,6 +58,7 @@ _OTHER_NAMES = {
     "getenv": ("get_env",),
     "initialdir": ("iwd", "initial_dir", "job_iwd"),
     "input": ("stdin",),
+    "job_max_vacate_time": ("kill_sig_timeout", "killsigtimeout"),
     "log": ("userlog",),
     "machine_count": ("node_count", "nodecount"),
     "max_materialize": ("jobmaterializelimit",),
@@ -61,6 +68,7 @@ _OTHER_NAMES = {
     "rank": ("preferences",),
     "should_transfer_files": ("shouldtransferfiles",),
     "success_exit_code": ("jobsuccessexitcode",),
+    "transfer_checkpoint_files": ("transfercheckpoint", "my.transfercheckpoint"),
     "transfer_executable": ("transferexecutable",),
     "transfer_input_files": ("transferinputfiles",),
     "transfer_output_files": ("transferoutputfiles", "my.transferoutput"),
@@ -109,17 +117,17 @@ IGNORED = _table(
         "the only record kept is the plain event log that `log` names",
     ),
     (
-        "kill_sig remove_kill_sig hold_kill_sig kill_sig_timeout want_graceful_removal job_max_vacate_time "
-        "max_job_retirement_time periodic_vacate on_evict_checks",
-        "the pilot decides how a task is stopped",
+        "remove_kill_sig hold_kill_sig want_graceful_removal",
+        "a task gets its kill_sig and its job_max_vacate_time, whatever it is stopped for",
     ),
+    ("max_job_retirement_time periodic_vacate on_evict_checks", "the site decides when a task is evicted"),
     (
         "docker_network_type docker_pull_policy docker_send_credentials container_service_names mount_under_scratch",
         "containers run with the node's network and the pilot's own settings",
     ),
     ("retry_request_disk", "a task keeps the disk request that it was given; raise that, or use `towline edit`"),
     ("finish_by optimize", "tasks start as soon as they can"),
-    ("transfer_checkpoint_files checkpoint_destination", "an interrupted task starts again from its inputs"),
+    ("checkpoint_destination", "the broker keeps the checkpoints"),
     ("max_transfer_input_mb max_transfer_output_mb", "transfers are not limited by task"),
     ("core_size coresize stack_size", "a task has its node's limits"),
     (
@@ -130,7 +138,7 @@ IGNORED = _table(
     (
         "x509userproxy use_x509userproxy use_scitokens use_scitoken scitokens_file use_oauth_services useoauthservices "
         "send_credential delegate_job_gsi_credentials_lifetime gs_access_key_id_file gs_secret_access_key_file",
-        "no such credential is sent with a task; name its file in transfer_input_files if the task needs it",
+        "no such credential is sent with a task; name its file in secrets or transfer_input_files",
     ),
     ("cuda_version", "use gpus_minimum_runtime"),
     ("request_gpu_memory request_gpus_memory", "use gpus_minimum_memory"),
@@ -150,7 +158,6 @@ IGNORED_FAMILIES = ("arc_", "azure_", "cloud_label_", "ec2_", "gce_", "remote_",
 
 # Tasks would give other results without these. Each has the fix that the error gives.
 REFUSED = _table(
-    ("checkpoint_exit_code", "Let the program run to its end, or restart it from a wrapper script."),
     ("output_directory", "Say where outputs go with transfer_output_remaps or initialdir."),
     ("public_input_files transfer_common_input", "List them in transfer_input_files: shared inputs travel once."),
     ("docker_override_entrypoint container_target_dir", "Remove it, and name the program in `executable`."),

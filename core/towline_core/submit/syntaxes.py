@@ -136,10 +136,10 @@ def _duration(text: str) -> float:
         ) from None
 
 
-def _time_limit(text: str) -> float | None:
-    """HTCondor takes arithmetic on seconds. Zero is no limit."""
+def _seconds(text: str) -> float:
+    """HTCondor takes arithmetic on seconds."""
     seconds = expressions.evaluate(text) if "*" in text or "+" in text else None
-    return (float(seconds) if isinstance(seconds, int | float) and 0 <= seconds < 1e10 else _duration(text)) or None
+    return float(seconds) if isinstance(seconds, int | float) and 0 <= seconds < 1e10 else _duration(text)
 
 
 def _plugins(text: str) -> dict[str, str]:
@@ -174,11 +174,13 @@ NAMES = Syntax(lambda text: words.split_names(words.unquote(text)))
 EXPRESSION = Syntax(_expression, _stays_valid)
 BOOLEAN = Syntax(_boolean)
 TRANSFER = one_of("yes", "no", "if_needed", synonyms={"true": "yes", "always": "yes", "false": "no", "never": "no"})
+WHEN = one_of("on_exit", "on_exit_or_evict", "on_success", synonyms={"always": "on_exit_or_evict", "never": "on_exit"})
 COUNT = Syntax(_count)
 GPUS = Syntax(_gpus)
 MEMORY = _size(MB)
 DISK = _size(KB)
 DURATION = Syntax(_duration)
-TIME_LIMIT = Syntax(_time_limit)
+SECONDS = Syntax(_seconds)
+TIME_LIMIT = Syntax(lambda text: _seconds(text) or None)
 PLUGINS = Syntax(_plugins, empty=dict)
 LIMITS = Syntax(_limits, empty=dict)

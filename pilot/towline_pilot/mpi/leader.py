@@ -41,7 +41,9 @@ class Leader:
             if status:
                 await asyncio.sleep(_EVICTION_SKEW_SECONDS)
             # Only a member that answers was still there, and so was not the cause of a failure.
-            await self._tell_all({"order": "over"})
+            await self._tell_all(
+                {"order": "over", "status": status if status == self._node.plan["shared_status"] else 0}
+            )
             return status
         finally:
             for link in self._links.values():

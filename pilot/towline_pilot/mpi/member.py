@@ -59,5 +59,5 @@ async def _follow(node: Node, open_launcher: Callable[[Node, OnFailure], Launche
                 launcher.prepare(message["choice"], shared_machine=message["shared_machine"])
             leader.send({"done": message["order"]})
             if message["order"] == "over":
-                return 0
+                return int(message["status"])
     raise BrokenGangError(f"its leader on {gang['hosts'][0]} has gone, or has lost another member")

@@ -49,6 +49,7 @@ class Plan(TypedDict):
     container: Container | None
     slurm: dict[str, str]  # the variables by which srun finds the allocation
     patience: float  # for how many seconds the leader's host may be unreachable
+    shared_status: int | None  # if the world ends with this one, so does every member
 
 
 def gang_command(
@@ -62,6 +63,7 @@ def gang_command(
     wrap: Callable[[list[str]], Command] | None = None,
     pilot_environ: Mapping[str, str] = os.environ,
     patience: float = 120.0,
+    shared_status: int | None = None,
 ) -> Command:
     """This member's argv, and the variables to add to the environment that tasks start from. Touches nothing.
 
@@ -80,6 +82,7 @@ def gang_command(
         container=Container(rank=wrap(argv), shell=wrap(["/bin/sh", f"{control}/inside"])) if wrap else None,
         slurm={name: pilot_environ[name] for name in _FOR_SRUN if name in pilot_environ},
         patience=patience,
+        shared_status=shared_status,
     )
     text = json.dumps(plan)
     pieces = (text[start : start + _LONGEST_VALUE] for start in range(0, len(text), _LONGEST_VALUE))

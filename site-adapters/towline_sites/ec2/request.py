@@ -1,5 +1,7 @@
 """The parameters of RunInstances."""
 
+from dataclasses import replace
+
 from towline_core.errors import InputError
 from towline_core.site import Shape, SiteSpec
 from towline_sites.adapter import Launch
@@ -16,6 +18,8 @@ _LEAST_SPOT_PRICE = 0.001
 def run_request(spec: SiteSpec, launch: Launch, catalog: Catalog) -> Record:
     shape, options = launch.shape, VOCABULARY.of_shape(spec, launch.shape)
     tags = [{"Key": key, "Value": launch.tag} for key in ("Name", TAG_KEY)]
+    if options.get("spot"):
+        launch = replace(launch, pilot_args=[*launch.pilot_args, "--cloud=ec2"])
     request = {
         "MinCount": 1,
         "MaxCount": 1,

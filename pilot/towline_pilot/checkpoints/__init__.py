@@ -1,0 +1,1 @@
+"""Save a task's state, send it to the broker, and restore it on another node."""
