@@ -107,3 +107,12 @@ def test_the_hdf5_example_runs_and_reading_everything_is_explained(towline, site
     assert "every rank seems to read or hold the whole data set" in said.lower()
     towline("site", "remove", "sandbox")
     eventually(lambda: towline.json("site", "list") == [])
+
+
+def test_a_world_that_exits_to_save_starts_again_with_the_state_of_every_node(towline, site):
+    script = f"""rank=${{PMI_RANK-$OMPI_COMM_WORLD_RANK}}; [ $TOWLINE_ATTEMPT = 2 ] && {{ echo state*; exit; }}
+        touch state$rank {towline.work}/saved$rank
+        until [ -e {towline.work}/saved$((1 - rank)) ]; do sleep 0.1; done; exit 85"""
+    settings = "mpi_ranks = 2\nmpi_ranks_per_node = 1\ncheckpoint_exit_code = 85\noutput = out"
+    towline("run", towline.job(script, settings), "--site", site())
+    assert lines_of(towline.work / "out") == ["state0 state1"] * 2

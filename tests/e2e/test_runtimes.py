@@ -5,6 +5,7 @@ import secrets
 import signal
 import subprocess
 from contextlib import closing, contextmanager, suppress
+from dataclasses import astuple
 from pathlib import Path
 
 import httpx
@@ -110,6 +111,23 @@ def test_one_submit_file_gives_the_same_outputs(towline, start_pilot, registry_i
             "",
             f"made by {index}\n",
         ]
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_the_signal_to_save_and_a_secret_get_into_the_container(towline, start_pilot, registry_image, runtime):
+    script = """[ -e state ] && { cat state; exit; }
+        trap 'echo ${#KEY} >state; exit 85' USR1; touch ready; while sleep 0.05; do :; done"""
+    settings = f"container_image = {registry_image}\ncheckpoint_exit_code = 85\nkill_sig = SIGUSR1\nsecrets = KEY"
+    key = secrets.token_hex()
+    bundle = towline.json("submit", towline.job(script, f"{settings}\noutput = resumed"), KEY=key)["bundle"]
+    with start_pilot(runtime, cpus=1) as pilot:
+        eventually(lambda: list(pilot.home.glob("towline-*/work0/ready")))
+        assert processes_with(key) == []
+        with Client(*astuple(chosen_login(towline.home))[:2]) as client:
+            client.bundle(bundle).hold()
+            client.bundle(bundle).release()
+            assert client.bundle(bundle).wait(120).ok
+    assert (towline.work / "resumed").read_text() == "64\n"
 
 
 def test_n7_fifty_tasks_cause_one_pull_from_a_private_registry(towline, start_pilot, busybox_root):

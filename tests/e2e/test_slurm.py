@@ -1,5 +1,6 @@
 """Through pilots in a real Slurm, bare, in Apptainer and under MPI."""
 
+import getpass
 import os
 import shutil
 import signal
@@ -149,3 +150,22 @@ def test_a_script_that_outlives_its_killed_command_does_not_count_as_done(towlin
         slurm.run("scancel", "--me")
     assert run.wait() == 0
     assert [lines_of(towline.work / f"result{index}") for index in range(2)] == [["whole"]] * 2
+
+
+def test_a_checkpointing_task_survives_preemption_and_resumes_from_its_state(towline, slurm):
+    started = towline.work / "started"
+    script = f"""n=$(cat state 2>/dev/null || echo 0); echo "attempt $TOWLINE_ATTEMPT from $n"; [ $n = 0 ] || exit 0
+        trap 'head -c 2000000 /dev/urandom >bulk; echo 7 >state; exit 85' TERM
+        echo >{started}; sleep 500 & wait"""
+    job = towline.job(script, "checkpoint_exit_code = 85\noutput = out\nmax_retries = 0")
+    run = towline.start("run", job, "--site", write_site(towline))
+    eventually(lambda: lines_of(started))
+    slurm.run("sbatch", "--partition=short", "--nodes=2", "--exclusive", "--output=/dev/null", "--wrap=true")
+    assert run.wait() == 0, run.log.read_text()
+    assert lines_of(towline.work / "out") == ["attempt 1 from 0", "attempt 2 from 7"]
+    assert (towline.work / "bulk").stat().st_size == 2_000_000
+    first, second = towline.json("attempts", 1)["attempts"]
+    assert (first["outcome"], second["outcome"]) == ("evicted", "exited")
+    (place,) = first["places"]
+    assert (place["site"], place["account"]) == ("sandbox", getpass.getuser())
+    assert f"Preempted job {place['job_id']}" in (slurm.folder / "log" / "slurmctld.log").read_text()
