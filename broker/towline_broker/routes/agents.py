@@ -89,5 +89,5 @@ def _site_of(tx: Tx, drivers: SiteDrivers, caller: Caller) -> KnownSite:
     site_id = tx.db.scalar(sa.select(tokens.c.site_id).where(tokens.c.id == caller.token_id))
     site = drivers.broker.sites.all(tx).get(site_id or 0)
     if site is None or (site.mode == "removed" and not open_allocations(tx, site.id)):
-        raise AccessError("this agent's site has been removed")
+        raise AccessError("this site has been removed")
     return site

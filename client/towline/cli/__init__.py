@@ -37,6 +37,7 @@ _PANELS = {
     "Look": (
         inspecting.status,
         inspecting.tasks,
+        inspecting.attempts,
         inspecting.logs,
         inspecting.why,
         inspecting.pilots,
