@@ -230,3 +230,12 @@ def test_a_runs_site_changes_no_other_of_the_same_name(pool):
         2,
         1,
     ]
+
+
+def test_nothing_is_asked_for_while_the_brokers_disk_is_full(pool):
+    site = pool.site()
+    pool.submit()
+    pool.broker.room.shortage = "the disk is full"
+    assert site.provision() == []
+    pool.broker.room.shortage = None
+    assert len(site.provision()) == 1

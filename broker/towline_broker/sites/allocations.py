@@ -130,7 +130,7 @@ def record_end(tx: Tx, broker: Broker, tag: str, log: str) -> None:
     elif not allocation.pilots:
         said = f" It printed:\n{output}" if output else f" {no_output(site, allocation)}"
         setbacks.strike(tx, allocation, "failures", f"job {allocation.job_id} ended before a pilot joined.{said}")
-    elif site.mode == "active" and _has_work_for(tx, broker, site, allocation.user):
+    elif site.mode == "active" and not broker.room.shortage and _has_work_for(tx, broker, site, allocation.user):
         setbacks.strike(tx, allocation, "idle_starts", f"the pilots of job {allocation.job_id} suited no waiting task")
 
 

@@ -92,6 +92,8 @@ def _needed(tx: Tx, broker: Broker, site: KnownSite, queue: Queue, among: list[s
 
 def _wish(tx: Tx, broker: Broker, here: Situation, queue: Queue) -> sa.Row[Any] | None:
     spec = here.site.spec
+    if broker.room.shortage:
+        return None  # its pilots would get no tasks
     if not here.is_open or (here.is_at_cap and not spec.run_as) or not any(each.ready for each in queue.demands):
         return None
     lanes: Counter[int] = Counter()
