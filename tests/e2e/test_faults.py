@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import subprocess
 from collections import Counter
 
 import pytest
@@ -11,9 +12,9 @@ from support.commands import eventually, is_alive, lines_of, parent_of
 
 
 def gated_job(towline, count, free):
-    """Each task notes its start, and from index `free` on waits for the file `gate`."""
+    """Each task notes its start, and from index `free` on waits for the file `gate`, or for `gateINDEX`."""
     script = f"""echo $1 $$ >>{towline.work}/started
-        while [ $1 -ge {free} ] && [ ! -e {towline.work}/gate ]; do sleep 0.05; done
+        while [ $1 -ge {free} ] && [ ! -e {towline.work}/gate ] && [ ! -e {towline.work}/gate$1 ]; do sleep 0.05; done
         echo $1 >result$1"""
     return towline.job(script, "arguments = $(Process)\nlog = job.log", f"queue {count}")
 
@@ -37,6 +38,7 @@ def assert_one_result_each(towline, count):
 
 
 def test_a_run_survives_kill_of_its_broker_and_then_of_its_pilot(towline):
+    """N11, for the personal broker."""
     run = towline.start("run", gated_job(towline, 60, free=20), "--cpus", 2)
 
     def blocked():
@@ -57,21 +59,33 @@ def test_a_run_survives_kill_of_its_broker_and_then_of_its_pilot(towline):
 
 
 def test_tasks_finish_while_the_broker_is_down_for_three_leases_and_none_runs_again(towline):
+    """N11: the same pilot re-attaches, its tasks go on, and each has one result."""
     broker = towline.start_broker("--lease", "2s")
     port = towline.broker["url"].rpartition(":")[2]
-    pilot = towline.start_pilot("--cpus", 2)
+    pilot = towline.start_pilot("--cpus", 3)
     towline("submit", gated_job(towline, 6, free=0))
-    wait = towline.start("wait", 1)
-    eventually(lambda: towline.json("status", 1)["states"].get("running") == 2)
-    eventually(lambda: "running" in wait.log.read_text())
+    early = towline.start("wait", 1)
+    eventually(lambda: "3 running" in early.log.read_text() and len(starts(towline)) == 3)
+    (before,) = towline.json("pilots")
+    (lasting, lasting_pid), *brief = starts(towline)
+
     broker.kill()
-    (towline.work / "gate").touch()
-    with pytest.raises(Exception, match="timed out"):
+    late = towline.start("wait", 1)
+    for index, _ in brief:
+        (towline.work / f"gate{index}").touch()
+    eventually(lambda: not any(is_alive(pid) for _, pid in brief) and "Waiting for" in late.log.read_text())
+    with pytest.raises(subprocess.TimeoutExpired):
         pilot.wait(6)
+
     towline.start_broker("--port", port)
-    assert wait.wait() == 0
+    eventually(lambda: all((towline.work / f"result{index}").exists() for index, _ in brief))
+    assert [each["pilot"] for each in eventually(lambda: towline.json("pilots"))] == [before["pilot"]]
+    assert is_alive(lasting_pid) and not (towline.work / f"result{lasting}").exists()
+    (towline.work / "gate").touch()
+    assert early.wait() == late.wait() == 0
     assert_one_result_each(towline, 6)
     assert sorted(index for index, _ in starts(towline)) == list(range(6))
+    assert [task["attempts"] for task in towline.json("tasks", 1)] == [1] * 6
 
 
 @pytest.mark.parametrize("victims", [("guardian",), ("pilot",), ("guardian", "pilot")])

@@ -1,6 +1,7 @@
 """`submit`, `wait` and `fetch`."""
 
 import shlex
+import time
 from dataclasses import asdict
 from typing import Annotated
 
@@ -17,10 +18,13 @@ from towline.cli.placing import chosen_client
 from towline.cli.progress import Progress
 from towline.cli.reasons import conclude
 from towline_core.description import BundleDescription
+from towline_core.errors import UnreachableError
 from towline_core.wording import counted
 
 _MOST_PROBLEMS = 10
 _MOST_PREVIEWED = 20
+# Long enough for a broker to start again, and short enough for a wrong address to show.
+_RESTART_SECONDS = 60.0
 
 
 def submit(
@@ -48,7 +52,7 @@ def submit(
 
 def wait(bundle: BundleNumber, as_json: AsJson = False) -> None:
     """Bring outputs home until every task has ended. Exits 1 unless all are done."""
-    _wait(find_bundle(bundle), as_json)
+    _wait(_find_patiently(bundle), as_json)
 
 
 def fetch(bundle: BundleNumber, as_json: AsJson = False) -> None:
@@ -57,7 +61,22 @@ def fetch(bundle: BundleNumber, as_json: AsJson = False) -> None:
     report(as_json, asdict(status), summary(status))
 
 
+def _find_patiently(text: str) -> Bundle:
+    deadline = None
+    while True:
+        try:
+            return find_bundle(text)
+        except UnreachableError as error:
+            if deadline is None:
+                note(f"Waiting for the broker: {error.cause}")
+                deadline = time.monotonic() + _RESTART_SECONDS
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(0.5)
+
+
 def _wait(bundle: Bundle, as_json: bool) -> None:
+    bundle._api.patience = max(bundle._api.patience, _RESTART_SECONDS)  # for the calls before and after the wait
     with Progress(bundle) as progress:
         status = bundle.wait(on_progress=progress)
     conclude(bundle, status, [] if status.ok else bundle.why(), as_json)
