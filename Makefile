@@ -9,16 +9,19 @@ LIST_DEPENDENCIES := import tomllib; p = tomllib.load(open("pyproject.toml", "rb
 	print(*p["project"]["dependencies"], *p["project"]["optional-dependencies"]["all"], \
 	*p["build-system"]["requires"], sep="\n")
 
-.PHONY: help demo test test-all components lint bench bench-all
+.PHONY: help demo test test-all components lint chaos chaos-mutant simulate bench bench-all
 .NOTPARALLEL:
 
 help:
-	@echo "make demo       run a small sweep on this machine"
-	@echo "make test       run the tests that need only Python"
-	@echo "make test-all   also install Slurm, Kubernetes, Apptainer, MPI and others, and test against them"
-	@echo "make lint       check style, types and imports"
-	@echo "make bench      measure dispatch, matching and fair share"
-	@echo "make bench-all  also measure containers and large transfers, with 40 GB of free disk"
+	@echo "make demo          run a small sweep on this machine"
+	@echo "make test          run the tests that need only Python"
+	@echo "make test-all      also install Slurm, Kubernetes, Apptainer, MPI and others, and test against them"
+	@echo "make lint          check style, types and imports"
+	@echo "make chaos         run 20,000 tasks through hundreds of faults; SEED=N repeats a schedule"
+	@echo "make chaos-mutant  show that make chaos fails on a broker without its grant check"
+	@echo "make simulate      run 10,000 seeds of the fault simulation; SEEDS=17 replays one"
+	@echo "make bench         measure dispatch, matching and fair share"
+	@echo "make bench-all     also measure containers and large transfers, with 40 GB of free disk"
 
 demo: .venv/.installed
 	@set -e; export $(IN_VENV); unset TOWLINE_URL TOWLINE_TOKEN TOWLINE_PIN; \
@@ -43,6 +46,16 @@ lint: .venv/.installed
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+chaos: .venv/.installed
+	PYTHONPATH=tests .venv/bin/python -m chaos $(SEED:%=--seed %)
+
+chaos-mutant: .venv/.installed
+	PYTHONPATH=tests .venv/bin/python -m chaos.mutant --short $(SEED:%=--seed %)
+	PYTHONPATH=tests .venv/bin/python -m chaos.mutant $(SEED:%=--seed %)
+
+simulate: .venv/.installed
+	PYTHONPATH=tests .venv/bin/python -m simulation $(SEEDS)
 
 bench: .venv/.installed
 	$(IN_VENV) python benchmarks/dispatch.py
