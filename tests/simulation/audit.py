@@ -42,6 +42,8 @@ def holdings(disk, pilot, was_granted):
     """For a pilot that has just applied a reply."""
     own = pilot.holdings
     known = {*own.waiting, *own.running, *own.uploading, *(result["grant"] for result, _ in own.unacknowledged())}
+    if pilot.owes - known:
+        yield f"{pilot.name} has forgotten {sorted(pilot.owes - known)}, whose results were never acknowledged"
     lent = set(disk.rows(_LENT, pilot.name))
     if lent - known:
         yield f"{pilot.name} is in step, yet does not know that it has {sorted(lent - known)}"
@@ -65,8 +67,15 @@ def is_quiet(disk):
 def leftovers(disk, pool):
     if disk.rows("SELECT 1 FROM seat"):
         yield "seats are left, though every task has ended"
-    if min((*pool.user_cores.values(), *pool.size_cores.values(), *pool.draining.values()), default=0) < 0:
-        yield "the pool counts less than no cores in use"
+    sessions, in_use = list(pool.sessions.values()), 0
+    for session in sessions:
+        in_use += sum(lanes * group.resources.cpus for group, lanes in session.lanes.items())
+        in_use += sum(taken.cpus for _, taken in session.seats)
+        in_use += session.draining_for.resources.cpus if session.draining_for else 0
+        if not set(pool.peers(session)) <= set(sessions):
+            yield f"{session.name} has a peer that is not in the pool"
+    if pool.user_cores.total() != in_use:
+        yield f"fair share counts {pool.user_cores.total()} cores in use, but the pilots have {in_use} booked"
 
 
 def digest_of(content):

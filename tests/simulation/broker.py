@@ -24,7 +24,7 @@ class BrokerProcess(Process):
     def __init__(self, world, skew):
         super().__init__(world.timeline, "broker")
         self.skew = skew
-        self.doom = None  # what befalls its next commit of any change
+        self.dooms = []  # each a fault, and the kind of change whose next commit it befalls
         self.fails_until = 0.0
         self.loop = Loop(self)
         self._world, self._disk = world, world.disk
@@ -72,7 +72,7 @@ class BrokerProcess(Process):
     def _begin(self):
         # While a commit is flushed, other jobs gather and will share the next.
         self.store.on_submit = lambda: self.soon(self.store.take_turn, self.timeline.chance.uniform(0, 0.02))
-        for chore in chores(self.broker, Settings(self._world.folder, lease=self._world.lease)):
+        for chore in chores(self.broker, Settings(self._world.folder, lease=self._world.lease, retention=1e9)):
             self.loop.create_task(chore)
 
     def _commit(self, commit):
@@ -80,7 +80,7 @@ class BrokerProcess(Process):
         if raw.total_changes == self._committed:
             return commit()
         self._committed = raw.total_changes
-        doom, self.doom = self.doom or ("commit failed" if self.timeline.now < self.fails_until else None), None
+        doom = self._take_doom()
         if doom:
             self.timeline.count(doom, self.name)
         if doom in ("broker killed before a commit", "broker killed after a commit"):
@@ -92,3 +92,11 @@ class BrokerProcess(Process):
             raise error
         commit()
         return self._world.oracle.after_commit()
+
+    def _take_doom(self):
+        changes = {kind for kind, *_ in self._world.oracle.unread()} if self.dooms else ()
+        for doom, change in self.dooms:
+            if change is None or change in changes:
+                self.dooms.remove((doom, change))
+                return doom
+        return "commit failed" if self.timeline.now < self.fails_until else None

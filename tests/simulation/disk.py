@@ -13,12 +13,13 @@ from towline_broker.store.writer import Store, StoreError
 # Triggers give the oracle every change in its order, and a commit that fails takes its entries with it.
 _WATCHED = {
     "grant": ("UPDATE OF grants ON task WHEN new.grants != old.grants", "new.bundle_id, new.idx, new.grants, 0, 0"),
-    "event": ("INSERT ON event", "new.bundle_id, new.idx, new.cause, new.attempt, new.hold_code"),
+    "event": ("INSERT ON event", "new.bundle_id, new.idx, new.cause, new.attempt, new.reason"),
+    "join": ("INSERT ON pilot", "new.name, 0, 0, 0, 0"),
     "sync": ("UPDATE OF last_sync ON pilot", "new.name, old.last_sync, new.last_sync, old.left IS NOT NULL, 0"),
     "leave": ("UPDATE OF `left` ON pilot WHEN new.left IS NOT NULL", "new.name, 0, 0, 0, 0"),
     "rewrite": ("UPDATE ON attempt WHEN old.outcome != 'lost'", "new.bundle_id, new.idx, new.number, 0, 0"),
-    "checkpoint": ("UPDATE ON checkpoint", "new.bundle_id, new.idx, new.grant, new.archives, 0"),
-    "first_checkpoint": ("INSERT ON checkpoint", "new.bundle_id, new.idx, new.grant, new.archives, 0"),
+    "checkpoint": ("UPDATE ON checkpoint", "new.bundle_id, new.idx, new.archives, 0, 0"),
+    "first_checkpoint": ("INSERT ON checkpoint", "new.bundle_id, new.idx, new.archives, 0, 0"),
 }
 
 

@@ -7,6 +7,7 @@ MESSAGE_FAULTS = (
     *("reply lost", "reply delayed", "connection reset"),
 )
 COMMIT_FAULTS = ("broker killed before a commit", "broker killed after a commit", "commit failed")
+_CHANGES = (None, None, "grant", "event", "event", "join", "leave", "checkpoint")
 _JUMPS = (2.0, 90.0, 3600.0, 30 * 86400.0)
 
 
@@ -40,7 +41,7 @@ class Faults:
         chance, later, world = self._chance, self._timeline.outside.soon, self._world
         kinds = chance.sample([*COMMIT_FAULTS, *COMMIT_FAULTS, *self.of_broker, *self.of_pilots], chance.randint(2, 6))
         for _ in range(chance.randint(2, 8)):
-            later(partial(self._strike, chance.choice(kinds)), chance.uniform(0, seconds))
+            later(partial(self._strike, chance.choice(kinds)), max(0.0, chance.uniform(-0.5, seconds)))
         for _ in range(chance.choice((0, 2, 5))):
             later(self._let_a_user_act, chance.uniform(0, seconds))
         troubles = chance.sample(MESSAGE_FAULTS, chance.randint(0, 4))
@@ -50,7 +51,7 @@ class Faults:
     def _strike(self, kind):
         broker = self._world.broker
         if kind in COMMIT_FAULTS:
-            broker.doom = kind
+            broker.dooms.append((kind, self._chance.choice(_CHANGES)))
             return
         present = [broker] if kind in self.of_broker else self._world.fleet.pilots
         is_about_a_site = kind in ("allocation preempted", "site cut off")
@@ -62,7 +63,7 @@ class Faults:
 
     def _end_storm(self):
         self._timeline.note("world", "the storm is over")
-        self._world.network.trouble, self._world.broker.doom = {}, None
+        self._world.network.trouble, self._world.broker.dooms = {}, []
 
     def _let_a_user_act(self):
         users, sizes = self._world.users, self._world.oracle.sizes

@@ -37,6 +37,10 @@ class Life:
     def __str__(self):
         return "{}.{}".format(*self.key)
 
+    @property
+    def is_poison(self):
+        return any(run.task.command["plan"]["kills"] for run in self.runs)
+
     def runs_of(self, grant):
         return [run for run in self.runs if run.task.grant[2] == grant]
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from simulation import audit
 from simulation.lives import MOVES, Life, writer_of
+from simulation.saves import Saves
 from simulation.slots import Run
 from simulation.tenures import Tenures
 from towline_broker.store.blob_files import BlobFiles
@@ -14,7 +15,7 @@ from towline_wire.sync import LAST_SYNC
 
 _RESULTS = (Cause.SUCCEEDED, Cause.FAILED, Cause.REPEATED)
 _ASKED_FOR = (Cause.HELD, Cause.RELEASED, Cause.CANCELLED, Cause.RETRIED)
-_HELD_BY_USER = 1
+_POISON_DEATHS = 5
 _ATTEMPT = "SELECT outputs FROM attempt WHERE bundle_id = ? AND idx = ? AND number = ?"
 
 
@@ -36,6 +37,7 @@ class Oracle:
         self.sizes = {}  # of the bundles whose submission was acknowledged
         self.tenures = Tenures(world)
         self._world, self._timeline, self._disk = world, world.timeline, world.disk
+        self._saves = Saves(world.timeline, self.lives, self._blob)
         self._orders = []
         self._runs = 0
         self._read = 0
@@ -44,9 +46,10 @@ class Oracle:
         self.sizes[bundle] = size
         self._expect_none(audit.missing_tasks(self._disk, self.sizes))
 
-    def note_start(self, pilot, task):
+    def note_start(self, pilot, task, step):
         life, self._runs = self.lives[task.grant[:2]], self._runs + 1
-        run = Run(self._runs, pilot, task)
+        run = Run(self._runs, pilot, task, step=step)
+        pilot.owes.add(task.grant)
         self._timeline.note(pilot.name, f"starts {run}")
         if sum(each.task.resources.cpus for each in (run, *(slot.run for slot in pilot.busy_slots))) > pilot.cpus:
             self._timeline.fail(f"{pilot.name} runs more than it has CPUs for")
@@ -59,6 +62,7 @@ class Oracle:
                     self._timeline.fail(f"{other} and {run} overlap, though the broker never lost {older.pilot.name}")
                 self._timeline.count("race: a task runs twice at once", pilot.name)
         life.runs.append(run)
+        self._saves.note_start(life, run)
         return run
 
     def note_deliveries(self, bundle, page):
@@ -78,15 +82,20 @@ class Oracle:
         if order.unheeded and self._world.broker.is_alive:
             self._timeline.fail(f"{sorted(order.unheeded)} were acknowledged as {cause.name.lower()}, and never were")
 
+    def unread(self):
+        return self._disk.rows("SELECT * FROM journal WHERE rowid > ?", self._read)
+
     def after_commit(self):
-        entries = self._disk.rows("SELECT * FROM journal WHERE rowid > ?", self._read)
+        entries = self.unread()
         self._read += len(entries)
         edited = [self.lives[key] for order in self._orders if not order.cause for key in order.keys]
         for kind, *values in entries:
-            getattr(self.tenures if kind in ("sync", "leave") else self, f"on_{kind}")(*values)
+            watcher = next(each for each in (self, self.tenures, self._saves) if hasattr(each, f"on_{kind}"))
+            getattr(watcher, f"on_{kind}")(*values)
         for life in edited:
             life.may_be_void = True
         self._expect_none(audit.books(self._disk, self.lives))
+        self._saves.check_blobs()
 
     def on_grant(self, bundle, index, count, *_):
         life = self.lives[bundle, index]
@@ -94,8 +103,9 @@ class Oracle:
             self._timeline.fail(f"{life} got grant {count} while {life.state.label} under grant {life.grant}")
         life.grant, life.is_void, life.may_be_void = count, False, False
         life.granted_at[count] = self._timeline.now
+        self._saves.note_grant(life)
 
-    def on_event(self, bundle, index, cause, attempt, hold_code):
+    def on_event(self, bundle, index, cause, attempt, reason):
         life, cause = self.lives[bundle, index], Cause(cause)
         self._timeline.note("store", f"{life}#{life.grant} {cause.name.lower()}")
         sources, target = MOVES[cause]
@@ -105,7 +115,7 @@ class Oracle:
         elif cause in _RESULTS:
             self._check_result(life, cause, attempt)
         elif cause in _ASKED_FOR and not any(order.cause == cause for order in orders):
-            self._check_own_accord(life, cause, hold_code)
+            self._check_own_accord(life, cause, reason)
         life.state = target
         life.is_void |= cause in (Cause.HELD, Cause.CANCELLED)
         life.spent = 0 if cause == Cause.RETRIED else life.spent + (cause in _RESULTS)
@@ -123,6 +133,7 @@ class Oracle:
         if reply.get("send_inventory"):
             timeline.counts["race: a sync is overtaken, or out of step"] += 1
             return
+        self._saves.after_sync(request)
         timeline.counts["race: a guardian's last word"] += request["number"] == LAST_SYNC
         for bundle, index, count in (result["grant"] for result in request["ended"]):
             life = self.lives[bundle, index]
@@ -136,6 +147,7 @@ class Oracle:
 
     def after_reply(self, pilot, request, reply):
         if isinstance(reply, dict) and not reply.get("send_inventory"):
+            pilot.owes -= {result["grant"] for result in request["ended"]}
             self._expect_none(audit.holdings(self._disk, pilot, bool(reply["grants"])))
 
     def at_the_end(self):
@@ -156,12 +168,18 @@ class Oracle:
         life.judged, life.accepted = life.grant, writer_of(outputs) if cause == Cause.SUCCEEDED else None
         self._timeline.counts["race: a gang ends" if len(life.runs_of(life.grant)) > 1 else "results"] += 1
 
-    def _check_own_accord(self, life, cause, hold_code):
+    def _check_own_accord(self, life, cause, reason):
         """The broker may rerun what failed on a suspect node, and hold what outgrows or kills its pilots."""
-        is_rerun = cause == Cause.RETRIED and life.state == State.FAILED
-        if not (is_rerun or (cause == Cause.HELD and hold_code != _HELD_BY_USER)):
-            self._timeline.fail(f"{life} was {cause.name.lower()}, though nobody asked")
-        self._timeline.count(f"race: {cause.name.lower()} by the broker", "broker", str(life))
+        if cause == Cause.RETRIED and life.state == State.FAILED:
+            self._timeline.count("race: a suspect node's failure is rerun", "broker", str(life))
+        elif cause == Cause.HELD and "outgrew" in reason and any(run.task.stopping == "walltime" for run in life.runs):
+            self._timeline.count("race: a task is held as too long", "broker", str(life))
+        elif cause == Cause.HELD and "killing" in reason and life.is_poison:
+            self._timeline.count("race: a poison task is held", "broker", str(life))
+        elif cause == Cause.HELD and "killing" in reason and self.tenures.losses >= _POISON_DEATHS:
+            self._timeline.count("race: a harmless task is held as poison", "broker", str(life))
+        else:
+            self._timeline.fail(f"{life} was {cause.name.lower()}, though nobody asked: {reason}")
 
     def _blob(self, life, digest):
         query = "SELECT owner_id FROM blob JOIN bundle USING (owner_id) WHERE bundle.id = ? AND digest = ?"

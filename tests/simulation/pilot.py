@@ -1,5 +1,6 @@
 """A pilot's process, and its guardian. The decisions are the real ones: this takes the place of `Agent` alone."""
 
+import base64
 import contextlib
 import io
 import json
@@ -28,6 +29,7 @@ class PilotProcess(Process):
         super().__init__(world.timeline, name)
         self.world, self.cpus, self.options = world, cpus, options
         self.slots = []
+        self.owes = set()  # the grants that it has started, and whose results the broker has not acknowledged
         self.was_signalled = False
         description = {"host": name, "account": "nobody", "resources": [cpus, 8 * GB, 100 * GB, 0], "mpi": True}
         description |= {"walltime": options.walltime, "containers": False, "attributes": {}, "expressions": {}}
@@ -158,9 +160,14 @@ class PilotProcess(Process):
         return self.slots[-1]
 
     def stage(self, task, connection):
-        for each in task.command.get("inputs", ()):
-            connection.download(task.grant, each["digest"], io.BytesIO(), lambda: not task.stopping)
-        return NOTHING_STAGED
+        def content(payload):
+            file = io.BytesIO(base64.b64decode(payload.get("data", "")))
+            if "digest" in payload:
+                connection.download(task.grant, payload["digest"], file, lambda: not task.stopping)
+            return file.getvalue()
+
+        inputs, states = ([content(each) for each in task.command.get(key, ())] for key in ("inputs", "checkpoint"))
+        return NOTHING_STAGED._replace(inputs=inputs, checkpoint=states)
 
     def release(self, task):
         pass

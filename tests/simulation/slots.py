@@ -3,7 +3,8 @@
 import base64
 import hashlib
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from towline_pilot.slot import STOP
@@ -21,9 +22,14 @@ class Run:
     is_spoiled: bool = False  # a batch system's signal cut it short, and yet it exited with 0
     lost_its_slot: bool = False
     files: bytes | None = None
+    step: int = 0  # how far it has come, if it keeps checkpoints
+    saved: list = field(default_factory=list)  # each a step and its payload
 
     def __str__(self):
         return "run {} of {}.{}#{}".format(self.number, *self.task.grant)
+
+    def step_of(self, payload):
+        return next((step for step, own in self.saved if own == payload), None)
 
     @property
     def place(self):
@@ -46,7 +52,7 @@ class Slot:
     def send(self, message):
         run = self.run
         if message != STOP:
-            self._start(message)
+            self._start(*message)
         elif run:
             self._end_after(self._chance.choice((0.01, 0.01, 0.3, 2.0)), {"outcome": "stopped"})
 
@@ -74,36 +80,52 @@ class Slot:
             for peer in self._world.slots_of(run.task.grant):
                 peer._end_after(self._chance.uniform(0.1, 3.0), {"outcome": "evicted"})
 
-    def _start(self, task):
-        self.run, self._began = self._world.oracle.note_start(self._pilot, task), self._pilot.monotonic()
+    def _start(self, task, staged):
+        step = min((int(state.split()[1]) for state in staged.checkpoint), default=0)
+        self.run, self._began = self._world.oracle.note_start(self._pilot, task, step), self._pilot.monotonic()
         plan, members = task.command["plan"], self._world.slots_of(task.grant)
         # The members of a gang wait for each other.
         if len(members) == len(task.command.get("gang", {"hosts": [self]})["hosts"]):
             seconds = self._chance.uniform(*plan["seconds"])
             for slot in members:
-                fails = not slot.run.place and self._pilot.timeline.happens(plan["fails"])
-                slot._end_after(seconds, {"outcome": "exited", "exit_code": int(fails)})
+                slot._after(seconds, slot._finish_step)
+
+    def _finish_step(self):
+        run, plan, timeline = self.run, self.run.task.command["plan"], self._pilot.timeline
+        run.step += 1
+        if plan["kills"]:
+            timeline.count("a task kills its pilot", self._pilot.name, str(run))
+            return self._pilot.die(guarded=plan["kills"] == "pilot")
+        if run.step >= plan["steps"]:
+            return self._end({"outcome": "exited", "exit_code": int(not run.place and timeline.happens(plan["fails"]))})
+        state = b"step %d of " % run.step + _maker(run, plan["state"])
+        path = str(self._world.folder / f"{run.number}.state{run.step}")
+        payload = _inline(state) if plan["state"] == "inline" else _spill(state, path)
+        run.saved.append((run.step, payload))
+        timeline.note(self._pilot.name, f"saves step {run.step} of {run}")
+        self._report({"checkpoint": dict(payload), "path": path})
+        if "gang" in run.task.command:
+            return self._end({"outcome": "checkpointed", "exit_code": 85})
+        return self._after(self._chance.uniform(*plan["seconds"]), self._finish_step)
+
+    def _after(self, seconds, call):
+        run = self.run
+        self._pilot.after(seconds, lambda: self.run is run and call())
 
     def _end_after(self, seconds, result):
-        run = self.run
-        self._pilot.after(seconds, lambda: self.run is run and self._end(result))
+        self._after(seconds, lambda: self._end(result))
 
     def _end(self, result):
         run, now, spilled = self.run, self._pilot.monotonic(), []
         run.exit_code = result.get("exit_code")
         self._pilot.timeline.note(self._pilot.name, f"ends {run}: {' '.join(map(str, result.values()))}")
         result |= {"runtime": round(now - self._began, 5), "stdout": _inline(b"%d" % run.number)}
-        if run.exit_code is not None and (outputs := run.task.command["plan"]["outputs"]):
-            run.files = b"files of " + (b"any run" if outputs == "alike" else str(run).encode())
-            result["files"] = self._spill(run.files, f"{run.number}.files", spilled)
+        if result["outcome"] == "exited" and (outputs := run.task.command["plan"]["outputs"]):
+            run.files, path = b"files of " + _maker(run, outputs), str(self._world.folder / f"{run.number}.files")
+            payload = result["files"] = _spill(run.files, path)
+            spilled.append((payload["digest"], payload["size"], path))
         self.abandon()
         self._report({"result": result, "spilled": spilled, "stderr_tail": b"", "ended_at": now})
-
-    def _spill(self, content, name, spilled):
-        path, digest = self._world.folder / name, hashlib.sha256(content).hexdigest()
-        path.write_bytes(content)
-        spilled.append((digest, len(content), str(path)))
-        return {"digest": digest, "size": len(content)}
 
     def _report(self, report):
         self._reports.append(report)
@@ -112,3 +134,13 @@ class Slot:
 
 def _inline(content):
     return {"data": base64.b64encode(content).decode(), "size": len(content)}
+
+
+def _spill(content, path):
+    Path(path).write_bytes(content)
+    return {"digest": hashlib.sha256(content).hexdigest(), "size": len(content)}
+
+
+def _maker(run, kind):
+    """Content that is alike for all is one blob, which several tasks then cite and let go of."""
+    return b"any run" if kind == "alike" else b"run %d" % run.number

@@ -43,7 +43,7 @@ def standing_in(timeline):
         (writer, "Room", Room),
         (homecoming, "Connection", Connection),
         (runner, "fork_slot", lambda *args, **options: timeline.current.fork_slot()),
-        (runner, "make_job", lambda task, *args, **options: task),
+        (runner, "make_job", lambda task, staged, *args, **options: (task, staged)),
         (runner, "kill_children", lambda spare: None),
         (runner, "os", SimpleNamespace(**vars(os) | {"waitpid": lambda *args: None})),
     ]

@@ -5,13 +5,14 @@ from collections import Counter
 
 # What a broker may count of a gap in its serving: the time since its last tick, and two ticks at its waking.
 _SECONDS_PER_GAP = 1.6
-_TICK_SECONDS = 0.6
+_TICK_SECONDS = 1.1  # at most
 
 
 class Tenures:
     def __init__(self, world):
         self.ended = set()  # the pilots whose allocation the broker is told has ended
         self._world, self._timeline = world, world.timeline
+        self.losses = 0
         self._heard_at = {}
         self._given_up_at = {}
         self._leaving = Counter()
@@ -35,6 +36,9 @@ class Tenures:
         finally:
             self._leaving[request["pilot"]] -= request["phase"] == "leaving"
 
+    def on_join(self, name, *_):
+        self._timeline.note("store", f"{name} has joined")
+
     def on_sync(self, name, before, number, had_left, _):
         if number <= before:
             self._timeline.fail(f"sync {number} of {name} was taken in after its sync {before}")
@@ -43,6 +47,7 @@ class Tenures:
 
     def on_leave(self, name, *_):
         now = self._given_up_at[name] = self._timeline.now
+        self.losses += 1
         if self._leaving[name] or name in self.ended:
             return self._timeline.note("store", f"{name} has left")
         since = max(self._heard_at[name], self._started_at)

@@ -1,15 +1,13 @@
 """People who submit and steer tasks and fetch their outputs, through the same bad network as the pilots."""
 
 import contextlib
-import hashlib
+from types import SimpleNamespace
 
+from simulation.bundles import INPUT, draw_bundle
 from simulation.timeline import Process
 from towline_broker.tasks import control, deliveries, submission
 from towline_core.lifecycle import Cause
 from towline_pilot.connection import BrokerError, RefusedError
-
-_SECONDS = {"tiny": (0.005, 0.1), "short": (0.2, 1.5), "long": (1.1, 6.0)}
-_INPUT = b"an input"
 
 
 class Users(Process):
@@ -26,22 +24,15 @@ class Users(Process):
         self.busy += 1
         self.spawn(thread)
 
-    def submit(self, may_span_nodes):
-        chance = self._chance
-        kind, key = chance.choice(list(_SECONDS)), chance.randbytes(4).hex()
-        size = chance.randint(4, 12) if kind == "tiny" else chance.randint(1, 4)
-        plan = {"seconds": _SECONDS[kind], "fails": chance.choice((0, 0, 0.3, 0.8))}
-        plan["outputs"] = chance.choice((None, None, "own", "alike"))
-        plan["max_retries"] = chance.randint(0, 2)
-        needs = {"max_retries": plan["max_retries"], "cpus": chance.choice((1, 1, 1, 2))}
-        if may_span_nodes:
-            needs, size = needs | {"cpus": 1, "mpi_ranks": chance.randint(3, 2 * self._world.fleet.nodes)}, min(size, 3)
-        inputs = [{"digest": hashlib.sha256(_INPUT).hexdigest()}] * (chance.random() < 0.2)
-        template = {"command": {"plan": plan, "inputs": inputs}, "needs": needs, "delivery": {"stdout": "out"}}
-        self.timeline.note(self.name, f"submit {size} {kind} tasks: {needs} {plan}")
-        bundle = self._send(chance.choice(self._world.people), key, size, template)
-        self.timeline.note(self.name, f"have bundle {bundle}")
-        self._world.oracle.note_submission(bundle, size)
+    def submit(self, is_gang):
+        size, template = draw_bundle(self._chance, max(1, self._world.fleet.nodes * is_gang))
+        self.timeline.note(self.name, f"submit {size} tasks: {template['needs']} {template['command']['plan']}")
+        with contextlib.suppress(RefusedError):  # a jump of the clock has made its draft look abandoned
+            bundle = self._send(
+                self._chance.choice(self._world.people), self._chance.randbytes(4).hex(), size, template
+            )
+            self.timeline.note(self.name, f"have bundle {bundle}")
+            self._world.oracle.note_submission(bundle, size)
 
     def steer(self, cause, bundle, indexes):
         """Without a cause, it is an edit."""
@@ -68,19 +59,32 @@ class Users(Process):
         self.steer(cause, bundle, indexes)
         if undoing and chance.random() < 0.8:
             self.sleep(chance.choice((0.0, 0.1, 2.0)) * chance.random())
+            if undoing == Cause.RETRIED and chance.random() < 0.4:
+                self._discard_checkpoints(bundle, indexes)
             self.steer(undoing, bundle, indexes)
 
     def fetch(self, bundle):
         page = self.in_store(lambda tx, broker: deliveries.next_page(tx, broker, bundle, 0, again=False))
+        self.timeline.note(self.name, f"fetch {len(page)} results of bundle {bundle}")
         self._world.oracle.note_deliveries(bundle, page)
         self.in_store(lambda tx, broker: deliveries.acknowledge(tx, bundle, [entry["id"] for entry in page]))
+
+    def _discard_checkpoints(self, number, indexes):
+        def record(tx):
+            tx.db.exec_driver_sql("INSERT INTO journal VALUES ('discard', ?, ?, ?, 0, 0)", entry)
+
+        entry = number, indexes.start, indexes.stop
+        ((owner,),) = self._world.disk.rows("SELECT owner_id FROM bundle WHERE id = ?", number)
+        bundle = SimpleNamespace(id=number, owner_id=owner)
+        self.timeline.count("user: discarded checkpoints", self.name, f"{number}.{indexes[0]}-{indexes[-1]}")
+        self._insist(lambda process: control.discard_checkpoints(process.broker, bundle, indexes, record))
 
     def _send(self, caller, key, size, template):
         def add(tx, broker):
             draft = submission.find_draft(tx, caller, key)
             wanted = [each["digest"] for each in template["command"]["inputs"]]
             for digest in submission.claim_inputs(tx, broker, draft, wanted):
-                broker.blobs.record(tx, caller.user_id, digest, len(_INPUT), _INPUT)
+                broker.blobs.record(tx, caller.user_id, digest, len(INPUT), INPUT)
             submission.add_tasks(tx, broker, draft, [{"first": 0, "size": size, "rows": None, "template": template}])
 
         self.in_store(lambda tx, broker: submission.open_draft(tx, caller, key, None, None))
@@ -92,9 +96,9 @@ class Users(Process):
 
     def _insist(self, handle):
         while True:
-            with contextlib.suppress(BrokerError):
-                try:
-                    return self._world.network.ask(self, handle, 1.5)
-                except RefusedError as error:
-                    self.timeline.fail(f"a user was refused: {error}")
-            self.sleep(0.3)
+            try:
+                return self._world.network.ask(self, handle, 1.5)
+            except RefusedError:
+                raise
+            except BrokerError:
+                self.sleep(0.3)

@@ -77,9 +77,9 @@ class World:
 
     def run(self):
         chance, later = self.timeline.chance, self.timeline.outside.soon
-        self._calm_at = storm = chance.uniform(4, 12)
+        self._calm_at = storm = chance.uniform(3, 9)
         for number in range(chance.randint(2, 3)):
-            is_gang = self.fleet.nodes > 1 and number != 1
+            is_gang = number != 1 and chance.random() < 0.7
             later(partial(self.users.begin, self.users.submit, is_gang), chance.uniform(0, storm / 2) * bool(number))
         Faults(self).plan(storm)
         later(self.fleet.tend)
@@ -115,7 +115,9 @@ class World:
             )
         for bundle in oracle.sizes if is_quiet else ():
             users.begin(users.fetch, bundle)
-        held = {life.key[0] for life in oracle.lives.values() if life.state == State.HELD}
-        for bundle in () if users.busy else sorted(held):
-            users.begin(users.steer, Cause.RELEASED, bundle, range(oracle.sizes[bundle]))
+        held = {life.key[0]: life.is_poison for life in oracle.lives.values() if life.state == State.HELD}
+        for bundle, is_poison in () if users.busy else held.items():
+            users.begin(
+                users.steer, Cause.CANCELLED if is_poison else Cause.RELEASED, bundle, range(oracle.sizes[bundle])
+            )
         return self.timeline.outside.soon(partial(self._see_to_the_end, is_quiet), 0.25)

@@ -1,18 +1,32 @@
 """When a silent pilot is given up."""
 
+import sqlalchemy as sa
+
 from towline_broker.broker import Broker
+from towline_broker.pilots.in_place import may_still_write
 from towline_broker.pilots.membership import remove_pilot, restore_sessions
 from towline_broker.scheduling.pool import Session
+from towline_broker.store.tables import pilots
 from towline_broker.store.writer import Tx
 
 
 def age_leases(tx: Tx, broker: Broker, seconds: float) -> None:
-    if broker.rolled_back:
-        restore_sessions(tx, broker)
+    mend_pool(tx, broker)
     broker.pool.clock += seconds
     for session in overdue(broker):
-        if not _is_excused(tx, broker, session):
+        if not (_is_excused(tx, broker, session) or may_still_write(tx, broker, session)):
             remove_pilot(tx, broker, session, "stopped answering")
+
+
+def mend_pool(tx: Tx, broker: Broker) -> None:
+    """A failed commit undoes arrivals and departures in the store, and not in memory."""
+    if not broker.rolled_back:
+        return
+    present = set(tx.db.scalars(sa.select(pilots.c.id).where(pilots.c.left.is_(None))))
+    # Such a pilot could be seated in a gang, and the next to join would get its id.
+    for session in [session for session in broker.pool.sessions.values() if session.id not in present]:
+        broker.pool.remove(session)
+    restore_sessions(tx, broker)
 
 
 def overdue(broker: Broker) -> list[Session]:

@@ -8,10 +8,12 @@ from towline_broker.accounts import Caller, ForbiddenError
 from towline_broker.broker import Broker
 from towline_broker.pilots import health, membership, peeks
 from towline_broker.pilots.granting import grant
+from towline_broker.pilots.leases import mend_pool
 from towline_broker.pilots.reports import take_reports
 from towline_broker.scheduling.pool import Session
 from towline_broker.store.tables import pilots
 from towline_broker.store.writer import Tx
+from towline_broker.usage.holdings import note_heard
 from towline_core.errors import InputError
 from towline_wire.sync import LAST_SYNC, PROTOCOL, SyncReply, SyncRequest
 
@@ -23,16 +25,18 @@ def sync(tx: Tx, broker: Broker, caller: Caller, request: SyncRequest) -> SyncRe
     if request["protocol"] != PROTOCOL:
         cause = f"this pilot speaks protocol {request['protocol']}, and the broker speaks {PROTOCOL}"
         raise InputError(cause, fix="Start the pilot from the broker's version of Towline.")
+    mend_pool(tx, broker)
     session = _admit(tx, broker, caller, request)
     if session is None:
         return _SEND_INVENTORY
     tx.update(pilots, session.id, last_sync=request["number"], left=None)
+    note_heard(tx, session.id, session.dismissed)
     session.heard_at = broker.pool.clock
+    if request["ended"]:
+        broker.room.admit_results()  # only now, so that a full disk costs no pilot its lease
     session.deadline = tx.now + (math.inf if request["time_left"] is None else request["time_left"])
-    session.relayed, session.resting = (
-        request["relayed"],
-        request["resting"] or health.why_set_aside(broker.pool, session, tx.now),
-    )
+    session.relayed = request["relayed"]
+    session.resting = request["resting"] or health.why_set_aside(broker.pool, session, tx.now) or broker.room.shortage
     if "cached" in request:
         session.cached = frozenset(request["cached"])
     session.working = request["phase"] == "working" and not (session.dismissed or session.resting)
