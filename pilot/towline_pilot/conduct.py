@@ -174,6 +174,10 @@ class Conduct:
             self._evict("walltime", _WINDING_DOWN, now)
         elif options.walltime and now >= self._deadline - options.walltime / 10:
             self._let_tasks_save(now)
+        if options.walltime is None and contact.failures and silence > options.orphan_timeout:
+            # The broker now takes them for stopped, and two attempts must not write the same files.
+            for task in [task for task in holdings.running.values() if task.command.get("folder")]:
+                self._runner.stop(task, "evicted")
         if options.spool and not self._tried_spooling and self._is_stranded(now):
             self._tried_spooling, self._spooled = True, self._edge.spool_results()
         if self._spooled and not holdings.running:

@@ -69,6 +69,7 @@ def describe(options: Options, folder: str, gpus: list[Gpu], runtime: Runtime | 
         },
         "expressions": {name: value for name, _, value in (pair.partition("=") for pair in options.attr)},
         "checks": {},
+        "orphan_timeout": min(options.orphan_timeout, 1e9),
         "job_id": next(filter(None, map(os.environ.get, _JOB_IDS)), None),
     }
 

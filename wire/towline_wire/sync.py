@@ -61,6 +61,7 @@ class _Abilities(TypedDict, total=False):
     addresses: list[str]  # by which the other nodes of its allocation may reach it
     images: list[str]  # the kinds that it can run: registry, sif and folder; and "ranks", if one for each MPI rank
     shared_paths: list[str]
+    orphan_timeout: float  # without a wall time, it stops the tasks that run in place after so long a silence
     job_id: str | None  # of the batch job that it runs in
 
 

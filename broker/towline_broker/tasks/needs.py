@@ -38,6 +38,7 @@ class Needs(BaseModel):
     mpi_ranks_per_node: Annotated[int, Field(ge=1, lt=2**20)] | None = None
     container: bool = False
     image_kind: str | None = None  # registry, sif or folder, where the submitter can tell
+    in_place: bool = False
     assumes_shared: bool = False  # it runs in place, in folders that no site has declared
     own_inputs: bool = False  # each task has some that take a while to fetch
     shared_paths: list[str] = []  # of the submitter's, which the node must see too

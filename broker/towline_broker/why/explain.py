@@ -7,6 +7,7 @@ from dataclasses import replace
 import sqlalchemy as sa
 
 from towline_broker.broker import Broker
+from towline_broker.pilots import in_place
 from towline_broker.pilots.leases import overdue
 from towline_broker.scheduling.demand import Demand, Queue, load_queue
 from towline_broker.store.tables import IS_LENT, IS_TROUBLED, Loan, bundles, tasks
@@ -21,6 +22,7 @@ from towline_broker.why.reason import Reason
 from towline_broker.why.stopped import stopped
 from towline_broker.why.waiting import capped, waiting
 from towline_core.lifecycle import State
+from towline_wire.units import format_duration
 
 _MOST_REASONS = 10
 _MOST_GROUPS = 200
@@ -43,7 +45,7 @@ def explain_bundle(tx: Tx, broker: Broker, bundle: int) -> list[Reason]:
     if broker.blobs.trouble and "running" in states:
         fix = "Make room there. Pilots keep the outputs, and go on trying."
         reasons.insert(0, Reason("storage", states["running"], broker.blobs.trouble, fix))
-    reasons += _cut_off(broker, bundle)
+    reasons += _cut_off(broker, bundle) + _still_writing(tx, broker, bundle)
     if "held" in states and releases_pending(tx, broker, bundle):
         reasons.append(Reason("releasing", states["held"], "periodic_release will let held tasks run again"))
     if starting:
@@ -99,11 +101,22 @@ def _paused(tx: Tx, bundle: int, count: int) -> list[Reason]:
 
 def _cut_off(broker: Broker, bundle: int) -> list[Reason]:
     held: Counter[str] = Counter()
-    for session in overdue(broker):
+    for session in (session for session in overdue(broker) if not in_place.is_awaited(session)):
         held[session.offer.site] += sum(count for group, count in session.held.items() if group.bundle == bundle)
     message = "with pilots at site {0}, whose relay is down; their results come home once it is back"
     fix = "`towline site show {0}` says what is wrong, and `towline site remove {0}` lets the tasks run elsewhere."
     return [Reason("cut_off", count, message.format(site), fix.format(site)) for site, count in held.items() if count]
+
+
+def _still_writing(tx: Tx, broker: Broker, bundle: int) -> list[Reason]:
+    reasons = []
+    fix = "If you know that its tasks have stopped, `towline hold` and then `towline release` run them at once."
+    for session in filter(in_place.is_awaited, overdue(broker)):
+        if count := sum(count for group, count in session.held.items() if group.bundle == bundle):
+            left = format_duration(round(max(0.0, in_place.seconds_until_stopped(tx, broker, session))))
+            message = f"the pilot on {session.host} is silent but may be writing in place, so it has {left} more"
+            reasons.append(Reason("cut_off", count, message, fix))
+    return reasons[:_MOST_REASONS]
 
 
 def _candidates(tx: Tx, broker: Broker) -> list[Candidate]:

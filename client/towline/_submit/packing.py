@@ -103,6 +103,7 @@ class _Packer:
             "shared_paths": outermost([*in_place, *shared, *self._stager.sharing.used]),
             "schemes": self._plugin_schemes(),
             "bulky": self._bulky(command),
+            "in_place": bool(in_place),
             "assumes_shared": bool(in_place) and not self._stager.sharing.is_declared(in_place),
             "own_inputs": self._has_own_inputs,
             "checkpoints": "checkpointing" in command,
