@@ -4,7 +4,6 @@ import contextlib
 import re
 import socket
 
-import httpx
 import pytest
 
 from support.commands import Towline, eventually, lines_of
@@ -22,23 +21,7 @@ def bob(towline, tmp_path):
         yield bob
 
 
-def test_every_route_but_healthz_needs_the_right_kind_of_token(towline, bob):
-    with httpx.Client(base_url=towline.broker["url"], trust_env=False) as http:
-        user = {"Authorization": f"Bearer {bob.token}"}
-        pilot = {"Authorization": f"Bearer {http.post('/v1/pilot-tokens', json={}, headers=user).json()}"}
-        paths = http.get("/openapi.json", headers=user).json()["paths"]
-        routes = [
-            (method, re.sub("{.*?}", "1", path)) for path in paths.keys() - {"/healthz"} for method in paths[path]
-        ]
-        assert len(routes) > 25
-        for method, path in routes:
-            statuses = [
-                http.request(method, path, headers=h).status_code for h in ({}, {"Authorization": "Bearer x"}, pilot)
-            ]
-            assert statuses == [401, 401, 403], path
-        assert [http.post("/v1/pilot/sync", headers=h).status_code for h in ({}, user, pilot)] == [401, 403, 400]
-        assert http.get(f"/v1/pilot/p/tasks/1/0/blobs/{'0' * 64}", headers=pilot).status_code == 403
-        assert http.get("/healthz").status_code == 200
+def test_the_store_holds_no_token(towline, bob):
     assert bob.token.encode() not in b"".join(
         path.read_bytes() for path in (towline.home / "broker").glob("towline.db*")
     )

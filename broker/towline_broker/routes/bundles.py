@@ -22,7 +22,7 @@ from towline_broker.tasks.advice import advise
 from towline_broker.tasks.listing import find_bundle, find_own_bundle, task_range
 from towline_broker.tasks.retention import refuse_if_purged
 from towline_broker.why.explain import explain_bundle, explain_task
-from towline_core.errors import NotFoundError, TowlineError
+from towline_core.errors import InputError, NotFoundError, TowlineError
 from towline_core.lifecycle import Cause
 
 router = APIRouter(prefix="/v1/bundles", tags=["bundles"])
@@ -138,6 +138,8 @@ async def edit(
     broker: TheBroker, caller: User, number: Number, changes: dict[str, Any], index: MaybeCount = None
 ) -> int:
     """Gives how many tasks changed."""
+    if wrong := [key for key in ("attributes", "policy") if not isinstance(changes.get(key, {}), dict)]:
+        raise InputError(f"{wrong[0]} must map names to expressions")
     bundle = await broker.store.run(find_bundle, caller, number)
     indexes = task_range(bundle, index)
     # Only the keys: a value may be an attribute that holds a secret.

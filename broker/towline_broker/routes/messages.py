@@ -61,6 +61,8 @@ def read_message(body: bytes, kind: Any) -> Any:
 
 def read_sync(body: bytes) -> SyncRequest:
     request: SyncRequest = read_message(body, BoundedSync)
+    if not all("grant" in result and "outcome" in result for result in request["ended"]):
+        raise InputError("each result must name its grant and its outcome")
     if request["inventory"]:
         description = request["inventory"]["description"]
         description["resources"] = _resources(description["resources"])

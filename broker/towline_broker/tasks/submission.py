@@ -22,11 +22,18 @@ from towline_broker.store.tables import (
 )
 from towline_broker.store.writer import Tx
 from towline_broker.tasks.grouping import add_chunk
+from towline_broker.tasks.holes import check_template
 from towline_core.description import MAX_TASKS
 from towline_core.errors import InputError, NotFoundError
 
 _ABANDONED_SECONDS = 86400.0
 _ROWS_PER_STEP = 20_000
+_LATEST_TEMPLATE = (
+    sa.select(parts.c.template)
+    .where(parts.c.bundle_id == sa.bindparam("bundle"))
+    .order_by(parts.c.first.desc())
+    .limit(1)
+)
 _CLAIM = (
     sa.select(1)
     .join_from(blob_uses, bundles, bundles.c.id == blob_uses.c.bundle_id + 0)
@@ -65,6 +72,8 @@ def add_tasks(tx: Tx, broker: Broker, draft: sa.Row[Any], new_chunks: list[dict[
         size += chunk["size"]
         if size > MAX_TASKS:
             raise InputError(f"a bundle may have at most {MAX_TASKS:,} tasks", fix="Split it.")
+        if template := chunk["template"] or tx.db.scalar(_LATEST_TEMPLATE, {"bundle": draft.id}):
+            check_template(template, rows)
         if chunk["template"]:
             tx.insert(parts, bundle_id=draft.id, first=chunk["first"], size=0, template=chunk["template"])
             delivery = chunk["template"]["delivery"]
