@@ -18,7 +18,12 @@ from towline_wire.tls import PinError, client_context
 
 T = TypeVar("T")
 
-_ERRORS = {400: InputError, 401: AccessError, 403: AccessError, 404: NotFoundError, 413: InputError}
+
+class NoRoomError(TowlineError):
+    """The broker's disk is full. The same call may work later."""
+
+
+_ERRORS = {400: InputError, 401: AccessError, 403: AccessError, 404: NotFoundError, 413: InputError, 507: NoRoomError}
 _CONNECT_SECONDS = 10.0
 _LONGEST_BACK_OFF_SECONDS = 30
 _FIXES = {
