@@ -11,6 +11,7 @@ from functools import cache
 from towline_broker.accounts import owner_token
 from towline_broker.broker import Broker
 from towline_broker.chores import chores, stop_when_idle
+from towline_broker.clock import Clock
 from towline_broker.listeners import Listeners
 from towline_broker.pilots.membership import restore_sessions
 from towline_broker.routes.app import create_app
@@ -33,7 +34,8 @@ def serve(
     """Until TERM or INT. `owner` names the first admin, whose token from an earlier start is `saved_token`."""
     listeners = Listeners(settings)
     database = settings.database or settings.folder / "towline.db"
-    store = Store(open_database(database, exclusive=not is_on_local_disk(database.parent)))
+    clock = Clock()
+    store = Store(open_database(database, exclusive=not is_on_local_disk(database.parent)), clock)
 
     async def run() -> None:
         loop = asyncio.get_running_loop()
@@ -51,7 +53,9 @@ def serve(
         gc.freeze()
         on_ready(Ready(listeners.local_url, listeners.public_url, listeners.pin, token))
         await listeners.start(app)
-        running = [asyncio.create_task(chore) for chore in (drivers.run(), *chores(broker, settings))]
+        running = [
+            asyncio.create_task(chore) for chore in (drivers.run(), clock.follow(broker), *chores(broker, settings))
+        ]
         if settings.personal:
             running.append(asyncio.create_task(stop_when_idle(broker, activity, settings.idle_exit, stopping)))
         await stopping.wait()
