@@ -81,6 +81,7 @@ class Broker:
     def begin_closing(self) -> None:
         """Answer the parked requests, which would otherwise hold up the server's end."""
         self.closing = True
+        self.tasks_changed.fire()
         for session in list(self.pool.sessions.values()):
             session.wakeup.set()
 

@@ -42,7 +42,8 @@ def test_a_full_disk_refuses_new_work_loses_no_result_and_can_be_got_out_of(tmp_
         (work / "gate").touch()
         assert small.wait().ok
         eventually(lambda: "No space left" in str(large.why()) and "disk is full" in str(queued.why()))
-        assert (hog.cancel(), towline.json("purge", hog.number)["freed"] >= 10 * MB) == (1000, True)
+        assert hog.cancel() == 1000
+        assert client._api.call("POST", "purges", {"bundles": [hog.number]})[0]["freed"] >= 10 * MB
         assert (large.status().states, queued.status().states) == ({"running": 1}, {"queued": 1})
 
         fill(towline)  # the reserve and what the purge freed

@@ -4,7 +4,8 @@ import pytest
 
 from support.commands import eventually, lines_of
 from support.stores import client_of, on_own_disk, submit_gated
-from towline import NotFoundError
+from towline import NotFoundError, TowlineError
+from towline._embedded.upkeep import Upkeep
 
 
 def test_a_broker_with_its_store_elsewhere_is_backed_up_and_restored_under_a_live_pilot(towline, backup, monkeypatch):
@@ -14,10 +15,11 @@ def test_a_broker_with_its_store_elsewhere_is_backed_up_and_restored_under_a_liv
     towline.start_pilot("--cpus", 2)
     kept = submit_gated(client, work, "kept")
     eventually(lambda: kept.status().states == {"running": 1})
-    assert towline.json("backup", backup)["lacking"] == 0
+    assert (towline.json("backup", backup)["lacking"], (work / "store.db").stat().st_mode & 0o077) == (0, 0)
     lost = submit_gated(client, work, "lost")
     eventually(lambda: lost.status().states == {"running": 1})
-    assert "Stop it first" in towline("restore", backup, status=1).stderr
+    with pytest.raises(TowlineError, match="Stop it first"):
+        Upkeep(towline.home).restore(backup)
     broker.terminate()
     broker.wait()
     restored = towline.json("restore", backup)

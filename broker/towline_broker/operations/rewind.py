@@ -24,7 +24,7 @@ class Later:
     floor: int
     last_bundle: int
     tokens: dict[str, tuple[float | None, float | None, str | None]]  # by digest: expires, revoked and revoked_as
-    disabled: list[str]
+    users: list[tuple[bool, bool, str]]  # disabled, admin and name
     consents: set[tuple[int, int]]
     bound_pilots: list[tuple[int, str]]
     last_token: int
@@ -40,7 +40,7 @@ def read_later(database: Path, identity: str) -> Later | None:
                 floor=int(setting(db, "floor") or 0),
                 last_bundle=_last_bundle(db),
                 tokens={row[0]: row[1:] for row in tokens},
-                disabled=[name for (name,) in db.execute("SELECT name FROM user WHERE disabled")],
+                users=db.execute("SELECT disabled, admin, name FROM user").fetchall(),
                 consents=set(db.execute("SELECT provider_id, user_id FROM consent")),
                 bound_pilots=db.execute("SELECT bound_to, name FROM pilot WHERE bound_to IS NOT NULL").fetchall(),
                 last_token=db.execute("SELECT coalesce(max(id), 0) FROM token").fetchone()[0],
@@ -88,7 +88,7 @@ def _keep_out(db: sqlite3.Connection, later: Later, now: float) -> None:
         db.execute("UPDATE token SET revoked = ?, revoked_as = ? WHERE digest = ?", [revoked, how, digest])
         if expires is not None:
             db.execute("UPDATE token SET expires = min(coalesce(expires, ?1), ?1) WHERE digest = ?2", [expires, digest])
-    db.executemany("UPDATE user SET disabled = 1 WHERE name = ?", [[name] for name in later.disabled])
+    db.executemany("UPDATE user SET disabled = disabled OR ?, admin = admin AND ? WHERE name = ?", later.users)
     withdrawn = set(db.execute("SELECT provider_id, user_id FROM consent")) - later.consents
     db.executemany("DELETE FROM consent WHERE provider_id = ? AND user_id = ?", withdrawn)
     db.executemany("UPDATE pilot SET bound_to = ? WHERE name = ?", later.bound_pilots)

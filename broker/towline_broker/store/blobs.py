@@ -23,6 +23,7 @@ from towline_core.errors import InputError, NotFoundError
 from towline_wire.sync import INLINE_BYTES
 
 INPUT = -1  # `blob_use.idx` of what the submitter uploaded
+PROMISED = -2  # and of what it is uploading for an open bundle
 
 _WRITE_BYTES = 1 << 20
 _PARTS_KEPT_SECONDS = 3600.0

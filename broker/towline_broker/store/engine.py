@@ -2,13 +2,13 @@
 
 import logging
 import sqlite3
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import sqlalchemy as sa
 from sqlmodel import SQLModel
 
-from towline_broker.store import recovery_tables, tables, usage_tables  # noqa: F401 - they fill the metadata
+from towline_broker.store import recovery_tables, tables, usage_tables, workflow_tables  # noqa: F401 - they fill the metadata
 from towline_broker.store.files import REVISION as REVISION
 from towline_broker.store.files import connect, copy_database, revision_of
 from towline_broker.store.files import is_on_local_disk as is_on_local_disk
@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 def open_database(path: Path, *, exclusive: bool) -> sa.Connection:
     """The one connection. `exclusive` keeps WAL's index in our own memory, since sharing it is unsafe on NFS."""
+    with suppress(OSError):  # SQLite will say what is wrong
+        path.touch(0o600, exist_ok=False)  # it holds secrets, and may lie outside the private home
     try:
         with ExitStack() as on_failure:
             sqlite = on_failure.enter_context(closing(connect(path, exclusive=exclusive)))

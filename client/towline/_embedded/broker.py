@@ -11,6 +11,7 @@ from towline._embedded.stores import default_store, remember_store
 from towline._embedded.tenancy import TakenError, announce, tenancy
 from towline._embedded.windows import refuse_on_windows
 from towline._home import private_folder, read_json, write_json
+from towline._starting import lasting_imports
 from towline_broker.operations.layout import INTERRUPTED
 from towline_broker.settings import Ready, Settings
 from towline_broker.store.room import Room
@@ -25,9 +26,10 @@ def run_broker(home: Path, settings: Settings, on_ready: Callable[[Ready], objec
     Room(database.resolve()).spend_if_full()
     with tenancy(private_folder(home), personal=settings.personal) as record:
         # Imported only now, so that one that loses the race to start has not spent a second on it.
-        from towline_broker.server import serve
-        from towline_broker.store.files import snapshots_of
-        from towline_pilot.zipapp import build_zipapp
+        with lasting_imports():
+            from towline_broker.server import serve
+            from towline_broker.store.files import snapshots_of
+            from towline_pilot.zipapp import build_zipapp
 
         def announce_ready(ready: Ready) -> None:
             write_json(home / "token.json", ready.token)

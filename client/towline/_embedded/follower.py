@@ -7,7 +7,7 @@ import time
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from towline._api import Api
+from towline._api import Api, NoRoomError
 from towline._deliver.courier import BACKLOG, Courier
 from towline._embedded.background import start_module
 from towline._embedded.personal import revive_after_crash
@@ -76,6 +76,8 @@ class _Follower:
             if brought or not status.ended or marker.stat().st_mtime_ns != added_at:
                 return brought
             threading.Thread(target=_finish, args=(courier, status)).start()  # `on_finish` may take hours
+        except NoRoomError:
+            return 0  # the next round tries again
         except (UnreachableError, AccessError):
             raise  # the markers stay, so the next command with a good token goes on
         except (TowlineError, OSError) as error:

@@ -17,8 +17,9 @@ from towline_core.errors import TowlineError
 
 _JOIN_SECONDS = 60.0
 _LEAVE_SECONDS = 15.0
-# A pilot that dies this often within a minute is being killed by its tasks or its machine.
-_MOST_RESTARTS = 5
+# A pilot that dies this often within a minute is being killed by its tasks or its machine. The broker needs up to
+# eight deaths to single out and hold such a task.
+_MOST_RESTARTS = 12
 
 
 def become_pilot(home: Path, login: Login, token: str, args: list[str]) -> NoReturn:
