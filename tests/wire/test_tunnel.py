@@ -39,6 +39,8 @@ def test_a_connection_that_nobody_reads_holds_up_no_other_and_loses_nothing():
         server[1].close()
         assert await client[0].read() == data
         assert await unread[0].readexactly(SIZE) == data
+        tunnels.line.close()
+        await tunnels.running
 
     asyncio.run(scenario())
 
