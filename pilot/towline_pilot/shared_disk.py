@@ -14,6 +14,7 @@ import time
 
 from towline_pilot.transfers.local import draft_beside
 from towline_wire.command import Destination
+from towline_wire.guards import Protected, around_links
 from towline_wire.layout import name_beside
 
 _MILLISECOND = 10**6
@@ -26,7 +27,7 @@ class SharedDisk:
     def __init__(self, destination: Destination, bundle: int, index: int, attempt: int) -> None:
         self.renamed: dict[str, tuple[str, str]] = {}  # by the path that a file got: the one it was due, and why
         self._since = destination.get("since", 0)
-        self._protected = destination.get("protected", [])
+        self._protected = Protected(destination.get("protected", []))
         self._task = f"{bundle}.{index}"
         self._mark = (index + 1) % _MILLISECOND
         self._attempt = attempt
@@ -53,8 +54,16 @@ class SharedDisk:
             with contextlib.suppress(PermissionError):  # it was somebody else's file
                 self._date(path, self._now())
 
+    def around_links(self, path: str, chosen: int, *, is_folder: bool) -> str:
+        """The last `chosen` pieces of the path are the task's choice, and so lead through no link."""
+        folder = path if is_folder else os.path.dirname(path)
+        safe = around_links(folder, chosen - (not is_folder), self._task)
+        if safe != folder:
+            self.renamed[safe] = folder, "protected"
+        return safe + path[len(folder) :]
+
     def write(self, source: str, path: str, *, is_named: bool, succeeded: bool) -> None:
-        """`is_named` is for an output that the submission declared or remapped."""
+        """`is_named` is for an output that the submission itself names."""
         if is_named and os.path.islink(path):
             path = os.path.realpath(path)
         with draft_beside(source, path) as draft:
@@ -62,17 +71,20 @@ class SharedDisk:
             try:
                 os.link(draft, path)  # of all who try at once, one succeeds
             except OSError:
-                os.replace(draft, self._settled(draft, path, is_named))
+                if is_named or not self._is_back_unchanged(draft, path):
+                    os.replace(draft, self._settled(draft, path, is_named))
         self._written.add(path)
+
+    def _is_back_unchanged(self, draft: str, path: str) -> bool:
+        return self._protected.covers(path) and os.path.isfile(path) and filecmp.cmp(draft, path, shallow=False)
 
     def _settled(self, draft: str, path: str, is_named: bool) -> str:
         try:
             status = os.lstat(path)
         except FileNotFoundError:  # this file system has no hard links
             return path
-        is_plain = stat.S_ISREG(status.st_mode) and status.st_mode & stat.S_IWUSR
         is_special = not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode))
-        if is_special or not (is_named or (is_plain and path not in self._protected)):
+        if is_special or (not is_named and (stat.S_ISDIR(status.st_mode) or self._protected.covers(path))):
             return self._beside(path, "protected")
         if path in self._written or self._is_taken(status):
             if not filecmp.cmp(draft, path, shallow=False):

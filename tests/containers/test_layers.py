@@ -1,12 +1,14 @@
 import gzip
 import os
 import subprocess
+import tarfile
 from tarfile import CHRTYPE, LNKTYPE, SYMTYPE
 
 import pytest
 
 from support.containers import make_layer, tool
 from towline_containers import ContainerError
+from towline_containers.store import tar_stream
 from towline_containers.store.layers import apply_layer
 from towline_containers.store.trees import furnish
 
@@ -81,3 +83,35 @@ def test_zstd_takes_the_nodes_program(root):
     with pytest.raises(ContainerError, match="This node has no zstd") as refusal:
         unpack(root, layer, environ={"PATH": str(root)})
     assert refusal.value.blames_node
+
+
+def header(name, kind=tarfile.REGTYPE, size=0, **attributes):
+    member = tarfile.TarInfo(name)
+    member.type, member.size, member.pax_headers = kind, size, attributes
+    return member.tobuf(tarfile.PAX_FORMAT)
+
+
+HOLES = {"GNU.sparse.map": "0,0", "GNU.sparse.size": str(2**40)}
+
+
+@pytest.mark.parametrize(
+    "layer, words",
+    [
+        (header("zeros", size=2**40), "out of all proportion"),
+        (header("holes", **HOLES), "out of all proportion"),
+        (header("name", tarfile.GNUTYPE_LONGNAME, 2**32), "headers of an entry are too long"),
+        (header("attributes", tarfile.XHDTYPE) * 1500, "recursion"),
+        (header("d/" * 1500 + "f"), "200 deep"),
+    ],
+    ids=["vast", "sparse", "long name", "endless headers", "deep"],
+)
+def test_a_bomb_is_refused_before_it_is_written(root, layer, words):
+    with pytest.raises(ContainerError, match=words) as refusal:
+        unpack(root, gzip.compress(layer + bytes(1024)))
+    assert not refusal.value.blames_node and not list(root.iterdir())
+
+
+def test_a_flood_of_empty_entries_is_a_bomb_too(root, monkeypatch):
+    monkeypatch.setattr(tar_stream, "_FREE_BYTES", 0)
+    with pytest.raises(ContainerError, match="out of all proportion"):
+        unpack(root, [("same", b"")] * 1000)

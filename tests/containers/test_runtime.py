@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import towline_containers
+import towline_wire
 from support.containers import make_layer
 from towline_containers import ContainerError, find_runtime
 from towline_containers.references import on_loopback
@@ -164,7 +165,19 @@ def test_only_loopback_goes_without_tls(host, expected):
 
 
 def test_nodes_import_only_the_standard_library():
-    folder = Path(towline_containers.__file__).parents[1]
-    code = f"import sys; sys.path.insert(0, {str(folder)!r}); import towline_containers; print(*sys.modules)"
+    folders = [str(Path(package.__file__).parents[1]) for package in (towline_containers, towline_wire)]
+    code = f"import sys; sys.path[:0] = {folders!r}; import towline_containers; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-I", "-S", "-c", code], text=True).split()
     assert "towline_containers.apptainer" in modules and "towline_containers.images" not in modules
+
+
+def test_an_image_that_is_swapped_for_a_definition_is_never_built(install, sif, tmp_path):
+    swap = f'echo "Bootstrap: scratch" >{sif}'
+    early = f'case "$*" in exec*given.sif*) {swap}; echo Converting SIF file to sandbox >&2; esac'
+    late = f'case "$*" in build*) {swap}; cat "$5" >{tmp_path}/built; esac; ' + refuse("exec*given.sif*", "no fuse")
+    original = Path(sif).read_bytes()
+    install(early).prepare(sif, tmp_path / "cache")
+    assert "build" not in (tmp_path / "calls").read_text()
+    Path(sif).write_bytes(original)
+    install(late).prepare(sif, tmp_path / "cache")
+    assert (tmp_path / "built").read_bytes() == original

@@ -2,8 +2,10 @@
 
 import base64
 import contextlib
+import gzip
 import hashlib
 import os
+import shutil
 import ssl
 
 import pytest
@@ -123,3 +125,23 @@ def test_plugins_are_found_in_folders_and_their_errors_are_passed_on(fetch, tmp_
     error = failure(fetch, "osdf:///gone?token=hush", plugins)
     assert (str(error).endswith('status 1: no "object" at osdf:///gone'), error.blames_node) == (True, False)
     assert failure(fetch, "box://x/y", plugins).blames_node
+
+
+def test_a_compressed_answer_is_never_inflated(web, fetch):
+    web.files["/f"], web.faults = gzip.compress(bytes(1 << 20)), [{"headers": {"Content-Encoding": "gzip"}}]
+    assert fetch(f"{web.url}/f") == web.files["/f"]
+
+
+def test_a_download_that_would_fill_the_disk_is_refused_at_once(web, fetch, tmp_path, monkeypatch):
+    usage = shutil.disk_usage(tmp_path)._replace(total=1 << 30, free=25 << 20)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    web.files["/f"] = bytes(9 << 20)
+    with pytest.raises(OSError, match="No space"):
+        fetch(f"{web.url}/f")
+    assert (tmp_path / "fetched").stat().st_size == 0
+
+
+def test_a_redirect_reaches_no_file_of_the_node(web, fetch, tmp_path):
+    (tmp_path / "secret").write_text("secret")
+    web.faults = [{"status": 302, "headers": {"Location": f"file://{tmp_path}/secret"}}]
+    assert "not a valid HTTP address" in str(failure(fetch, f"{web.url}/f"))

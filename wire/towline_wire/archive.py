@@ -14,17 +14,24 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
+from towline_wire.room import ENTRY_BYTES, Room
+
 FILE, FOLDER, LINK, _END = b"f", b"d", b"l", b"."
 
 # No file: the node gave the output of this name another on a shared disk. The content says why.
 RENAMED = b"r"
 
+# In folders. Python cannot remove a tree that is much deeper.
+DEEPEST = 200
+
+_CREATING = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _UNSAFE_PIECES = frozenset(("", ".", ".."))
 _MARK = b"TLA1"
 _HEADER = struct.Struct("!c?HQ")
 _BLOCK = 1 << 20
-_LONGEST_LINK = 4096
+_LONGEST_NAME = _LONGEST_LINK = 4096
+_MOST_CONTENT = {FOLDER: 0, LINK: _LONGEST_LINK, RENAMED: _LONGEST_LINK}
 
 
 class ArchiveError(ValueError):
@@ -60,7 +67,8 @@ class Packer:
             return
         try:
             status = os.stat(path)
-            is_folder = stat.S_ISDIR(status.st_mode) and (status.st_dev, status.st_ino) not in ancestors
+            is_endless = (status.st_dev, status.st_ino) in ancestors or name.count("/") + 1 >= DEEPEST
+            is_folder = stat.S_ISDIR(status.st_mode) and not is_endless
             children = sorted(os.listdir(path)) if is_folder else None
             descriptor = os.open(path, _READING) if stat.S_ISREG(status.st_mode) else None
         except OSError:
@@ -122,7 +130,8 @@ def is_executable(path: str, mode: int) -> bool:
 
 def is_safe_name(name: str) -> bool:
     """Whether the name stays below the folder that it is joined to, on a POSIX system."""
-    return "\0" not in name and _UNSAFE_PIECES.isdisjoint(name.split("/"))
+    pieces = name.split("/")
+    return "\0" not in name and _UNSAFE_PIECES.isdisjoint(pieces) and len(pieces) <= DEEPEST
 
 
 def read_entries(source: Readable) -> Iterator[Entry]:
@@ -133,9 +142,9 @@ def read_entries(source: Readable) -> Iterator[Entry]:
         if kind == _END:
             return
         name = _read(source, name_length).decode("utf-8", "surrogateescape")
-        is_known = kind in (FILE, FOLDER) or (kind in (LINK, RENAMED) and size <= _LONGEST_LINK)
-        if not (is_known and is_safe_name(name)):
-            raise ArchiveError(f"the archive holds an unsafe entry, {name!r}")
+        is_known = kind == FILE or size <= _MOST_CONTENT.get(kind, -1)
+        if not (is_known and name_length <= _LONGEST_NAME and is_safe_name(name)):
+            raise ArchiveError(f"the archive holds an unsafe entry, {name[:200]!r}")
         content = _blocks(source, size)
         yield Entry(kind, name, executable, size, content)
         for _ in content:
@@ -143,31 +152,54 @@ def read_entries(source: Readable) -> Iterator[Entry]:
 
 
 def unpack(source: Readable, folder: str, *, keep_links: bool = False, dated: float | None = None) -> None:
-    """Unpack into a folder that holds no links, on a node. Files get the time `dated`, if it is given."""
-    links = []
-    made = set()
+    """On a node. A file or link that is in the way is replaced, never followed. Files get the time `dated`."""
+    os.makedirs(folder, exist_ok=True)
+    links, made, room = {}, {folder}, Room()
     for entry in read_entries(source):
         path = f"{folder}/{entry.name}"
-        parent = path if entry.kind == FOLDER else path.rpartition("/")[0]
-        if parent not in made:
-            os.makedirs(parent, exist_ok=True)
-            made.add(parent)
+        _make_folder(path if entry.kind == FOLDER else path.rpartition("/")[0], made, room)
+        room.take(path, entry.size + ENTRY_BYTES)
         if entry.kind == FILE:
-            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o777 if entry.executable else 0o666)
-            try:
-                for block in entry.content:
-                    write_all(descriptor, block)
-                if dated is not None:
-                    os.utime(descriptor, (dated, dated))
-            finally:
-                os.close(descriptor)
+            _write_file(path, entry, dated)
         elif entry.kind == LINK:
-            if not keep_links:
+            links[path] = os.fsdecode(b"".join(entry.content))
+            if not keep_links or "\0" in links[path]:
                 raise ArchiveError(f"the archive holds a link, {entry.name!r}")
-            links.append((os.fsdecode(b"".join(entry.content)), path))
     # Every parent is a real folder by now, so nothing is ever written through a link.
-    for target, path in links:
+    for path, target in links.items():
+        if os.path.islink(path) or os.path.isfile(path):
+            os.unlink(path)
         os.symlink(target, path)
+
+
+def _make_folder(path: str, made: set[str], room: Room) -> None:
+    if path in made:
+        return
+    _make_folder(path.rpartition("/")[0], made, room)
+    room.take(path, ENTRY_BYTES)
+    try:
+        os.mkdir(path)
+    except FileExistsError:
+        if not stat.S_ISDIR(os.lstat(path).st_mode):
+            os.unlink(path)
+            os.mkdir(path)
+    made.add(path)
+
+
+def _write_file(path: str, entry: Entry, dated: float | None) -> None:
+    mode = 0o777 if entry.executable else 0o666
+    try:
+        descriptor = os.open(path, _CREATING, mode)
+    except FileExistsError:
+        os.unlink(path)  # it may be a link, a pipe, or another name of a file elsewhere
+        descriptor = os.open(path, _CREATING, mode)
+    try:
+        for block in entry.content:
+            write_all(descriptor, block)
+        if dated is not None:
+            os.utime(descriptor, (dated, dated))
+    finally:
+        os.close(descriptor)
 
 
 def write_all(descriptor: int, data: bytes) -> None:

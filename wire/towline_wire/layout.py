@@ -37,7 +37,15 @@ def output_target(name: str, is_folder: bool, destination: Destination, is_folde
         relative = _as_declared(name, is_folder, declared, destination.get("preserve_relative_paths", False))
     if relative is None:
         return None
-    return _remapped(name, relative, is_folder, destination, is_folder_at) or Target("", relative)
+    target = _remapped(name, relative, is_folder, destination, is_folder_at) or Target("", relative)
+    return None if _is_stray_dotfile(name, target, destination) else target
+
+
+def chosen_pieces(name: str, destination: Destination) -> int:
+    """How many of the last pieces of an output's name the task chose. 0 if the submission names the output itself."""
+    written = (*(destination.get("outputs") or ()), *(source for source, _ in destination.get("remaps") or ()))
+    paths = [path for path in map(posixpath.normpath, written) if name == path or name.startswith(path + "/")]
+    return name.count("/") - max((path.count("/") for path in paths), default=-1)
 
 
 def stream_target(written: str, destination: Destination, is_folder_at: IsFolder) -> Target:
@@ -92,8 +100,8 @@ def _as_declared(name: str, is_folder: bool, declared: list[str], preserve: bool
     """`a/b` lands as `b`, a folder as itself, and `folder/` as its contents."""
     for written in declared:
         path = posixpath.normpath(written)
-        if path == ".":
-            return None if name.startswith(".") else name
+        if path == "." and "/." not in f"/{name}":
+            return name
         if name == path or name.startswith(path + "/"):
             below = name[len(path) + 1 :]
             if preserve:
@@ -101,6 +109,16 @@ def _as_declared(name: str, is_folder: bool, declared: list[str], preserve: bool
             is_contents = written.endswith("/") and (below or is_folder)
             return below if is_contents else posixpath.basename(path) + name[len(path) :]
     return None
+
+
+def _is_stray_dotfile(name: str, target: Target, destination: Destination) -> bool:
+    """One that a folder's contents would put straight into the submitter's own folder."""
+    if not target.below.startswith(".") or url_of(target, destination):
+        return False
+    is_at_top = os.path.normpath(os.path.join(destination["folder"], target.base)) == os.path.normpath(
+        destination["folder"]
+    )
+    return is_at_top and chosen_pieces(name, destination) > target.below.count("/")
 
 
 def _remapped(

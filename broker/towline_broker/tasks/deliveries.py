@@ -93,16 +93,22 @@ def _entry(tx: Tx, broker: Broker, row: sa.Row[Any], template: Any, item: Any) -
         raise InputError(f"the template of this bundle is malformed: {error!r}") from None
     # An attempt that a later one has replaced brings nothing, and nor does one that was cut short.
     has_outputs = row.cause in _ENDINGS and row.attempt == row.attempts and row.outcome in ("exited", "error")
+    unplaced = None
     if has_outputs and template.has_late_values:
         description = tx.db.execute(sa.select(pilots.c.description).where(pilots.c.id == row.pilot_id)).scalar_one()
         site = next((site.spec for site in broker.sites.all(tx).values() if site.spec.name == row.site), None)
         pilot = pilot_offer(description, Terms(None), site, None).ad
-        destination = resolve(destination, broker.catalog.group(tx, row.group_id), template, row.idx, item, pilot)
+        group = broker.catalog.group(tx, row.group_id)
+        try:
+            destination = resolve(destination, group, template, row.idx, item, pilot, as_names=True)
+        except InputError as error:
+            unplaced = error.cause  # which must not keep the other tasks' outputs from coming home
     return {
         **{name: getattr(row, name) for name in _PASSED_ON},
         "index": row.idx,
         "cause": Cause(row.cause).name.lower(),
         "delivered": bool(row.delivered),
         "destination": destination,
+        "unplaced": unplaced,
         "outputs": json.loads(row.outputs or "{}") if has_outputs else None,
     }

@@ -13,7 +13,6 @@ from towline_broker.scheduling.shares import charge
 from towline_broker.store.tables import Loan, attempts, events, placements, seats, task_groups, tasks
 from towline_broker.store.writer import Tx, slices
 from towline_broker.tasks.catalog import Catalog, Group
-from towline_broker.tasks.measures import bounded, past
 from towline_broker.usage.meter import Meter
 from towline_core.lifecycle import Cause, State, next_state
 from towline_wire.sync import Result
@@ -117,8 +116,9 @@ class Ledger:
         has_outputs: bool = False,
     ) -> None:
         task.state = next_state(task.state, cause)
-        task.reason = reason
-        task.since = self.tx.now if at is None else past(at, self.tx.now)
+        # A reason may quote a file name that is not UTF-8, which a text column cannot hold.
+        task.reason = reason = reason and reason.encode(errors="backslashreplace").decode()
+        task.since = self.tx.now if at is None else at
         if cause == Cause.STARTED:
             self._uncount_loss(task)
         group = self.group(task)
@@ -146,7 +146,6 @@ class Ledger:
             self.pilots_to_wake.update(pilot_id for pilot_id, _ in self._holders(task))
 
     def open_attempt(self, task: Task, at: float) -> None:
-        at = past(at, self.tx.now)
         task.started = True
         task.attempts += 1
         task.first_started = task.first_started or at
@@ -161,7 +160,7 @@ class Ledger:
 
     def close_attempt(self, task: Task, result: Result | None) -> None:
         """Record how the attempt ended and what it used. With no result, its pilot was lost."""
-        reported = bounded(dict(result or {"outcome": "lost"}))
+        reported: dict[str, Any] = dict(result or {"outcome": "lost"})
         if task.pilot_id is not None:
             reported.pop("more_files", None)  # only the broker gathers these, from a gang
         outputs = {name: reported[name] for name in _OUTPUT_KEYS if name in reported}
@@ -213,13 +212,12 @@ class Ledger:
 
     def _count_use(self, task: Task, reported: dict[str, Any], started: float | None) -> None:
         group, outcome, pilot_id = self.group(task), reported["outcome"], task.pilot_id or self._leader(task)
-        runtime, cpu_time = reported.get("runtime", 0.0), reported.get("cpu_time", 0.0)
+        runtime, cpu_time, age = (max(0.0, reported.get(name, 0.0)) for name in ("runtime", "cpu_time", "age"))
         if "runtime" not in reported and outcome in ("lost", "evicted"):
             # Fair share leaves this out: it is only an estimate, and may be taken back.
             runtime = self._meter.count_lost(group, pilot_id, (task.bundle_id, task.idx, task.attempts), started)
         else:
-            end = past(self.tx.now - reported.get("age", 0.0), self.tx.now)
-            self._meter.count(group, pilot_id, outcome, end, runtime, cpu_time)
+            self._meter.count(group, pilot_id, outcome, self.tx.now - age, runtime, cpu_time)
             self._charges[group.owner_id] += runtime * group.resources.cpus
         self._add_seconds(group, runtime, cpu_time)
         if outcome == "exited":

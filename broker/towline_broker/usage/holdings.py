@@ -9,7 +9,6 @@ from towline_broker.store.usage_tables import holdings, presences
 from towline_broker.store.writer import Tx
 from towline_wire.resources import Resources
 
-_MOST_DEVICES = 1 << 20  # on one node: a pilot may claim any number
 _HEAR = presences.update().where(presences.c.pilot_id == sa.bindparam("pilot")).values(heard=sa.bindparam("now"))
 _WHEREABOUTS = (
     sa.select(holdings.c.site, holdings.c.holder_id, presences.c.heard)
@@ -48,7 +47,7 @@ def whereabouts(tx: Tx, pilot_id: int) -> sa.Row[Any]:
 def _enter(tx: Tx, pilot_id: int) -> None:
     pilot = tx.db.execute(pilots.select().where(pilots.c.id == pilot_id)).one()
     offered = Resources(*pilot.description["resources"])
-    cpus, gpus = (max(0, min(int(count), _MOST_DEVICES)) for count in (offered.cpus, offered.gpus))
+    cpus, gpus = offered.cpus, offered.gpus
     if pilot.allocation_id:
         allocation = tx.db.execute(allocations.select().where(allocations.c.id == pilot.allocation_id)).one()
         holding, nodes = _holding_of(tx, allocation), allocation.shape["nodes"]

@@ -15,12 +15,15 @@ from towline._deliver.journal import Journal
 from towline._deliver.names import Namer
 from towline._deliver.notices import Notices
 from towline._deliver.outputs import OutputWriter
-from towline._deliver.payloads import read_payload
-from towline._deliver.spelling import same_file_key
+from towline._deliver.payloads import DISTRUST_SITE, DamagedError, read_payload
 from towline._home import locked, read_json, write_json
 from towline._status import Status
 from towline_core.description import BundleDescription
 from towline_core.errors import NotFoundError, TowlineError
+from towline_wire.archive import ArchiveError
+from towline_wire.guards import Protected
+from towline_wire.room import Room
+from towline_wire.text import one_line
 
 # After a page this long, more is likely to be waiting, and the next should follow at once.
 BACKLOG = 100
@@ -39,7 +42,8 @@ class Courier:
         self._bundle = bundle
         self._route = f"bundles/{bundle}/deliveries"
         notes = api.get(f"bundles/{bundle}/notes")
-        self._protected = set(map(same_file_key, notes.get("protected", ())))
+        self._protected = Protected(notes.get("protected", ()))
+        self._room = Room()
         self._folder = _folder(home, notes["key"])
         self._journal = Journal(self._folder / "journal")
         self._notices = Notices(self._folder / "notices")
@@ -54,6 +58,14 @@ class Courier:
                 self._deliver(entries)
                 self._after = entries[-1]["id"]
         return len(entries)
+
+    def bring_through(self, event: int) -> None:
+        """Deliver all up to this event. Raises if some output could not be written."""
+        while self._after < event and self.bring_new():
+            pass
+        trouble, self._trouble = self._trouble, None
+        if trouble:
+            raise trouble
 
     def restore(self) -> None:
         """Write again the files that were delivered before and are missing now."""
@@ -91,7 +103,7 @@ class Courier:
             for entry in entries:
                 try:
                     digests = self._write(entry) if entry["outputs"] is not None else []
-                except (OSError, ValueError, NotFoundError) as error:
+                except (OSError, ValueError, NotFoundError, DamagedError) as error:
                     self._note_trouble(f"the outputs of task {self._bundle}.{entry['index']}", error)
                 else:
                     written.append(entry)
@@ -100,21 +112,30 @@ class Courier:
             self._journal.close()
         new = [entry for entry in written if not entry["delivered"]]
         try:
-            log_events(self._bundle, new)
+            log_events(self._bundle, new, self._folder / "logging.json")
         except OSError as error:
             self._note_trouble("the event log", error)
         if new:
             self._api.call("POST", self._route, {"events": [entry["id"] for entry in new], "blobs": blobs})
 
     def _write(self, entry: dict[str, Any]) -> list[str]:
+        if entry["unplaced"]:
+            raise DamagedError(entry["unplaced"], fix=DISTRUST_SITE)
         namer = Namer(self._api, self._bundle, entry, self._journal, self._notices)
-        writer = OutputWriter(entry, namer, self._notices, self._protected, f".towline-{self._folder.name[:12]}")
+        partial_name = f".towline-{self._folder.name[:12]}"
+        writer = OutputWriter(entry, namer, self._notices, self._protected, self._room, partial_name)
         return writer.write(partial(read_payload, self._api, self._bundle))
 
     def _note_trouble(self, what: str, error: Exception) -> None:
         said = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
         fix = f"The broker keeps the outputs. Once that is mended, use `towline fetch {self._bundle}`."
-        self._trouble = self._trouble or TowlineError(f"cannot write {what}: {said}", fix=fix)
+        if isinstance(error, DamagedError):
+            said, fix = error.cause, error.fix or fix
+        elif isinstance(error, ArchiveError):
+            fix = DISTRUST_SITE
+        if self._trouble:
+            self._notices.add("unwritten", 0, [what])
+        self._trouble = self._trouble or TowlineError(f"cannot write {what}: {one_line(said)}", fix=fix)
 
     def _run_on_finish(self, status: Status) -> None:
         """Once for each outcome, so again if a retry changes it."""

@@ -5,8 +5,10 @@ import socket
 import time
 from collections import defaultdict
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
+from towline._deliver.log_appends import append_once
 from towline_core.description import BundleDescription
 from towline_wire.text import one_line
 from towline_wire.units import format_duration, format_size
@@ -24,11 +26,13 @@ _HEADINGS = {
 }
 
 
-def log_submission(description: BundleDescription, bundle: int) -> None:
+def log_submission(description: BundleDescription, bundle: int, first: int = 0) -> None:
     heading, now = f"Job submitted from host: {socket.gethostname()}", time.time()
     for part in description.parts:
         if part.template.get("log"):
-            tasks = enumerate(part.fill({key: part.template.get(key) for key in ("initialdir", "log")}), part.first)
+            tasks = enumerate(
+                part.fill({key: part.template.get(key) for key in ("initialdir", "log")}), first + part.first
+            )
             _append(
                 (
                     os.path.join(description.folder, task["initialdir"] or "", task["log"]),
@@ -39,12 +43,13 @@ def log_submission(description: BundleDescription, bundle: int) -> None:
             )
 
 
-def log_events(bundle: int, entries: Iterable[dict[str, Any]]) -> None:
-    _append(
-        (os.path.join(entry["destination"]["folder"], entry["destination"]["log"]), _event(bundle, entry))
-        for entry in entries
-        if entry["destination"].get("log")
-    )
+def log_events(bundle: int, entries: Iterable[dict[str, Any]], note: Path) -> None:
+    by_path: dict[str, dict[int, str]] = defaultdict(dict)
+    for entry in entries:
+        if log := entry["destination"].get("log"):
+            by_path[os.path.join(entry["destination"]["folder"], log)][entry["id"]] = _event(bundle, entry)
+    if by_path:
+        append_once(note, by_path)
 
 
 def _event(bundle: int, event: dict[str, Any]) -> str:

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+from collections.abc import Iterator
 from itertools import count
 from typing import Any
 
@@ -34,6 +35,9 @@ class Namer:
         self._succeeded: bool = entry["cause"] == "succeeded"
         self._is_replay: bool = entry["delivered"]
         self._given: dict[str, str] = {}  # the content at each path that this attempt has taken
+        # So that one name, returned over and over, costs no search through all its copies.
+        self._copies: dict[tuple[str, str], str] = {}
+        self._numbers: dict[str, Iterator[int]] = {}
 
     def claim(self, path: str, content: str, *, is_stream: bool) -> str | None:
         """The path to write to: this one, unless another task's different content is there."""
@@ -50,8 +54,12 @@ class Namer:
         return self._record(path, content)
 
     def beside(self, path: str, content: str, why: str) -> str:
-        candidates = (self._own_path(path, f"-{copy}" if copy > 1 else "") for copy in count(1))
-        own = next(each for each in candidates if self._given.get(same_file_key(each), content) == content)
+        own = self._copies.get((path, content))
+        if own is None:
+            copies = self._numbers.setdefault(path, count(1))
+            candidates = (self._own_path(path, f"-{copy}" if copy > 1 else "") for copy in copies)
+            own = next(each for each in candidates if self._given.get(same_file_key(each), content) == content)
+            self._copies[path, content] = own
         if not self._is_replay:
             self._notices.add(why, self._index, [f"{os.path.basename(path)} as {os.path.basename(own)}"])
         return self._record(own, content)

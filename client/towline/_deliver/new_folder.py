@@ -3,11 +3,10 @@
 import os
 import shutil
 
+from towline._deliver.drafts import write_draft
 from towline._deliver.flushing import flush_ahead
-from towline._deliver.names import content_hasher
-from towline_wire.archive import FOLDER, Entry, write_all
+from towline_wire.archive import FOLDER, Entry
 
-_CREATING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
 _FILES_PER_FLUSH = 2000
 
 
@@ -30,15 +29,8 @@ class NewFolder:
         if entry.kind == FOLDER:
             os.makedirs(self._draft + below, exist_ok=True)
             return
-        hasher = content_hasher()
-        descriptor = os.open(self._draft + below, _CREATING, 0o777 if entry.executable else 0o666)
-        try:
-            for block in entry.content:
-                hasher.update(block)
-                write_all(descriptor, block)
-        finally:
-            os.close(descriptor)
-        self.contents[self.path + below] = hasher.hexdigest()
+        mode = 0o777 if entry.executable else 0o666
+        self.contents[self.path + below] = write_draft(self._draft + below, entry.content, mode)
         if len(self.contents) % _FILES_PER_FLUSH == 0:
             flush_ahead(self._draft)
 

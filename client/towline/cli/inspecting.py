@@ -24,6 +24,7 @@ from towline.cli.output import (
     summary,
 )
 from towline.cli.reasons import last_words, show_reasons
+from towline.cli.screens import screen_for
 from towline_core.errors import InputError
 from towline_wire.units import format_duration, format_size
 
@@ -118,9 +119,8 @@ def logs(
         print("}")
         return
     for stream in STREAMS:
-        ours = getattr(sys, stream)
-        bundle.copy_stream(index, stream, ours.buffer)
-        ours.flush()
+        with screen_for(stream) as ours:
+            bundle.copy_stream(index, stream, ours)
     if (state := _task(bundle, index)["state"]) in ("queued", "running"):
         note(f"Task {bundle.number}.{index} is {state}. `towline logs -f {bundle.number}.{index}` follows it.")
 

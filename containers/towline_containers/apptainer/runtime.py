@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import stat
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -17,7 +18,8 @@ from towline_containers.calls import TRANSFER_SECONDS, answer, run
 from towline_containers.formats import is_packed_image
 from towline_containers.references import is_url, on_loopback
 from towline_containers.source import Source
-from towline_containers.store.trees import furnish, remove
+from towline_containers.store.trees import furnish, mirror, remove
+from towline_wire.room import Room
 
 _LAYERS = "layers"
 _FORBIDDEN = re.compile("configuration disallows|not in an allowed|not owned by required")
@@ -101,7 +103,38 @@ def _unstartable(program: Program, image: str, words: str) -> ContainerError:
 
 def _in_other_form(program: Program, path: Path, folder: Path) -> ApptainerLauncher:
     """A SIF as a folder, or a folder as a SIF."""
-    return probe(program, _convert(program, str(path), folder, unpacked=path.is_file()), folder)
+    own = path if folder in path.parents else _own_copy(program, path, folder)
+    try:
+        converted = _convert(program, str(own), folder, unpacked=own.is_file())
+    finally:
+        if own != path:
+            remove(own)
+    return probe(program, converted, folder)
+
+
+def _own_copy(program: Program, path: Path, folder: Path) -> Path:
+    """Whoever can write to the original could put a definition in its place, so we check and convert a copy."""
+    copy = folder / "original"
+    remove(copy)
+    if path.is_dir():
+        return mirror(path, copy)
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as original, copy.open("xb") as file:
+        status = os.fstat(original.fileno())
+        Room().take(str(copy), status.st_size)
+        if stat.S_ISREG(status.st_mode):
+            shutil.copyfileobj(original, file, 1 << 20)
+    if not (is_packed_image(copy) and _opens(program, copy, folder)):
+        remove(copy)
+        raise StartError("it changed while it was being read, and is no image now")
+    return copy
+
+
+def _opens(program: Program, path: Path, folder: Path) -> bool:
+    try:
+        probe(program, path, folder)
+    except StartError as refusal:
+        return _may_convert(path, refusal.cause)
+    return True
 
 
 def _pull(program: Program, url: str, folder: Path) -> Path:

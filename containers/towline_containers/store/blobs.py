@@ -13,6 +13,7 @@ from towline_containers.base import ContainerError
 from towline_containers.registry.client import LARGEST_DOCUMENT, Registry
 from towline_containers.registry.manifests import Blob
 from towline_containers.store.shelf import open_shelf
+from towline_wire.room import Room
 
 _DOWNLOADS_AT_ONCE = 3
 
@@ -39,6 +40,7 @@ class Blobs:
         return content.getvalue()
 
     def fetch(self, blob: Blob, path: Path) -> Path:
+        Room().take(str(path), blob.size)
         with path.open("w+b") as file:
             self._fill(file, blob)
         return path

@@ -6,20 +6,19 @@ import errno
 import os
 import posixpath
 import shutil
-import subprocess
 import tarfile
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 
 from towline_containers.base import ContainerError
-from towline_containers.calls import locate
+from towline_containers.store.tar_stream import opened
 from towline_containers.store.trees import inside, remove
+from towline_wire.archive import DEEPEST
+from towline_wire.room import ENTRY_BYTES, Room
 
 _WHITEOUT = ".wh."
 _OPAQUE = ".wh..wh..opq"
-_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _BLOCK = 2**20
 # These come of a layer that contradicts itself, and not of the node's disk.
 _MALFORMED = (errno.ELOOP, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENOENT, errno.ENAMETOOLONG)
@@ -28,38 +27,28 @@ _MALFORMED = (errno.ELOOP, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENOE
 def apply_layer(file: Path, root: Path, environ: Mapping[str, str], title: str) -> None:
     layer = _Layer(root)
     try:
-        with _opened(file, environ, title) as archive:
-            for member in archive:
+        with opened(file, environ, title) as stream:
+            for archive, member in stream.members():
                 layer.add(archive, member)
-    except (tarfile.TarError, zlib.error, EOFError, ValueError, OverflowError, OSError) as error:
+    except (
+        tarfile.TarError,
+        zlib.error,
+        EOFError,
+        ValueError,
+        OverflowError,
+        RecursionError,
+        IndexError,
+        OSError,
+    ) as error:
         if isinstance(error, OSError) and error.errno and error.errno not in _MALFORMED:
             raise
         raise ContainerError(f"Cannot unpack {title}: {error}", "Build and push the image again.") from None
 
 
-@contextmanager
-def _opened(file: Path, environ: Mapping[str, str], title: str) -> Iterator[tarfile.TarFile]:
-    with file.open("rb") as start:
-        is_zstd = start.read(4) == _ZSTD_MAGIC
-    if not is_zstd:
-        with tarfile.open(file) as archive:
-            yield archive
-        return
-    zstd = locate("zstd", environ)
-    if zstd is None:
-        fix = "Put zstd on the pilot's PATH, or push the image with gzip."
-        raise ContainerError(f"This node has no zstd, with which {title} is compressed.", fix, blames_node=True)
-    with subprocess.Popen([zstd, "-dcq", file], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-        with tarfile.open(fileobj=process.stdout, mode="r|") as archive:
-            yield archive
-        process.communicate()
-        if process.returncode:
-            raise ValueError("zstd cannot read it")
-
-
 class _Layer:
     def __init__(self, root: Path) -> None:
         self._root = root
+        self._room = Room()
         # What this layer wrote, and the folders above it. Whiteouts hide only what lower layers did.
         self._written: set[Path] = {root}
         self._parent: tuple[str, Path] | None = None
@@ -68,6 +57,7 @@ class _Layer:
         parent, name = posixpath.split(posixpath.normpath(f"/{member.name}"))
         if not name:
             return
+        self._room.take(str(self._root), member.size + ENTRY_BYTES * member.name.count("/") + ENTRY_BYTES)
         folder = self._folder(parent)
         if name == _OPAQUE:
             self._note(folder)
@@ -83,6 +73,8 @@ class _Layer:
         """Neighbours mostly share their folder, so the last is remembered until something is removed or linked."""
         if self._parent is None or self._parent[0] != parent:
             self._parent = parent, inside(self._root, parent)
+            if len(self._parent[1].parts) - len(self._root.parts) >= DEEPEST:
+                raise ValueError(f"its folders are more than {DEEPEST} deep")
             self._parent[1].mkdir(parents=True, exist_ok=True)
         return self._parent[1]
 

@@ -11,6 +11,7 @@ from towline_pilot.transfers import checksums
 from towline_pilot.transfers.retries import IsWanted, TransferError, check, persist
 from towline_pilot.transfers.web import Headers, Response, read
 from towline_pilot.ways import BLOCK
+from towline_wire.room import Room
 
 Get = Callable[[Headers], AbstractContextManager[Response]]
 
@@ -50,6 +51,7 @@ class _Download:
         self._size: int | None = None
         self._version: str | None = None
         self._was_damaged = False
+        self._room = Room()
 
     def go_on(self) -> Headers | None:
         have = self._file.tell()
@@ -66,6 +68,7 @@ class _Download:
                 raise TransferError("the server sent another part than was asked for", passing=True)
             while block := read(response, BLOCK):
                 check(self._is_wanted)
+                self._room.take(self._file.name, len(block))
                 self._file.write(block)
                 if self._hasher:
                     self._hasher.update(block)
@@ -76,6 +79,7 @@ class _Download:
         self._file.seek(0)
         self._file.truncate()
         self._size, self._version = response.length, _version_of(response)
+        self._room.take(self._file.name, self._size or 0)
         self._checksum = self._given or checksums.from_headers(response.headers, is_amazon=self._is_amazon)
         self._hasher = self._checksum.hasher() if self._checksum else None
 

@@ -1,0 +1,56 @@
+"""What an output must leave alone, when it is the task that chose its name."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+import sys
+from collections.abc import Iterable
+from functools import cached_property
+
+from towline_wire.layout import name_beside
+
+
+class Protected:
+    """The bundle's submit files, executables and scripts."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self._paths = frozenset(paths)
+        self._keys = frozenset(map(_key, self._paths))
+
+    def covers(self, path: str) -> bool:
+        """Besides those: a read-only file, a link or a device."""
+        try:
+            status = os.lstat(path)
+        except OSError:
+            return _key(path) in self._keys
+        if stat.S_ISDIR(status.st_mode):
+            return False
+        is_plain = stat.S_ISREG(status.st_mode) and status.st_mode & stat.S_IWUSR
+        return not is_plain or _key(path) in self._keys or (status.st_dev, status.st_ino) in self._identities
+
+    @cached_property
+    def _identities(self) -> set[tuple[int, int]]:
+        """A file has other names through links, and on a disk that ignores case."""
+        found = set()
+        for path in self._paths:
+            with contextlib.suppress(OSError):
+                status = os.stat(path)
+                found.add((status.st_dev, status.st_ino))
+        return {each for each in found if each[1]}
+
+
+def _key(path: str) -> str:
+    return path.lower() if sys.platform == "win32" else path
+
+
+def around_links(path: str, chosen: int, task: str) -> str:
+    """The path, unless a link lies among the last `chosen` of its pieces: then one through a folder beside that."""
+    if chosen <= 0:
+        return path
+    folder, name = os.path.split(path)
+    path = os.path.join(around_links(folder, chosen - 1, task), name)
+    while os.path.islink(path):
+        path = name_beside(path, task)
+    return path
