@@ -28,9 +28,14 @@ def summary_of(seed):
     return outcome, time.process_time() - began
 
 
+def collect_seldom():
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
 def run_many(seeds, processes):
     times, in_seeds, failed, seconds, digest = Counter(), Counter(), [], 0.0, hashlib.sha256()
-    with multiprocessing.Pool(processes, gc.freeze) as pool:
+    with multiprocessing.Pool(processes, collect_seldom) as pool:
         for done, (outcome, spent) in enumerate(pool.imap(summary_of, seeds, chunksize=10), 1):
             times.update(outcome.counts)
             in_seeds.update(outcome.counts.keys())

@@ -14,7 +14,7 @@ _KINDS = {
 }
 
 
-def draw_bundle(chance, nodes):
+def draw_bundle(chance, nodes, in_place):
     """Its size and template. With several `nodes` of two CPUs, it is of gangs."""
     (kind,) = chance.choices(list(_KINDS), [weight for weight, _, _ in _KINDS.values()])
     _, most, seconds = _KINDS[kind]
@@ -27,6 +27,8 @@ def draw_bundle(chance, nodes):
         needs["checkpoints"], command["checkpointing"], command["vacate_time"] = True, {"exit_code": 85}, 2.0
     if kind == "poison":
         plan["kills"] = chance.choice(("pilot", "pilot", "node"))
+    elif in_place:
+        needs["in_place"], command["folder"] = True, "/shared"
     if nodes > 1:
         needs, most = needs | {"cpus": 1, "mpi_ranks": chance.randint(3, 2 * nodes)}, min(most, 2)
     return chance.randint((most + 1) // 2, most), {"command": command, "needs": needs, "delivery": {"stdout": "out"}}

@@ -26,6 +26,7 @@ class Fleet:
         process, admin = world.broker, world.people[0]
         self._token = process.do(membership.issue_pilot_token, admin, [], True)
         world.callers[self._token] = process.do(accounts.authenticate, self._token)
+        world.disk.rows("UPDATE token SET expires = NULL")  # a jump of a month would retire it
         self._spool = self._chance.choice((None, str(world.folder / "spool")))
         self._shape = Shape(2, _WALLTIME, 8 * GB, nodes=self.nodes or 1)
         spec = SiteSpec("cluster", "slurm", (self._shape,), share="trusted", spool=self._spool and "/spool")
@@ -82,7 +83,9 @@ class Fleet:
         options = Options(token=token, walltime=walltime, batch=batch, spool=self._spool if batch else None)
         options.desktop = options.self_test = False
         options.idle_timeout = self._chance.choice((3.0, math.inf, math.inf))
-        options.orphan_timeout = self._chance.choice((2 * self._world.lease, 7200.0))
+        options.orphan_timeout = (
+            2 * self._world.lease if self._world.in_place or self._timeline.happens(0.5) else 7200.0
+        )
         name = f"p{len(self.pilots) + 1}"
         self._timeline.note(name, f"starts with {cpus} CPUs" + " in a batch job" * batch)
         self.pilots.append(PilotProcess(self._world, name, cpus, options))

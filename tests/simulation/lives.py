@@ -26,8 +26,8 @@ class Life:
     state: State = State.QUEUED
     grant: int = 0
     granted_at: dict[int, float] = field(default_factory=dict)
-    is_void: bool = False  # it was held or cancelled under its current grant
-    may_be_void: bool = False  # it was edited, which recalls it unless it is known to be running
+    voided: set[int] = field(default_factory=set)  # the grants under which it was held or cancelled
+    edited: set[int] = field(default_factory=set)  # an edit recalls a task unless it is known to be running
     judged: int = 0  # the last grant whose result counted
     spent: int = 0  # how many results have counted since it was submitted or retried
     runs: list = field(default_factory=list)
@@ -36,6 +36,14 @@ class Life:
 
     def __str__(self):
         return "{}.{}".format(*self.key)
+
+    @property
+    def is_void(self):
+        return self.grant in self.voided
+
+    @property
+    def may_be_void(self):
+        return self.grant in self.edited
 
     @property
     def is_poison(self):

@@ -60,6 +60,8 @@ class Oracle:
                 older = min(other, run, key=lambda each: each.task.grant)
                 if not self.tenures.was_given_up(older.pilot.name, since=life.granted_at[older.task.grant[2]]):
                     self._timeline.fail(f"{other} and {run} overlap, though the broker never lost {older.pilot.name}")
+                if task.command.get("folder") and older.task.grant[2] not in life.voided | life.edited:
+                    self._timeline.fail(f"{other} and {run} write in place at the same time")
                 self._timeline.count("race: a task runs twice at once", pilot.name)
         life.runs.append(run)
         self._saves.note_start(life, run)
@@ -89,11 +91,13 @@ class Oracle:
         entries = self.unread()
         self._read += len(entries)
         edited = [self.lives[key] for order in self._orders if not order.cause for key in order.keys]
+        for life in edited:
+            life.edited.add(life.grant)
         for kind, *values in entries:
             watcher = next(each for each in (self, self.tenures, self._saves) if hasattr(each, f"on_{kind}"))
             getattr(watcher, f"on_{kind}")(*values)
         for life in edited:
-            life.may_be_void = True
+            life.edited.add(life.grant)
         self._expect_none(audit.books(self._disk, self.lives))
         self._saves.check_blobs()
 
@@ -101,7 +105,7 @@ class Oracle:
         life = self.lives[bundle, index]
         if life.state != State.QUEUED or count <= life.grant:
             self._timeline.fail(f"{life} got grant {count} while {life.state.label} under grant {life.grant}")
-        life.grant, life.is_void, life.may_be_void = count, False, False
+        life.grant = count
         life.granted_at[count] = self._timeline.now
         self._saves.note_grant(life)
 
@@ -117,7 +121,8 @@ class Oracle:
         elif cause in _ASKED_FOR and not any(order.cause == cause for order in orders):
             self._check_own_accord(life, cause, reason)
         life.state = target
-        life.is_void |= cause in (Cause.HELD, Cause.CANCELLED)
+        if cause in (Cause.HELD, Cause.CANCELLED):
+            life.voided.add(life.grant)
         life.spent = 0 if cause == Cause.RETRIED else life.spent + (cause in _RESULTS)
         for order in orders:
             if order.cause and target not in MOVES[order.cause][0]:

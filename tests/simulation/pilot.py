@@ -33,7 +33,7 @@ class PilotProcess(Process):
         self.was_signalled = False
         description = {"host": name, "account": "nobody", "resources": [cpus, 8 * GB, 100 * GB, 0], "mpi": True}
         description |= {"walltime": options.walltime, "containers": False, "attributes": {}, "expressions": {}}
-        self.holdings = Holdings(name, description | {"checks": {}}, [])
+        self.holdings = Holdings(name, description | {"checks": {}, "orphan_timeout": options.orphan_timeout}, [])
         self._connection = Connection(self, options.token, name)
         self._spool = Spool(options.spool or "", "broker")
         self._step_at, self._is_stepping = math.inf, False

@@ -25,7 +25,7 @@ class Users(Process):
         self.spawn(thread)
 
     def submit(self, is_gang):
-        size, template = draw_bundle(self._chance, max(1, self._world.fleet.nodes * is_gang))
+        size, template = draw_bundle(self._chance, max(1, self._world.fleet.nodes * is_gang), self._world.in_place)
         self.timeline.note(self.name, f"submit {size} tasks: {template['needs']} {template['command']['plan']}")
         with contextlib.suppress(RefusedError):  # a jump of the clock has made its draft look abandoned
             bundle = self._send(

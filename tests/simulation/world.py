@@ -60,6 +60,7 @@ class World:
     def __init__(self, timeline, folder):
         self.timeline, self.folder, self.disk = timeline, folder, the_disk()
         self.lease = timeline.chance.choice((4.0, 6.0))
+        self.in_place = timeline.happens(0.06)  # seldom, as the broker waits long for such tasks
         self.callers = {}  # by token
         self.spooled_at = {}  # by pilot
         self._calm_at = math.inf
@@ -78,7 +79,7 @@ class World:
     def run(self):
         chance, later = self.timeline.chance, self.timeline.outside.soon
         self._calm_at = storm = chance.uniform(3, 9)
-        for number in range(chance.randint(2, 3)):
+        for number in range(chance.choice((1, 2, 2, 3))):
             is_gang = number != 1 and chance.random() < 0.7
             later(partial(self.users.begin, self.users.submit, is_gang), chance.uniform(0, storm / 2) * bool(number))
         Faults(self).plan(storm)
