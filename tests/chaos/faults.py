@@ -54,6 +54,9 @@ class Faults:
 
     async def contest(self, index):
         """A pilot that was given up returns with a task's result while another runs it. That must change nothing."""
+        route = f"bundles/1/needs?index={index}"
+        while await self._cluster.call("PATCH", route, {"priority": 1}) is None:
+            await self._cluster.broker_is_up()
         while not await self._send_late_result(index):
             pass
         self.landed["A late result, while another pilot runs the task"] += 1

@@ -99,6 +99,7 @@ class Run:
         work, schedule, contests = self._work, self._schedule(), list(self._work.contested)
         for step, (name, strike) in enumerate(schedule):
             if contests and work.issued >= contests[0]:
+                self._log(f"task {contests[0]} is contested")
                 await self._faults.contest(contests.pop(0))
             tickets = max(1, int(_PACED * work.count - work.issued) // (len(schedule) - step))
             work.issue(tickets)

@@ -25,7 +25,7 @@ class Work:
     def __init__(self, folder, count, contested, random):
         self.folder, self._control = folder / "work", folder / "control"
         self.count = count
-        self.contested = contested  # these tasks wait for `let_go`, and take no ticket
+        self.contested = contested  # these stay at the back of the queue, then wait for `let_go` and take no ticket
         self.issued = 0
         self._input = random.randbytes(_INPUT_BYTES)
         self._write_files()
@@ -94,7 +94,9 @@ class Work:
         )
 
     def _row(self, index):
-        return f"{self.kind(index)} {_copies(index)} {'1 85 state' if index in SAVING else '0'}\n"
+        kind = self.kind(index)
+        settings = {"saving": "1 85 state", "contested": "-1"}.get(kind, "0")
+        return f"{kind} {_copies(index)} {settings}\n"
 
 
 def _copies(index):
