@@ -15,7 +15,7 @@ from towline_broker.settings import Settings
 from towline_broker.sites.allocations import revoke_spool_tokens
 from towline_broker.sites.situation import open_allocations
 from towline_broker.store.writer import Tx
-from towline_broker.tasks import probation, retention, submission
+from towline_broker.tasks import intake, probation, retention, submission
 from towline_broker.tasks.periodic import PeriodicJudge
 from towline_broker.why.explain import can_progress
 
@@ -34,7 +34,9 @@ def chores(broker: Broker, settings: Settings) -> list[Coroutine[None, None, Non
         nonlocal last_tick
         # A long gap means that we were stopped or asleep, and pilots are not to blame for it.
         seconds, last_tick = min(time.monotonic() - last_tick, 2 * _TICK_SECONDS), time.monotonic()
-        await broker.store.run(age_leases, broker, seconds)
+        await asyncio.gather(
+            broker.store.run(age_leases, broker, seconds), broker.store.run(intake.notice_absences, broker)
+        )
 
     async def wake() -> None:
         appeared = broker.work_appeared.next

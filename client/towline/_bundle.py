@@ -71,8 +71,7 @@ class Bundle:
     def tasks(self) -> Iterator[dict[str, Any]]:
         """Each task as `towline tasks --json` gives it."""
         first = 0
-        while first < self.count:
-            page = self._api.get(f"{self._route}/tasks", first=first)
+        while page := self._api.get(f"{self._route}/tasks", first=first):
             yield from page
             first += len(page)
 

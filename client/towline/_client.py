@@ -14,6 +14,7 @@ from towline._embedded.personal import ensure_broker
 from towline._home import home_folder
 from towline._login import Login, checked_login, chosen_login
 from towline._submit.commands import Items, Word, checkpointing, describe_command
+from towline._submit.growing import GrowingBundle
 from towline._submit.submission import Describe, Submission
 from towline._warnings import warn
 from towline_core.description import BundleDescription
@@ -137,6 +138,10 @@ class Client:
 
     def _bundle(self, number: int, count: int) -> Bundle:
         return Bundle(self._api, self._home, number, count)
+
+    def _open(self, name: str | None, **terms: Any) -> GrowingBundle:
+        """`terms` are those of `GrowingBundle.open`."""
+        return GrowingBundle.open(self._api, self._home, name=name, **{"sites": self._site_paths, **terms})
 
     def _site_paths(self, own: Iterable["SiteSpec"] = ()) -> dict[str, Sequence[str]]:
         """The `shared_paths` of the sites in use, and of a run's own, which are in use only once it has tasks."""

@@ -13,6 +13,7 @@ class Status:
     count: int
     states: Mapping[str, int]
     active: bool  # some task is queued or running, or is held until its `periodic_release` comes true
+    open: bool  # more tasks may be appended, as a DAG and an executor do
     paused: bool  # its `run` was interrupted, so its queued tasks stay as they are
     name: str | None
     owner: str
@@ -22,12 +23,12 @@ class Status:
     @property
     def ok(self) -> bool:
         """Every task is done."""
-        return self.states.keys() == {"done"}
+        return not self.open and self.states.keys() <= {"done"}
 
     @property
     def ended(self) -> bool:
         """Every task is done, failed or cancelled."""
-        return self.states.keys() <= {"done", "failed", "cancelled"}
+        return not self.open and self.states.keys() <= {"done", "failed", "cancelled"}
 
 
 def status_from(document: dict[str, Any]) -> Status:

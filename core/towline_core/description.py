@@ -11,6 +11,8 @@ from towline_wire.template import Row, compile_template
 
 MAX_TASKS = 20_000_000
 MAX_GROUPS = 20_000  # different sets of needs in one bundle
+ATTENDANCE_SECONDS = 30.0  # an open bundle whose client is silent for so long is no longer active
+MOST_PROTECTED_IN_OPEN = 1000  # scripts and submit files of a bundle that grows
 
 
 class TaskDescription(TypedDict, total=False):

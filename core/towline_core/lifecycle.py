@@ -31,6 +31,7 @@ class Cause(IntEnum):
 
 _ACTIVE = frozenset({State.WAITING, State.QUEUED, State.RUNNING})
 ACTIVE_LABELS = frozenset(state.label for state in _ACTIVE)
+ENDINGS = (Cause.SUCCEEDED, Cause.FAILED, Cause.HELD, Cause.CANCELLED)
 _RUNNING = frozenset({State.RUNNING})
 
 TRANSITIONS: dict[Cause, tuple[frozenset[State], State]] = {

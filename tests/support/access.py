@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from support.application import Call
-from support.world import INPUT, OUTPUT, PRIVATE, SMALL, UNSENT, World, chunk, digest, site_file
+from support.world import INPUT, OUTPUT, PRIVATE, SMALL, UNSENT, World, chunk, digest, piece, site_file
 
 
 class Audience(NamedTuple):
@@ -50,6 +50,10 @@ def _of_ended(**values):
     return lambda world: {"number": world.ended, **values}
 
 
+def _of_growing(**values):
+    return lambda world: {"number": world.growing, **values}
+
+
 def _blob(content, **values):
     return lambda world: {"pilot": world.holder.name, "bundle": world.running, "digest": digest(content), **values}
 
@@ -57,6 +61,12 @@ def _blob(content, **values):
 _PRIVATE = PRIVATE.encode()
 _STANDING = {"admin": False, "disabled": False}
 _QUOTAS = {"max_queued": 1000, "max_stored": 10**9}
+_ADDITIONS = {
+    "pieces": [piece("more")],
+    "inputs": {digest(SMALL): len(SMALL)},
+    "contents": {digest(SMALL): base64.b64encode(SMALL).decode()},
+    "protected": ["/job.sh"],
+}
 _BUNDLE = "/v1/bundles/{number}"
 _PILOTS_BLOB = "/v1/pilot/{pilot}/tasks/{bundle}/{index}/blobs/{digest}"
 
@@ -90,7 +100,12 @@ RULES = {
     "PUT /v1/blobs/{digest}": Rule(EACH_USER, _given(digest=digest(UNSENT), body=UNSENT)),
     "GET /v1/blobs/{digest}/progress": Rule(EACH_USER, _given(digest=digest(UNSENT))),
     "POST /v1/blobs": Rule(EACH_USER, _given(body={digest(SMALL): base64.b64encode(SMALL).decode()})),
+    "POST /v1/drafts/{key}/opening": Rule(OWNER, _given(key="empty", body={"notes": {"protected": []}})),
+    f"PUT {_BUNDLE}/intake": Rule(OWNER, _of_growing(body="closed")),
+    f"POST {_BUNDLE}/additions": Rule(OWNER, _of_growing(body=_ADDITIONS)),
+    f"GET {_BUNDLE}/additions": Rule(OWNER_OR_ADMIN, _of_growing(), _PRIVATE),
     # Bundles
+    f"GET {_BUNDLE}/endings": Rule(OWNER_OR_ADMIN, _of_ended(), _PRIVATE),
     "GET /v1/bundles": Rule(EACH_USER, shows=_PRIVATE),
     f"GET {_BUNDLE}": Rule(OWNER_OR_ADMIN, shows=_PRIVATE),
     f"GET {_BUNDLE}/notes": Rule(OWNER, shows=_PRIVATE),

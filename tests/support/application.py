@@ -136,6 +136,7 @@ def no_parking():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("towline_broker.routes.pilots.wait_for", nothing_new)
         patch.setattr("towline_broker.routes.bundles.wait_for", nothing_new)
+        patch.setattr("towline_broker.routes.growing.wait_for", nothing_new)
         patch.setattr("towline_broker.routes.live._PATIENCE_SECONDS", 0.0)
         patch.setattr("towline_broker.sites.channels.PARK_SECONDS", 0.0)
         yield

@@ -37,6 +37,10 @@ def chunk(size, first=0, mark=PRIVATE, **needs):
     return {"first": first, "size": size, "rows": [[mark]] * size, "template": template}
 
 
+def piece(label, **needs):
+    return {"label": label, "offset": 0, **{key: chunk(2, **needs)[key] for key in ("size", "rows", "template")}}
+
+
 class World(Application):
     def __init__(self, folder):
         super().__init__(folder)
@@ -126,9 +130,13 @@ class World(Application):
 
         self.pair = self._draft(token, "pair", 2)
         self._publish(token, "pair", 2)
-        self._draft(token, "open", 2)
+        self.draft = self._draft(token, "open", 2)
         self.ask(token, "PUT", "/v1/drafts/hungry", {})
         self.ask(token, "POST", "/v1/drafts/hungry/inputs", [digest(UNSENT), digest(SMALL)])
+        self.ask(token, "PUT", "/v1/drafts/empty", {})
+        self.ask(token, "PUT", "/v1/drafts/growing", {})
+        self.growing = self.ask(token, "POST", "/v1/drafts/growing/opening", {})
+        self.ask(token, "POST", f"/v1/bundles/{self.growing}/additions", {"pieces": [piece(PRIVATE, hold=True)]})
 
         self.site_id = self._enrol("owner's site", token, "cluster", setup=PRIVATE)
         self.test_tag = self.ask(token, "POST", "/v1/site-tests", {"site": "cluster"})

@@ -13,6 +13,7 @@ from towline_broker.routes import (
     attempts,
     bundles,
     drafts,
+    growing,
     live,
     operations,
     pilots,
@@ -48,7 +49,21 @@ def create_app(drivers: SiteDrivers, activity: Activity, limits: RequestLimits) 
     app.state.drivers = drivers
     app.add_middleware(Gatekeeper, store=drivers.broker.store, activity=activity, limits=limits)
     app.add_api_route(OPEN_PATH, _health)
-    for module in (agents, attempts, bundles, drafts, live, operations, pool, purges, runs, sites, usage, users):
+    for module in (
+        agents,
+        attempts,
+        bundles,
+        drafts,
+        growing,
+        live,
+        operations,
+        pool,
+        purges,
+        runs,
+        sites,
+        usage,
+        users,
+    ):
         app.include_router(module.router)
     app.add_exception_handler(TowlineError, _on_error)
     app.add_exception_handler(RequestValidationError, _on_invalid)

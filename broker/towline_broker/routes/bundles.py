@@ -178,7 +178,7 @@ async def download(broker: TheBroker, caller: User, number: Number, digest: Dige
         bundle = find_bundle(tx, caller, number)
         # Adding 0 steers SQLite to the index of digests.
         uses = sa.select(1).where(blob_uses.c.bundle_id + 0 == number, blob_uses.c.digest == digest)
-        if not tx.db.scalar(uses.where(blob_uses.c.idx != INPUT).limit(1)):
+        if not tx.db.scalar(uses.where(blob_uses.c.idx > INPUT).limit(1)):
             raise NotFoundError("the broker no longer keeps this file")
         return broker.blobs.find(tx, bundle.owner_id, digest)
 

@@ -119,6 +119,7 @@ class Pool:
         self.by_name: dict[str, Session] = {}
         self.clock = 0.0  # seconds in which this broker has served: leases age on it
         self.links: dict[int, tuple[float, float]] = {}  # for a site's relay: when it was last up, and for how long
+        self.attended: dict[int, float] = {}  # for an open bundle: when its client was last heard
         self.user_cores: Counter[int] = Counter()
         self.size_cores: Counter[Size] = Counter()
         self.draining: Counter[int] = Counter()  # pilots that are making room, by group id

@@ -8,7 +8,7 @@ from sqlmodel import Field, SQLModel
 
 from towline_broker.store.account_tables import AuditEntry, Consent, Token, User, UserGroup
 from towline_broker.store.byte_counts import create_triggers
-from towline_core.lifecycle import State
+from towline_core.lifecycle import ENDINGS, State
 
 
 class Loan(IntEnum):
@@ -26,6 +26,7 @@ IS_TROUBLED = text(f"task.state > {State.DONE}")
 HAS_WORK = text("(task_group.queued > 0 OR task_group.running > 0)")
 IS_UNFINISHED = text("task_group.waiting + task_group.queued + task_group.running + task_group.held > 0")
 IS_DELIVERY = text("event.delivered IS NOT NULL")
+IS_ENDING = text(f"event.cause IN ({', '.join(str(cause.value) for cause in ENDINGS)})")
 IS_UNDELIVERED = text("event.delivered = 0")
 
 _IDS_NEVER_REUSED = {"sqlite_autoincrement": True}
@@ -60,6 +61,7 @@ class Bundle(SQLModel, table=True):
     has_streams: bool = False  # some task's standard output or error has a file to go to
     has_log: bool = False
     run_key: str | None = Field(default=None, index=True)
+    intake: str | None = Field(default=None, index=True)  # of one that grows: open, unattended or closed
     paused: bool = False  # its `run` was interrupted
     concluded: bool = False  # a `run` has seen it to its end
     purged: float | None = None  # when its files were given up
@@ -193,6 +195,7 @@ class Event(SQLModel, table=True):
 
     __table_args__ = (
         _partial("event_deliveries", IS_DELIVERY, "bundle_id", "id"),
+        _partial("event_endings", IS_ENDING, "bundle_id", "id"),
         _partial("event_undelivered", IS_UNDELIVERED, "bundle_id", "id"),
     )
     id: int = Field(primary_key=True)
@@ -220,7 +223,9 @@ class BlobUse(SQLModel, table=True):
     __tablename__ = "blob_use"
     __table_args__ = _CLUSTERED
     bundle_id: int = Field(primary_key=True)
-    idx: int = Field(primary_key=True)  # the task whose output it is; -1 for an input of the bundle
+    idx: int = Field(
+        primary_key=True
+    )  # the task whose output it is; -1 for an input of the bundle, and -2 until that is there
     digest: str = Field(primary_key=True, index=True)
 
 

@@ -26,6 +26,8 @@ from towline_wire.template import INDEX, compile_template, is_hole, text_hole, v
 
 _HELD = {"state": State.HELD.value, "hold_code": HELD_AT_SUBMISSION, "reason": "submitted with hold = true"}
 _QUEUED = {"state": State.QUEUED.value, "hold_code": None, "reason": None}
+_SET_WISE_FROM = 100
+_GROUP_COUNT = sa.select(sa.func.count()).where(task_groups.c.bundle_id == sa.bindparam("bundle"))
 
 
 def add_chunk(tx: Tx, broker: Broker, bundle: int, first: int, size: int, rows: list[Any] | None) -> None:
@@ -36,15 +38,59 @@ def add_chunk(tx: Tx, broker: Broker, bundle: int, first: int, size: int, rows: 
         raise InputError("the first tasks of a submission must bring a template")
     tx.update(parts, part.id, size=part.size + size)
     tx.insert(chunks, bundle_id=bundle, part_id=part.id, first=first, size=size, rows=rows)
-    try:
-        template = _significant(part.template["needs"], _start_expressions(tx, broker))
-        fill = compile_template(template)
-        if varies(template):
-            _insert_one_by_one(tx, bundle, {first + n: fill(first + n, rows[n] if rows else ()) for n in range(size)})
-        else:
-            _insert_alike(tx, bundle, first, size, template)
-    except (LookupError, TypeError, AttributeError, ValueError) as error:
-        raise InputError(f"the template of this submission is malformed: {error!r}") from None
+    grouper = Grouper(tx, broker, bundle)
+    grouper.add(part.template["needs"], first, size, rows)
+    grouper.flush()
+
+
+class Grouper:
+    """Adds any number of chunks to one bundle, with few statements."""
+
+    def __init__(self, tx: Tx, broker: Broker, bundle: int) -> None:
+        self._tx = tx
+        self._bundle = bundle
+        self._starts = _start_expressions(tx, broker)
+        self._placings: dict[str, dict[str, Any]] = {}
+        self._tasks: list[dict[str, Any]] = []
+        self._counts: Counter[tuple[int, int]] = Counter()
+
+    def add(self, needs: dict[str, Any], first: int, size: int, rows: list[Any] | None) -> None:
+        try:
+            template = _significant(needs, self._starts)
+            if varies(template):
+                fill = compile_template(template)
+                for offset in range(size):
+                    self._add_alike(fill(first + offset, rows[offset] if rows else ()), first + offset, 1)
+            else:
+                self._add_alike(template, first, size)
+        except (LookupError, TypeError, AttributeError, ValueError) as error:
+            raise InputError(f"the template of this submission is malformed: {error!r}") from None
+
+    def flush(self) -> None:
+        if self._tx.db.execute(_GROUP_COUNT, {"bundle": self._bundle}).scalar_one() > MAX_GROUPS:
+            cause = f"the tasks of one bundle may have at most {MAX_GROUPS:,} different sets of needs"
+            fix = "Let more tasks share their requests, and the attributes that expressions read."
+            raise InputError(cause, fix=fix)
+        if self._tasks:
+            self._tx.db.execute(tasks.insert(), self._tasks)
+        for (group_id, state), count in self._counts.items():
+            add_tallies(self._tx, group_id, **{State(state).label: count}, ready=count * (state == State.QUEUED))
+
+    def _add_alike(self, values: dict[str, Any], first: int, size: int) -> None:
+        key = json.dumps(values)
+        if key not in self._placings:
+            needs = Needs.checked({name: value for name, value in values.items() if name != "hold"})
+            where = {"bundle_id": self._bundle, "group_id": find_or_add_group(self._tx, self._bundle, needs, first)}
+            self._placings[key] = where | (_HELD if values.get("hold") else _QUEUED)
+        shared = self._placings[key]
+        self._counts[shared["group_id"], shared["state"]] += size
+        if size < _SET_WISE_FROM:
+            self._tasks += [{**shared, "idx": index} for index in range(first, first + size)]
+            return
+        series = sa.select(sa.literal(first).label("idx")).cte("series", recursive=True, nesting=True)
+        series = series.union_all(sa.select(series.c.idx + 1).where(series.c.idx < first + size - 1))
+        source = sa.select(series.c.idx, *map(sa.literal, shared.values()))
+        self._tx.db.execute(tasks.insert().from_select(["idx", *shared], source))
 
 
 def _start_expressions(tx: Tx, broker: Broker) -> list[str]:
@@ -63,37 +109,3 @@ def _significant(needs: dict[str, Any], starts: list[str]) -> dict[str, Any]:
     if any(name.lower() in read for name in attributes.keys() - constant.keys()):
         constant = attributes  # one that varies may read any other
     return {**needs, "attributes": constant | ({"ProcId": text_hole([INDEX])} if "procid" in read else {})}
-
-
-def _group_and_state(tx: Tx, bundle: int, index: int, values: dict[str, Any]) -> dict[str, Any]:
-    needs = Needs.checked({key: value for key, value in values.items() if key != "hold"})
-    return {"group_id": find_or_add_group(tx, bundle, needs, index), **(_HELD if values.get("hold") else _QUEUED)}
-
-
-def _count(tx: Tx, group_id: int, state: int, count: int) -> None:
-    add_tallies(tx, group_id, **({"held": count} if state == State.HELD else {"queued": count, "ready": count}))
-
-
-def _insert_alike(tx: Tx, bundle: int, first: int, size: int, needs: dict[str, Any]) -> None:
-    shared = {"bundle_id": bundle, **_group_and_state(tx, bundle, first, needs)}
-    series = sa.select(sa.literal(first).label("idx")).cte("series", recursive=True, nesting=True)
-    series = series.union_all(sa.select(series.c.idx + 1).where(series.c.idx < first + size - 1))
-    source = sa.select(series.c.idx, *map(sa.literal, shared.values()))
-    tx.db.execute(tasks.insert().from_select(["idx", *shared], source))
-    _count(tx, shared["group_id"], shared["state"], size)
-
-
-def _insert_one_by_one(tx: Tx, bundle: int, needs_by_index: dict[int, dict[str, Any]]) -> None:
-    known: dict[str, dict[str, Any]] = {}
-    new_tasks = []
-    for index, needs in needs_by_index.items():
-        key = json.dumps(needs)
-        if key not in known:
-            known[key] = _group_and_state(tx, bundle, index, needs)
-        new_tasks.append({"bundle_id": bundle, "idx": index, **known[key]})
-    if tx.db.execute(sa.select(sa.func.count()).where(task_groups.c.bundle_id == bundle)).scalar_one() > MAX_GROUPS:
-        cause = f"the tasks of one bundle may have at most {MAX_GROUPS:,} different sets of needs"
-        raise InputError(cause, fix="Let more tasks share their requests, and the attributes that expressions read.")
-    tx.db.execute(tasks.insert(), new_tasks)
-    for (group_id, state), count in Counter((task["group_id"], task["state"]) for task in new_tasks).items():
-        _count(tx, group_id, state, count)

@@ -62,7 +62,7 @@ def task_range(bundle: sa.Row[Any], index: int | None) -> range:
     if index is None:
         return range(bundle.size)
     if not 0 <= index < bundle.size:
-        fix = f"Its tasks are {bundle.id}.0 to {bundle.id}.{bundle.size - 1}."
+        fix = f"Its tasks are {bundle.id}.0 to {bundle.id}.{bundle.size - 1}." if bundle.size else None
         raise NotFoundError(f"bundle {bundle.id} has no task {index}", fix=fix)
     return range(index, index + 1)
 
@@ -78,7 +78,8 @@ def status(tx: Tx, broker: Broker, bundle: sa.Row[Any]) -> dict[str, Any]:
         "bundle": bundle.id,
         "count": bundle.size,
         "states": states,
-        "active": _is_active(tx, broker, bundle, states),
+        "active": is_active(tx, broker, bundle, states),
+        "open": bundle.intake in ("open", "unattended"),
         "paused": bundle.paused and "queued" in states,
         "name": bundle.name,
         "owner": bundle.owner,
@@ -87,7 +88,10 @@ def status(tx: Tx, broker: Broker, bundle: sa.Row[Any]) -> dict[str, Any]:
     }
 
 
-def _is_active(tx: Tx, broker: Broker, bundle: sa.Row[Any], states: dict[str, int]) -> bool:
+def is_active(tx: Tx, broker: Broker, bundle: sa.Row[Any], states: dict[str, int] | None = None) -> bool:
+    if bundle.intake == "open":
+        return True
+    states = state_counts(tx, bundle.id) if states is None else states
     if bundle.paused:
         return "running" in states
     return bool(states.keys() & ACTIVE_LABELS) or ("held" in states and releases_pending(tx, broker, bundle.id))

@@ -53,10 +53,11 @@ def refuse_if_purged(bundle: sa.Row[Any]) -> None:
 
 
 def _begin(tx: Tx, bundle: int, age: float, force: bool, record: Record) -> str | None:
-    if tx.db.scalar(sa.select(bundles.c.purged).where(bundles.c.id == bundle)):
+    purged, intake = tx.db.execute(sa.select(*bundles.c["purged", "intake"]).where(bundles.c.id == bundle)).one()
+    if purged:
         return None
     unfetched, its_tasks = (events.c.bundle_id == bundle, IS_UNDELIVERED), tasks.c.bundle_id == bundle
-    if state_counts(tx, bundle).keys() & {*ACTIVE_LABELS, "held"}:
+    if intake == "open" or state_counts(tx, bundle).keys() & {*ACTIVE_LABELS, "held"}:
         return "unfinished"
     if not force and tx.db.scalar(sa.select(events.c.id).where(*unfetched).limit(1)):
         return "unfetched"

@@ -5,10 +5,12 @@ import hashlib
 import os
 import stat
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from towline._api import Api
 from towline_core.errors import InputError, did_you_mean
@@ -18,6 +20,7 @@ from towline_wire.sync import INLINE_BYTES
 _BLOCK = 1 << 20
 _DIGESTS_PER_CALL = 5000
 _SMALL_BYTES_PER_CALL = 4 << 20
+_SETTLED_SECONDS = 3.0  # a file that is younger may change again within one tick of its clock
 _SCRIPT_SUFFIXES = (".sh", ".bash", ".py", ".r", ".pl", ".jl", ".m", ".rb", ".sub", ".submit", ".dag")
 
 
@@ -26,8 +29,14 @@ class Content(NamedTuple):
     kind: str  # file, program or archive
 
 
+# By path: what `stat` said of a file when it was read, and its digest.
+Readings = dict[str, tuple[tuple[int, ...], str]]
+
+
 class Files:
-    def __init__(self) -> None:
+    def __init__(self, readings: Readings | None = None) -> None:
+        """`readings` spares a series of submissions from reading the same large files again."""
+        self._readings = {} if readings is None else readings
         self.scripts: set[str] = set()  # which no undeclared output may replace
         self._known: dict[tuple[str, bool], Content] = {}
         self._sources: dict[str, str] = {}  # by digest
@@ -65,11 +74,31 @@ class Files:
     def upload(self, api: Api, draft: str) -> None:
         digests = [*self._sources, *self._secrets]
         for first in range(0, len(digests), _DIGESTS_PER_CALL):
-            try:
+            with _reading():
                 sizes = {digest: self.size(digest) for digest in digests[first : first + _DIGESTS_PER_CALL]}
-                self._send(api, api.call("POST", f"{draft}/inputs", sizes))
-            except OSError as error:
-                raise InputError(f"cannot read {error.filename}: {error.strerror}", fix="Submit again.") from None
+            self.send(api, api.call("POST", f"{draft}/inputs", sizes))
+
+    def offers(self, sent: Container[str]) -> list[dict[str, Any]]:
+        """For requests to an open bundle: the `inputs`, and the `contents` of small ones that were not sent before."""
+        offers: list[dict[str, Any]] = [{"inputs": {}, "contents": {}}]
+        weight = 0
+        with _reading():
+            for digest in (*self._sources, *self._secrets):
+                if len(offers[-1]["inputs"]) >= _DIGESTS_PER_CALL or weight > _SMALL_BYTES_PER_CALL:
+                    offers.append({"inputs": {}, "contents": {}})
+                    weight = 0
+                size = offers[-1]["inputs"][digest] = self.size(digest)
+                if size <= INLINE_BYTES and digest not in sent:
+                    offers[-1]["contents"][digest] = self._encoded(digest)
+                    weight += size
+        return offers
+
+    def send(self, api: Api, digests: list[str]) -> None:
+        with _reading():
+            self._send(api, digests)
+
+    def _encoded(self, digest: str) -> str:
+        return base64.b64encode(self._secrets.get(digest) or Path(self._sources[digest]).read_bytes()).decode()
 
     def _send(self, api: Api, digests: list[str]) -> None:
         small: dict[str, str] = {}
@@ -78,8 +107,7 @@ class Files:
             if self.size(digest) > INLINE_BYTES:
                 api.upload(f"blobs/{digest}", partial(_blocks, self._sources[digest]))
                 continue
-            content = self._secrets.get(digest) or Path(self._sources[digest]).read_bytes()
-            small[digest] = base64.b64encode(content).decode()
+            small[digest] = self._encoded(digest)
             small_bytes += len(small[digest])
             if small_bytes > _SMALL_BYTES_PER_CALL:
                 api.call("POST", "blobs", small)
@@ -112,11 +140,19 @@ class Files:
         return path
 
     def _note(self, path: str) -> str:
-        hasher = hashlib.sha256()
-        for block in _blocks(path):
-            hasher.update(block)
-        self._sources.setdefault(hasher.hexdigest(), path)
-        return hasher.hexdigest()
+        found = os.stat(path)
+        marks = (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+        known_marks, digest = self._readings.get(path, ((), ""))
+        if marks != known_marks:
+            is_settled = time.time() - found.st_ctime > _SETTLED_SECONDS
+            hasher = hashlib.sha256()
+            for block in _blocks(path):
+                hasher.update(block)
+            digest = hasher.hexdigest()
+            if is_settled and found.st_size > INLINE_BYTES:
+                self._readings[path] = marks, digest
+        self._sources.setdefault(digest, path)
+        return digest
 
 
 class CheckedFiles(Files):
@@ -131,6 +167,14 @@ def missing(path: str, role: str) -> InputError:
     neighbours = os.listdir(folder)[:5000] if os.access(folder, os.R_OK) and os.path.isdir(folder) else []
     fix = did_you_mean(name, set(neighbours) - {name}) or "Create it, or correct the path."
     return InputError(f"the {role} {path} does not exist", fix=fix)
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}", fix="Submit again.") from None
 
 
 def _blocks(path: str, start: int = 0) -> Iterator[bytes]:

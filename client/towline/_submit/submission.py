@@ -84,7 +84,9 @@ class Submission:
         assert self._api
         call: list[dict[str, Any]] = []
         weight = 0
-        for chunk, size in _chunks(map(self._stamped, self._parts)):
+        protected = self._protected()
+        parts = (stamped(part, self._registries, self._files, self._since, protected) for part in self._parts)
+        for chunk, size in chunks_of(parts):
             tasks = sum(each["size"] for each in call) + chunk["size"]
             if call and (len(call) >= _CHUNKS_PER_CALL or tasks > _TASKS_PER_CALL or weight + size > _BYTES_PER_CALL):
                 self._api.call("POST", f"{self._route}/tasks", call)
@@ -135,24 +137,25 @@ class Submission:
         self.description = self._describe(self.number)
         if self.description.refusals:
             raise self.description.refusals[0]
-        self._parts = _packed(self.description, self._files, self._sites, self._late_values, refuse)
+        self._parts = packed_parts(self.description, self._files, self._sites, self._late_values, refuse)
         self._since = time.time_ns()
 
     def _protected(self) -> list[str]:
         return [*map(str, self.description.sources), *sorted(self._files.scripts)][:_MOST_PROTECTED]
 
-    def _stamped(self, part: PackedPart) -> PackedPart:
-        """With what holds for this moment, and so is in no fingerprint."""
-        command = dict(part.template["command"])
-        if part.registry_images:
-            command["registered"] = {url: self._registries.look_up(url, self._files) for url in part.registry_images}
-        if shared := command.get("destination", {}).get("shared"):
-            protected = [path for path in self._protected() if is_within(path, shared)]
-            command["destination"] = {**command["destination"], "since": self._since, "protected": protected}
-        return replace(part, template={**part.template, "command": command})
+
+def stamped(part: PackedPart, registries: Registries, files: Files, since: int, protected: list[str]) -> PackedPart:
+    """With what holds for this moment, and so is in no fingerprint."""
+    command = dict(part.template["command"])
+    if part.registry_images:
+        command["registered"] = {url: registries.look_up(url, files) for url in part.registry_images}
+    if shared := command.get("destination", {}).get("shared"):
+        within = [path for path in protected if is_within(path, shared)]
+        command["destination"] = {**command["destination"], "since": since, "protected": within}
+    return replace(part, template={**part.template, "command": command})
 
 
-def _packed(
+def packed_parts(
     description: BundleDescription, files: Files, sites: SitePaths, late_values: bool, on_problem: OnProblem
 ) -> list[PackedPart]:
     packed = []
@@ -177,11 +180,11 @@ def find_problems(description: BundleDescription) -> list[InputError]:
     def note(error: InputError) -> None:
         problems.setdefault(error.cause, error)
 
-    _packed(description, CheckedFiles(), dict, False, note)
+    packed_parts(description, CheckedFiles(), dict, False, note)
     return [*description.refusals, *problems.values()]
 
 
-def _chunks(parts: Iterable[PackedPart]) -> Iterator[tuple[dict[str, Any], int]]:
+def chunks_of(parts: Iterable[PackedPart]) -> Iterator[tuple[dict[str, Any], int]]:
     """Each with its size in bytes, since the broker limits that of a request."""
     for part in parts:
         offset, step = 0, _ROWS_PER_CHUNK if part.rows else _TASKS_PER_CALL
