@@ -1,23 +1,43 @@
 """Towline: run many tasks on clusters and desktops."""
 
-from towline import classad
-from towline._bundle import Bundle
-from towline._client import Client
-from towline._embedded.local import local
-from towline._status import Status
-from towline._warnings import TowlineWarning
-from towline_core.errors import AccessError, InputError, NotFoundError, TowlineError, UnreachableError
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "AccessError",
-    "Bundle",
-    "Client",
-    "InputError",
-    "NotFoundError",
-    "Status",
-    "TowlineError",
-    "TowlineWarning",
-    "UnreachableError",
-    "classad",
-    "local",
-]
+if TYPE_CHECKING:
+    from towline import classad as classad
+    from towline._bundle import Bundle as Bundle
+    from towline._client import Client as Client
+    from towline._embedded.local import local as local
+    from towline._status import Status as Status
+    from towline._warnings import TowlineWarning as TowlineWarning
+    from towline_core.errors import AccessError as AccessError
+    from towline_core.errors import InputError as InputError
+    from towline_core.errors import NotFoundError as NotFoundError
+    from towline_core.errors import TowlineError as TowlineError
+    from towline_core.errors import UnreachableError as UnreachableError
+else:
+    # Each name loads on first use, because every one of our programs imports this package and most need little of it.
+    _MODULES = {
+        "AccessError": "towline_core.errors",
+        "Bundle": "towline._bundle",
+        "Client": "towline._client",
+        "InputError": "towline_core.errors",
+        "NotFoundError": "towline_core.errors",
+        "Status": "towline._status",
+        "TowlineError": "towline_core.errors",
+        "TowlineWarning": "towline._warnings",
+        "UnreachableError": "towline_core.errors",
+        "classad": "towline.classad",
+        "local": "towline._embedded.local",
+    }
+    __all__ = list(_MODULES)
+
+    def __getattr__(name):
+        from importlib import import_module
+
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        module = import_module(_MODULES[name])
+        return module if module.__name__ == f"{__name__}.{name}" else getattr(module, name)
+
+    def __dir__():
+        return sorted({*globals(), *__all__} - {"TYPE_CHECKING"})

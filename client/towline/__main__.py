@@ -1,3 +1,7 @@
-from towline.cli import main
+from towline._starting import lasting_imports
 
-main()
+with lasting_imports():
+    from towline.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -58,7 +58,7 @@ def test_the_public_names():
 
 
 @pytest.mark.parametrize(
-    "code", ["import towline", "from towline.cli import app; app(['--help'], standalone_mode=False)"]
+    "code", ["from towline import *", "from towline.cli import app; app(['--help'], standalone_mode=False)"]
 )
 def test_no_server_library_is_loaded(code):
     check = (
