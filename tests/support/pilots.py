@@ -11,14 +11,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from towline_pilot.zipapp import build_zipapp
+from towline_pilot.zipapp import build_zipapp, with_bytecode
 from towline_wire.sync import SYNC_ROUTE, WAKE_ROUTE
 
 
 class Zipapp:
     def __init__(self, folder):
         self._path = folder / "pilot.pyz"
-        self._path.write_bytes(build_zipapp())
+        self._path.write_bytes(with_bytecode(build_zipapp()))
         self._started = []
 
     def start(self, *args, stdin="token\n", python=sys.executable, **env):

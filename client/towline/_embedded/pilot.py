@@ -108,12 +108,12 @@ class LocalPilot:
 
 
 def _argv(home: Path, login: Login, args: list[str]) -> list[str]:
-    from towline_pilot.zipapp import build_zipapp
+    from towline_pilot.zipapp import build_zipapp, with_bytecode
 
     zipapp = build_zipapp()
     path = home / "pilots" / hashlib.sha256(zipapp).hexdigest()[:16] / "pilot.pyz"
     if not path.exists():
-        write_private(path, zipapp)
+        write_private(path, with_bytecode(zipapp))
     pin = [f"--pin={login.pin}"] if login.pin else []
     return [sys.executable, "-I", "-S", str(path), f"--url={login.url}", *pin, "--token-file=-", *args]
 
