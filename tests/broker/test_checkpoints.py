@@ -115,6 +115,17 @@ def test_a_retry_goes_on_from_the_checkpoint_unless_it_was_discarded(pool, fresh
     assert (resumed_from(pilot) or None) == (None if fresh else [inline("at the stop")])
 
 
+def test_a_first_checkpoint_that_comes_after_a_discard_is_not_kept(pool):
+    bundle = pool.submit(checkpoints=True)
+    pilot = pool.pilot()
+    pool.act(Cause.CANCELLED, bundle)
+    found = pool.do(listing.find_bundle, pool.user("alice"), bundle)
+    assert asyncio.run(control.discard_checkpoints(pool.broker, found, range(1), None)) == 0
+    pool.act(Cause.RETRIED, bundle)
+    pilot.end_all("stopped", checkpoint=[inline("at the stop")]).sync()
+    assert not resumed_from(pilot)
+
+
 @pytest.mark.parametrize("other, expected", [("checkpointed", ["a", "b"]), ("evicted", [])])
 def test_a_gang_has_a_checkpoint_only_if_every_node_saved(pool, other, expected):
     bundle = pool.submit(checkpoints=True, mpi_ranks=2)

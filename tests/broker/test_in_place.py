@@ -28,6 +28,13 @@ def test_it_runs_again_after_the_wall_time_also_across_a_restart(pool):
     assert pool.states(bundle) == {"queued": 1}
 
 
+def test_a_jump_of_the_broker_s_date_does_not_end_the_wait(pool):
+    bundle, _ = silenced(pool, walltime=3600)
+    pool.now += 3600
+    pool.pass_time(1)
+    assert pool.states(bundle) == {"running": 1}
+
+
 def test_or_without_one_after_the_orphan_timeout(pool):
     bundle, _ = silenced(pool, orphan_timeout=7200)
     pool.pass_time(6700)

@@ -34,7 +34,7 @@ def is_awaited(session: Session) -> bool:
 
 def seconds_until_stopped(tx: Tx, broker: Broker, session: Session) -> float:
     """At its wall time, or without one at its `orphan_timeout`, a pilot ends such tasks by itself."""
-    if session.deadline < math.inf:
-        return session.deadline - tx.now + _MARGIN_SECONDS
+    if session.ends_at < math.inf:
+        return session.ends_at - broker.pool.clock + _MARGIN_SECONDS
     description = tx.db.execute(sa.select(pilots.c.description).where(pilots.c.id == session.id)).scalar_one()
     return float(description.get("orphan_timeout", 0.0) - (broker.pool.clock - session.heard_at) + _MARGIN_SECONDS)

@@ -48,4 +48,4 @@ def _is_excused(tx: Tx, broker: Broker, session: Session) -> bool:
         return False
     spec = broker.sites.all(tx)[session.site_id].spec
     is_waiting = broker.pool.clock - session.heard_at < spec.orphan_timeout
-    return is_waiting or (bool(spec.spool) and tx.now < session.deadline + broker.lease)
+    return is_waiting or (bool(spec.spool) and broker.pool.clock < session.ends_at + broker.lease)

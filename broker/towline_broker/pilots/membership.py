@@ -104,6 +104,7 @@ def _add_session(tx: Tx, broker: Broker, row: sa.Row[Any]) -> Session:
         allocation = _allocation(tx, row.allocation_id)
         session.site_id, session.dismissed = allocation.site_id, bool(allocation.unwanted or allocation.ended)
         session.relayed = broker.sites.all(tx)[allocation.site_id].may_relay
+    session.ends_at = broker.pool.clock + session.deadline - tx.now
     broker.pool.add(session)
     return session
 

@@ -34,7 +34,8 @@ def sync(tx: Tx, broker: Broker, caller: Caller, request: SyncRequest) -> SyncRe
     session.heard_at = broker.pool.clock
     if request["ended"]:
         broker.room.admit_results()  # only now, so that a full disk costs no pilot its lease
-    session.deadline = tx.now + (math.inf if request["time_left"] is None else request["time_left"])
+    time_left = math.inf if request["time_left"] is None else request["time_left"]
+    session.deadline, session.ends_at = tx.now + time_left, broker.pool.clock + time_left
     session.relayed = request["relayed"]
     session.resting = request["resting"] or health.why_set_aside(broker.pool, session, tx.now) or broker.room.shortage
     if "cached" in request:

@@ -1,6 +1,7 @@
 """The connected pilots. All of it is rebuilt from the store at a start, and only the store's thread changes it."""
 
 import asyncio
+import math
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -60,6 +61,7 @@ class Session(Place):
     resting: str | None = None  # why it takes no task for now
     working: bool = False  # it has synced with this broker process, and takes tasks
     heard_at: float = 0.0  # on the pool's clock
+    ends_at: float = math.inf  # its deadline on the pool's clock, which no jump of the date moves
     parked: bool = False
     dismissed: bool = False  # its allocation is being cancelled
     held: dict[Group, int] = field(default_factory=dict)

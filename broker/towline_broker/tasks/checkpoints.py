@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from towline_broker.broker import Broker
 from towline_broker.store.recovery_tables import checkpoints
-from towline_broker.store.tables import blob_uses, tasks
+from towline_broker.store.tables import IS_LENT, blob_uses, tasks
 from towline_broker.store.writer import Tx, slices
 from towline_broker.tasks.ledger import Task
 from towline_core.lifecycle import State
@@ -66,6 +66,13 @@ def discard(tx: Tx, broker: Broker, owner_id: int, bundle: int, page: range) -> 
         emptied = {"grant": old.grants, "number": 0, "archives": []}
         tx.db.execute(checkpoints.update().where(*_is_of(bundle, old.idx)).values(emptied))
         _release(tx, broker, owner_id, old, set())
+    # One that has yet to stop may send its first checkpoint later.
+    stopping = (tasks.c.bundle_id == bundle, tasks.c.idx >= page.start, tasks.c.idx < page.stop, IS_LENT)
+    unsaved = sa.select(tasks).where(*stopping, tasks.c.state.in_(_ENDED), ~sa.exists().where(is_its_task))
+    for task in tx.db.execute(unsaved).all():
+        if broker.catalog.group(tx, task.group_id).needs.checkpoints:
+            empty = {"grant": task.grants, "number": 0, "saved": tx.now, "archives": []}
+            tx.db.execute(checkpoints.insert().values(bundle_id=bundle, idx=task.idx, **empty))
     return sum(bool(old.archives) for old in found)
 
 
