@@ -15,7 +15,7 @@ from towline_wire.command import Destination
 from towline_wire.layout import (
     UNSENT_STREAMS,
     Target,
-    declares_outputs,
+    chosen_pieces,
     is_written_by_node,
     output_target,
     stream_target,
@@ -89,9 +89,10 @@ class Outbound:
                 self._clash = f"two outputs would both go to {public(url)}; {name} is the second"
                 return False
             return True
-        shared = self._shared_path(target)
+        shared, chosen = self._shared_path(target), chosen_pieces(name, self._destination)
+        shared = shared and self._disk.around_links(shared, chosen, is_folder=path is None)
         if shared and path:
-            self._for_disk.append((path, shared, declares_outputs(self._destination) or not target.below))
+            self._for_disk.append((path, shared, not chosen))
         elif shared:
             self._folders.append(shared)
         return shared is not None
