@@ -15,6 +15,16 @@ def _where(condition: str) -> dict[str, Any]:
 
 def upgrade() -> None:
     op.create_table(
+        "addition",
+        sa.Column("bundle_id", sa.Integer(), nullable=False),
+        sa.Column("label", sa.String(), nullable=False),
+        sa.Column("first", sa.Integer(), nullable=False),
+        sa.Column("size", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("bundle_id", "label"),
+        sqlite_with_rowid=False,
+    )
+    op.create_index("addition_by_first", "addition", ["bundle_id", "first"])
+    op.create_table(
         "allocation",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("site_id", sa.Integer(), nullable=False),
@@ -59,6 +69,23 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("bundle_id", "idx", "number"),
     )
     op.create_table(
+        "audit_entry",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("time", sa.Float(), nullable=False),
+        sa.Column("user_id", sa.Integer()),
+        sa.Column("token_id", sa.Integer()),
+        sa.Column("about_id", sa.Integer()),
+        sa.Column("action", sa.String(), nullable=False),
+        sa.Column("subject", sa.String(), nullable=False),
+        sa.Column("details", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("ix_audit_entry_about_id", "audit_entry", ["about_id"])
+    op.create_index("ix_audit_entry_time", "audit_entry", ["time"])
+    op.create_index("ix_audit_entry_token_id", "audit_entry", ["token_id"])
+    op.create_index("ix_audit_entry_user_id", "audit_entry", ["user_id"])
+    op.create_table(
         "blob",
         sa.Column("owner_id", sa.Integer(), nullable=False),
         sa.Column("digest", sa.String(), nullable=False),
@@ -87,6 +114,7 @@ def upgrade() -> None:
         sa.Column("has_streams", sa.Boolean(), nullable=False),
         sa.Column("has_log", sa.Boolean(), nullable=False),
         sa.Column("run_key", sa.String()),
+        sa.Column("intake", sa.String()),
         sa.Column("paused", sa.Boolean(), nullable=False),
         sa.Column("concluded", sa.Boolean(), nullable=False),
         sa.Column("purged", sa.Float()),
@@ -95,7 +123,18 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("bundle_by_key", "bundle", ["owner_id", "key"], unique=True)
+    op.create_index("ix_bundle_intake", "bundle", ["intake"])
     op.create_index("ix_bundle_run_key", "bundle", ["run_key"])
+    op.create_table(
+        "checkpoint",
+        sa.Column("bundle_id", sa.Integer(), nullable=False),
+        sa.Column("idx", sa.Integer(), nullable=False),
+        sa.Column("grant", sa.Integer(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("saved", sa.Float(), nullable=False),
+        sa.Column("archives", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("bundle_id", "idx"),
+    )
     op.create_table(
         "chunk",
         sa.Column("id", sa.Integer(), nullable=False),
@@ -115,6 +154,14 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("name"),
     )
     op.create_table(
+        "consent",
+        sa.Column("provider_id", sa.Integer(), nullable=False),
+        sa.Column("user_id", sa.Integer(), nullable=False),
+        sa.Column("token_id", sa.Integer(), nullable=False),
+        sa.Column("given", sa.Float(), nullable=False),
+        sa.PrimaryKeyConstraint("provider_id", "user_id"),
+    )
+    op.create_table(
         "event",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("bundle_id", sa.Integer(), nullable=False),
@@ -129,7 +176,43 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("event_deliveries", "event", ["bundle_id", "id"], **_where("delivered IS NOT NULL"))
+    op.create_index("event_endings", "event", ["bundle_id", "id"], **_where("cause IN (2, 3, 6, 8)"))
     op.create_index("event_undelivered", "event", ["bundle_id", "id"], **_where("delivered = 0"))
+    op.create_table(
+        "holding",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("allocation_id", sa.Integer()),
+        sa.Column("holder_id", sa.Integer(), nullable=False),
+        sa.Column("site", sa.String(), nullable=False),
+        sa.Column("cpus", sa.Integer(), nullable=False),
+        sa.Column("gpus", sa.Integer(), nullable=False),
+        sa.Column("since", sa.Float(), nullable=False),
+        sa.Column("listed", sa.Float(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("ix_holding_allocation_id", "holding", ["allocation_id"])
+    op.create_table(
+        "loss",
+        sa.Column("bundle_id", sa.Integer(), nullable=False),
+        sa.Column("idx", sa.Integer(), nullable=False),
+        sa.Column("grant", sa.Integer(), nullable=False),
+        sa.Column("ran", sa.Float(), nullable=False),
+        sa.Column("deaths", sa.Integer(), nullable=False),
+        sa.Column("strikes", sa.Integer(), nullable=False),
+        sa.Column("lone_strikes", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("bundle_id", "idx"),
+    )
+    op.create_table(
+        "lost_attempt",
+        sa.Column("bundle_id", sa.Integer(), nullable=False),
+        sa.Column("idx", sa.Integer(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("group_id", sa.Integer(), nullable=False),
+        sa.Column("pilot_id", sa.Integer(), nullable=False),
+        sa.Column("started", sa.Float(), nullable=False),
+        sa.Column("seconds", sa.Float(), nullable=False),
+        sa.PrimaryKeyConstraint("bundle_id", "idx", "number"),
+    )
     op.create_table(
         "part",
         sa.Column("id", sa.Integer(), nullable=False),
@@ -174,6 +257,23 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     op.create_table(
+        "presence",
+        sa.Column("pilot_id", sa.Integer(), nullable=False),
+        sa.Column("holding_id", sa.Integer(), nullable=False),
+        sa.Column("heard", sa.Float(), nullable=False),
+        sa.PrimaryKeyConstraint("pilot_id"),
+    )
+    op.create_index("ix_presence_holding_id", "presence", ["holding_id"])
+    op.create_table(
+        "probation",
+        sa.Column("bundle_id", sa.Integer(), nullable=False),
+        sa.Column("stage", sa.String(), nullable=False),
+        sa.Column("failure", sa.String(), nullable=False),
+        sa.Column("failures", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("bundle_id"),
+    )
+    op.create_index("ix_probation_stage", "probation", ["stage"])
+    op.create_table(
         "seat",
         sa.Column("bundle_id", sa.Integer(), nullable=False),
         sa.Column("idx", sa.Integer(), nullable=False),
@@ -203,6 +303,7 @@ def upgrade() -> None:
         sa.Column("mode", sa.String(), nullable=False),
         sa.Column("drain_by", sa.Float()),
         sa.Column("changed", sa.Float(), nullable=False),
+        sa.Column("token_id", sa.Integer()),
         sa.Column("spec", sa.JSON(), nullable=False),
         sa.Column("sudo_rule", sa.String()),
         sa.Column("seen", sa.JSON(), nullable=False),
@@ -217,6 +318,25 @@ def upgrade() -> None:
         sa.Column("site_id", sa.Integer(), nullable=False),
         sa.Column("bundle_id", sa.Integer(), nullable=False),
         sa.PrimaryKeyConstraint("site_id", "bundle_id"),
+    )
+    op.create_table(
+        "tally",
+        sa.Column("period", sa.Integer(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("bundle_id", sa.Integer(), nullable=False),
+        sa.Column("site", sa.String(), nullable=False),
+        sa.Column("holder_id", sa.Integer(), nullable=False),
+        sa.Column("owner_id", sa.Integer(), nullable=False),
+        sa.Column("earliest", sa.Float(), nullable=False),
+        sa.Column("latest", sa.Float(), nullable=False),
+        sa.Column("attempts", sa.Float(), nullable=False),
+        sa.Column("core_seconds", sa.Float(), nullable=False),
+        sa.Column("evicted_core_seconds", sa.Float(), nullable=False),
+        sa.Column("lost_core_seconds", sa.Float(), nullable=False),
+        sa.Column("cpu_seconds", sa.Float(), nullable=False),
+        sa.Column("gpu_seconds", sa.Float(), nullable=False),
+        sa.PrimaryKeyConstraint("period", "number", "bundle_id", "site", "holder_id"),
+        sqlite_with_rowid=False,
     )
     op.create_table(
         "task",
@@ -270,6 +390,7 @@ def upgrade() -> None:
     )
     op.create_index("ix_task_group_periodic", "task_group", ["periodic"])
     op.create_index("task_group_by_key", "task_group", ["bundle_id", "key"])
+    op.create_index("task_group_unfinished", "task_group", ["id"], **_where("waiting + queued + running + held > 0"))
     op.create_index("task_group_with_work", "task_group", ["id"], **_where("(queued > 0 OR running > 0)"))
     op.create_table(
         "token",
@@ -277,7 +398,15 @@ def upgrade() -> None:
         sa.Column("digest", sa.String(), nullable=False),
         sa.Column("role", sa.String(), nullable=False),
         sa.Column("user_id", sa.Integer(), nullable=False),
+        sa.Column("name", sa.String()),
         sa.Column("created", sa.Float(), nullable=False),
+        sa.Column("used", sa.Float()),
+        sa.Column("expires", sa.Float()),
+        sa.Column("revoked", sa.Float()),
+        sa.Column("revoked_as", sa.String()),
+        sa.Column("parent_id", sa.Integer()),
+        sa.Column("replaces", sa.Integer()),
+        sa.Column("is_brokers", sa.Boolean(), nullable=False),
         sa.Column("site_id", sa.Integer()),
         sa.Column("allocation_id", sa.Integer()),
         sa.Column("bundle_id", sa.Integer()),
@@ -288,14 +417,23 @@ def upgrade() -> None:
     )
     op.create_index("ix_token_allocation_id", "token", ["allocation_id"])
     op.create_index("ix_token_bundle_id", "token", ["bundle_id"])
+    op.create_index("ix_token_parent_id", "token", ["parent_id"])
+    op.create_index("ix_token_replaces", "token", ["replaces"])
+    op.create_index("ix_token_user_id", "token", ["user_id"])
     op.create_table(
         "user",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("name", sa.String(), nullable=False),
         sa.Column("admin", sa.Boolean(), nullable=False),
+        sa.Column("disabled", sa.Boolean(), nullable=False),
         sa.Column("group_name", sa.String()),
         sa.Column("recent_cores", sa.Float(), nullable=False),
         sa.Column("recent_at", sa.Float(), nullable=False),
+        sa.Column("stored_bytes", sa.BigInteger(), nullable=False),
+        sa.Column("max_queued", sa.BigInteger()),
+        sa.Column("max_stored", sa.BigInteger()),
+        sa.Column("own_max_queued", sa.Boolean(), nullable=False),
+        sa.Column("own_max_stored", sa.Boolean(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("name"),
         sqlite_autoincrement=True,
@@ -305,4 +443,33 @@ def upgrade() -> None:
         sa.Column("name", sa.String(), nullable=False),
         sa.Column("weight", sa.Float(), nullable=False),
         sa.PrimaryKeyConstraint("name"),
+    )
+    op.execute(
+        "CREATE TRIGGER blob_added AFTER INSERT ON blob BEGIN UPDATE user SET stored_bytes = stored_bytes + new.size "
+        "WHERE id = new.owner_id; END"
+    )
+    op.execute(
+        "CREATE TRIGGER blob_deleted AFTER DELETE ON blob BEGIN UPDATE user SET stored_bytes = stored_bytes - "
+        "old.size WHERE id = old.owner_id; END"
+    )
+    op.execute(
+        "CREATE TRIGGER blob_changed AFTER UPDATE OF size ON blob BEGIN UPDATE user SET stored_bytes = stored_bytes -"
+        " old.size WHERE id = old.owner_id; UPDATE user SET stored_bytes = stored_bytes + new.size WHERE id = "
+        "new.owner_id; END"
+    )
+    op.execute(
+        "CREATE TRIGGER attempt_added AFTER INSERT ON attempt BEGIN UPDATE user SET stored_bytes = stored_bytes + "
+        "length(new.outputs) WHERE new.outputs IS NOT NULL AND id = (SELECT owner_id FROM bundle WHERE id = "
+        "new.bundle_id); END"
+    )
+    op.execute(
+        "CREATE TRIGGER attempt_deleted AFTER DELETE ON attempt BEGIN UPDATE user SET stored_bytes = stored_bytes - "
+        "length(old.outputs) WHERE old.outputs IS NOT NULL AND id = (SELECT owner_id FROM bundle WHERE id = "
+        "old.bundle_id); END"
+    )
+    op.execute(
+        "CREATE TRIGGER attempt_changed AFTER UPDATE OF outputs ON attempt BEGIN UPDATE user SET stored_bytes = "
+        "stored_bytes - length(old.outputs) WHERE old.outputs IS NOT NULL AND id = (SELECT owner_id FROM bundle WHERE"
+        " id = old.bundle_id); UPDATE user SET stored_bytes = stored_bytes + length(new.outputs) WHERE new.outputs IS"
+        " NOT NULL AND id = (SELECT owner_id FROM bundle WHERE id = new.bundle_id); END"
     )
