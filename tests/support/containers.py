@@ -24,6 +24,7 @@ import httpx
 import pytest
 
 import towline_containers
+import towline_wire
 from support.commands import eventually
 from towline_containers import Image
 from towline_containers.store.trees import remove
@@ -89,10 +90,10 @@ def discard_podman_state(running: Path) -> None:
 
 def prepare_as(uid: int | None, image: str | Path, home: Path, **environ: str) -> Image:
     """Prepares an image into `home`/cache as that user would, on a Python that sees only the standard library."""
-    package = Path(towline_containers.__file__).parent
     with public_folder() as copy:
         # The user may be unable to read the checkout, or the Python that runs the tests.
-        shutil.copytree(package, copy / package.name, ignore=shutil.ignore_patterns("__pycache__"))
+        for package in (Path(each.__file__).parent for each in (towline_containers, towline_wire)):
+            shutil.copytree(package, copy / package.name, ignore=shutil.ignore_patterns("__pycache__"))
         python = sys.executable if uid is None else "/usr/bin/python3"
         argv = as_user([python, "-I", "-S", "-B", "-c", _PREPARE, str(copy), str(image), str(home / "cache")], uid)
         env = {"PATH": os.environ["PATH"], "HOME": str(home), "TOWLINE_RUNTIME": "apptainer", **environ}

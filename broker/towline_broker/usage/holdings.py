@@ -38,7 +38,7 @@ def note_listed(tx: Tx, allocation: sa.Row[Any], state: str) -> None:
 
 def whereabouts(tx: Tx, pilot_id: int) -> sa.Row[Any]:
     """The pilot's `site` and `holder_id`, and when it was last `heard`."""
-    found = tx.db.execute(_WHEREABOUTS, {"pilot": pilot_id}).first()
+    found: sa.Row[Any] | None = tx.db.execute(_WHEREABOUTS, {"pilot": pilot_id}).first()
     if found is None:
         _enter(tx, pilot_id)
     return found or whereabouts(tx, pilot_id)
