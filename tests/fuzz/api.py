@@ -1,0 +1,52 @@
+"""Fuzz the broker's routes for longer than the tests do. It ends with status 1 if anything failed.
+
+PYTHONPATH=tests python tests/fuzz/api.py [--examples N] [--share 0.1] [--only TEXT]
+"""
+
+import argparse
+import random
+import tempfile
+import traceback
+from collections import Counter
+from pathlib import Path
+
+from support.api_fuzzing import Fuzzer
+from support.application import no_parking
+from support.world import World
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--examples", type=int, default=100, help="that Schemathesis makes for each route")
+    parser.add_argument("--share", type=float, default=1.0, help="of the spoilt samples")
+    parser.add_argument("--only", default="", help="the routes and samples whose names hold this")
+    options = parser.parse_args()
+    failures = Counter()
+
+    def note(error, who, call):
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "towline_" in frame.filename]
+        place = " < ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames[:-4:-1])
+        failures[type(error), place] += 1
+        if failures[type(error), place] == 1:
+            print(f"{error!a:.300} at {place}\n    as {who}: {call!a:.2000}", flush=True)
+
+    with tempfile.TemporaryDirectory() as folder, no_parking():
+        world = World(Path(folder))
+        fuzzer = Fuzzer(world)
+        for route in fuzzer.routes if options.examples else ():
+            if options.only in route:
+                fuzzer.generate(route, options.examples, derandomize=False, on_failure=note)
+        print(f"generated: {fuzzer.statuses.total():,} requests, by status {dict(fuzzer.statuses)}", flush=True)
+        fuzzer.statuses.clear()
+        for name in fuzzer.samples:
+            for who, call in fuzzer.spoilings(name) if options.only in name else ():
+                if random.random() < options.share:
+                    fuzzer.attempt(who, call, note)
+        print(f"spoilt: {fuzzer.statuses.total():,} requests, by status {dict(fuzzer.statuses)}")
+        world.close()
+    print(f"{failures.total():,} failures at {len(failures)} places")
+    raise SystemExit(bool(failures))
+
+
+if __name__ == "__main__":
+    main()
