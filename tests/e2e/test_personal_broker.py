@@ -7,7 +7,16 @@ import stat
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
+from support import forks
 from support.commands import eventually, is_alive, lines_of
+
+
+@pytest.fixture
+def towline(towline):
+    towline.program = list(forks.STARTED)
+    return towline
 
 
 def test_commands_that_start_together_share_one_broker_which_keeps_its_port_and_token(towline):

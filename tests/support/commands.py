@@ -6,11 +6,12 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 import time
 from pathlib import Path
 
 import pytest
+
+from support import forks
 
 
 def eventually(condition, seconds=90):
@@ -22,7 +23,7 @@ def eventually(condition, seconds=90):
             return value
         assert time.monotonic() < deadline, "the condition never held"
         # A condition that runs a command would otherwise take a whole core from what it waits for.
-        time.sleep(min(max(time.monotonic() - asked, 0.05), 1))
+        time.sleep(min(max(3 * (time.monotonic() - asked), 0.05), 1))
 
 
 def is_alive(pid):
@@ -41,7 +42,7 @@ def lines_of(path):
 
 
 class Towline:
-    def __init__(self, folder, program=(sys.executable, "-m", "towline"), **env):
+    def __init__(self, folder, program=forks.FORKED, **env):
         self.home = folder / "home"
         self.work = folder / "work"
         self.work.mkdir(parents=True)
@@ -65,8 +66,7 @@ class Towline:
         return f"{name}.sub"
 
     def __call__(self, *args, status=0, stdin="", **env):
-        options = {"cwd": self.work, "env": self.env | env, "capture_output": True, "text": True, "timeout": 240}
-        done = subprocess.run([*self.program, *map(str, args)], input=stdin, **options)
+        done = forks.run([*self.program, *map(str, args)], cwd=self.work, env=self.env | env, stdin=stdin, timeout=240)
         assert "Traceback" not in done.stderr, done.stderr
         assert done.returncode == status, done.stdout + done.stderr
         return done
