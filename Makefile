@@ -4,12 +4,16 @@ PYTHON ?= python3
 PIP := .venv/bin/python -m pip --disable-pip-version-check -qq
 IN_VENV := PATH="$$PWD/.venv/bin:$$PATH"
 # Most end-to-end tests wait on other processes, so more workers than cores still pays.
-PYTEST := pytest -n 3 --dist loadfile
+WORKERS := 3
+PYTEST := pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 LIST_DEPENDENCIES := import tomllib; p = tomllib.load(open("pyproject.toml", "rb")); \
 	print(*p["project"]["dependencies"], *p["project"]["optional-dependencies"]["all"], \
 	*p["build-system"]["requires"], sep="\n")
 
-.PHONY: help demo test test-all components lint chaos chaos-mutant simulate bench bench-all
+# Each of pytest's workers would otherwise compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: help demo test test-all test-components components extras lint chaos chaos-mutant simulate bench bench-all
 .NOTPARALLEL:
 
 help:
@@ -35,11 +39,15 @@ demo: .venv/.installed
 test: .venv/.installed
 	$(IN_VENV) $(PYTEST) -m "not components"
 
-test-all: components test
+test-all: components test test-components
+
+test-components: components
 	tools/with-components $(PYTEST) -m components
 
-components: .components/.filled
+components: extras
 	tools/install-components
+
+extras: .components/.filled
 
 lint: .venv/.installed
 	.venv/bin/ruff check

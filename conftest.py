@@ -25,6 +25,7 @@ pytest_plugins = [
     "support.commands",
     "support.containers",
     "support.mpi",
+    "support.order",
     "support.pilots",
     "support.pool",
     "support.slurm",
