@@ -1,6 +1,7 @@
 """What a task leaves in a declared folder, on a disk that the submitter shares."""
 
 from towline_pilot.outbound import Outbound
+from towline_wire.guards import Protected
 
 
 def test_it_replaces_no_script_and_follows_no_link(tmp_path):
@@ -22,3 +23,11 @@ def test_it_replaces_no_script_and_follows_no_link(tmp_path):
     written = {str(path.relative_to(home)): path.read_text() for path in home.rglob("*") if path.is_file()}
     assert written == {**scripts, "job.7.3.sh": "new", "door.7.3/x": "new"}
     assert list(outside.iterdir()) == []
+
+
+def test_a_script_is_known_under_another_name(tmp_path):
+    for name in ("job.sh", "other"):
+        (tmp_path / name).touch()
+    (tmp_path / "here").symlink_to(tmp_path)
+    protected = Protected([str(tmp_path / "here/job.sh")])
+    assert [protected.covers(str(tmp_path / name)) for name in ("job.sh", "other", "absent")] == [True, False, False]

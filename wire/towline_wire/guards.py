@@ -28,17 +28,23 @@ class Protected:
         if stat.S_ISDIR(status.st_mode):
             return False
         is_plain = stat.S_ISREG(status.st_mode) and status.st_mode & stat.S_IWUSR
-        return not is_plain or _key(path) in self._keys or (status.st_dev, status.st_ino) in self._identities
+        return not is_plain or _key(path) in self._keys or self._is_one_by_another_name(status)
+
+    def _is_one_by_another_name(self, status: os.stat_result) -> bool:
+        """Through a link, or on a disk that ignores case."""
+        path = self._by_inode.get(status.st_ino) if status.st_ino else None
+        with contextlib.suppress(OSError):
+            # It may have been saved anew since, and its inode given to another file.
+            return path is not None and os.path.samestat(os.stat(path), status)
+        return False
 
     @cached_property
-    def _identities(self) -> set[tuple[int, int]]:
-        """A file has other names through links, and on a disk that ignores case."""
-        found = set()
+    def _by_inode(self) -> dict[int, str]:
+        found = {}
         for path in self._paths:
             with contextlib.suppress(OSError):
-                status = os.stat(path)
-                found.add((status.st_dev, status.st_ino))
-        return {each for each in found if each[1]}
+                found[os.stat(path).st_ino] = path
+        return found
 
 
 def _key(path: str) -> str:
