@@ -51,7 +51,7 @@ class BrokerProcess(Process):
             except TowlineError as error:
                 respond(error_response(error).status_code, error.cause)
 
-        self.loop.create_task(answer())
+        self.loop.start(answer())
 
     async def route(self, token, method, path, body=b"", **parameters):
         async def receive():
@@ -73,7 +73,7 @@ class BrokerProcess(Process):
         # While a commit is flushed, other jobs gather and will share the next.
         self.store.on_submit = lambda: self.soon(self.store.take_turn, self.timeline.chance.uniform(0, 0.02))
         for chore in chores(self.broker, Settings(self._world.folder, lease=self._world.lease, retention=1e9)):
-            self.loop.create_task(chore)
+            self.loop.start(chore)
 
     def _commit(self, commit):
         raw = self._disk.raw

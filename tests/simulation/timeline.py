@@ -148,8 +148,12 @@ class Loop(asyncio.AbstractEventLoop):
     def create_task(self, coroutine, **options):
         task = asyncio.Task(coroutine, loop=self, **options)
         self._tasks[task] = coroutine
-        task.add_done_callback(self._forget)
+        task.add_done_callback(self._tasks.pop)
         return task
+
+    def start(self, coroutine):
+        """Nobody awaits it, so whatever it raises ends the simulation."""
+        self.create_task(coroutine).add_done_callback(asyncio.Task.result)
 
     def run_in_executor(self, executor, call, *args):
         future = self.create_future()
@@ -168,11 +172,6 @@ class Loop(asyncio.AbstractEventLoop):
     def close(self):
         for coroutine in self._tasks.values():
             coroutine.close()
-
-    def _forget(self, task):
-        del self._tasks[task]
-        if not task.cancelled():
-            task.result()
 
 
 class _Handle:
