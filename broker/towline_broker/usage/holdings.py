@@ -36,9 +36,9 @@ def note_listed(tx: Tx, allocation: sa.Row[Any], state: str) -> None:
         tx.db.execute(holdings.update().where(holdings.c.allocation_id == allocation.id).values(allocation_id=None))
 
 
-def whereabouts(tx: Tx, pilot_id: int) -> sa.Row[Any]:
+def whereabouts(tx: Tx, pilot_id: int) -> Any:
     """The pilot's `site` and `holder_id`, and when it was last `heard`."""
-    found: sa.Row[Any] | None = tx.db.execute(_WHEREABOUTS, {"pilot": pilot_id}).first()
+    found = tx.db.execute(_WHEREABOUTS, {"pilot": pilot_id}).first()
     if found is None:
         _enter(tx, pilot_id)
     return found or whereabouts(tx, pilot_id)
