@@ -21,6 +21,11 @@ def content_hasher() -> Any:
 _EMPTY = content_hasher().hexdigest()
 
 
+def _peers(index: int, given: tuple[str, int] | None) -> range | None:
+    """The only tasks whose files this one must leave alone, if it is of a DAG's node."""
+    return range(index - int(given[0]), index - int(given[0]) + given[1]) if given else None
+
+
 class Namer:
     """For the files of one attempt."""
 
@@ -34,6 +39,7 @@ class Namer:
         self._attempt: int = entry["attempt"]
         self._succeeded: bool = entry["cause"] == "succeeded"
         self._is_replay: bool = entry["delivered"]
+        self._peers = _peers(self._index, entry["destination"].get("peers"))
         self._given: dict[str, str] = {}  # the content at each path that this attempt has taken
         # So that one name, returned over and over, costs no search through all its copies.
         self._copies: dict[tuple[str, str], str] = {}
@@ -74,6 +80,12 @@ class Namer:
         return path
 
     def _is_others(self, held: Held) -> bool:
+        if self._peers is not None:
+            return any(
+                index != self._index and index in self._peers
+                for index in (held.done, *(held.failed or ()))
+                if index is not None
+            )
         if held.done is not None:
             return True
         for index, attempt in list((held.failed or {}).items()):

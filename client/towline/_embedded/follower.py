@@ -8,6 +8,8 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from towline._api import Api, NoRoomError
+from towline._dag.background import needs_driver, start_driver
+from towline._dag.files import dag_files
 from towline._deliver.courier import BACKLOG, Courier
 from towline._embedded.background import start_module
 from towline._embedded.personal import revive_after_crash
@@ -71,6 +73,8 @@ class _Follower:
         try:
             added_at = marker.stat().st_mtime_ns
             status = status_from(self._api.get(f"bundles/{bundle}"))
+            if self._keeps_dag_going(status):
+                return 0
             courier = self._couriers[bundle] = self._couriers.get(bundle) or Courier(self._api, self._home, bundle)
             brought = courier.bring_new() if status.unfetched else 0
             if brought or not status.ended or marker.stat().st_mtime_ns != added_at:
@@ -85,6 +89,13 @@ class _Follower:
         self._couriers.pop(bundle, None)
         marker.unlink(missing_ok=True)
         return 0
+
+    def _keeps_dag_going(self, status: Status) -> bool:
+        """Says whether the bundle is a DAG that has a driver, which brings its outputs home itself."""
+        files = dag_files(self._api, self._home, status.bundle) if status.open else None
+        if files and needs_driver(files, status):
+            start_driver(self._api, self._home, status.bundle, files)
+        return files is not None and files.has_driver()
 
     def _revive(self) -> Login:
         """A broker that crashed is started again. After a clean end we leave, and the next command brings us back."""

@@ -9,8 +9,11 @@ from typing import Annotated, Any, BinaryIO, cast
 import typer
 
 from towline._bundle import Bundle
+from towline._client import Client
+from towline._dag.bundle import DagBundle, with_nodes
+from towline._dag.status import DagStatus
 from towline._status import Status, all_bundles
-from towline.cli.arguments import AsJson, BundleNumber, Target, connect, find_bundle, find_target
+from towline.cli.arguments import AsJson, BundleNumber, Target, connect, find_bundle, find_target, is_dag
 from towline.cli.following import STREAMS, follow_task
 from towline.cli.output import (
     JsonString,
@@ -20,12 +23,13 @@ from towline.cli.output import (
     print_table,
     report,
     say,
-    states_text,
     summary,
+    tally,
 )
 from towline.cli.reasons import last_words, show_reasons
 from towline.cli.screens import screen_for
 from towline_core.errors import InputError
+from towline_wire.text import one_entry
 from towline_wire.units import format_duration, format_size
 
 
@@ -38,7 +42,8 @@ def status(
         found = find_bundle(bundle).status()
         report(as_json, asdict(found), summary(found) + _fetch_advice([found]))
         return
-    everything = list(all_bundles(connect()._api))[::-1]
+    client = connect()
+    everything = [_by_nodes(client, each) for each in all_bundles(client._api)][::-1]
     if as_json:
         print_json_list(map(asdict, everything))
         return
@@ -49,7 +54,7 @@ def status(
             each.owner,
             time.strftime("%F %R", time.localtime(each.submitted)),
             each.count,
-            states_text(each.states) + (" (paused)" if each.paused else ""),
+            tally(each) + (" (nodes)" if isinstance(each, DagStatus) else "") + (" (paused)" if each.paused else ""),
         )
         for each in everything
     )
@@ -65,15 +70,20 @@ def tasks(bundle: BundleNumber, as_json: AsJson = False) -> None:
     if as_json:
         print_json_list(found.tasks())
         return
+    has_nodes = isinstance(found, DagBundle)
     rows = (
         (
-            *(f"{found.number}.{task['index']}", task["state"], task["exit_code"], task["attempts"], task["site"]),
+            f"{found.number}.{task['index']}",
+            *([task["node"]] if has_nodes else []),
+            *(task["state"], task["exit_code"], task["attempts"], task["site"]),
             *(_maybe(format_duration, task["runtime"]), _maybe(format_duration, task["cpu_time"])),
             *(_maybe(format_size, task["peak_memory"]), task["reason"]),
         )
         for task in found.tasks()
     )
-    print_table(("TASK", "STATE", "EXIT", "ATTEMPTS", "SITE", "RAN", "CPU", "MEMORY", "REASON"), rows)
+    print_table(
+        ("TASK", *["NODE"] * has_nodes, "STATE", "EXIT", "ATTEMPTS", "SITE", "RAN", "CPU", "MEMORY", "REASON"), rows
+    )
 
 
 def attempts(task: Annotated[str, typer.Argument(help="Such as 7.3.")], as_json: AsJson = False) -> None:
@@ -139,7 +149,8 @@ def why(target: Target, as_json: AsJson = False) -> None:
     else:
         task = _task(bundle, index)
         where = f" on {task['host']}, at site {task['site']}" if task["state"] == "running" else ""
-        say(f"Task {bundle.number}.{index} is {task['state']}{where}.")
+        node = f", of node {one_entry(str(bundle.node_of(index)))}," if isinstance(bundle, DagBundle) else ""
+        say(f"Task {bundle.number}.{index}{node} is {task['state']}{where}.")
     show_reasons(bundle, reasons, say)
 
 
@@ -159,6 +170,12 @@ def pilots(as_json: AsJson = False) -> None:
     )
     header = ("PILOT", "HOST", "SITE", "CPUS_BUSY", "MEMORY", "GPUS", "TIME_LEFT", "HEARD", "TAKES_NO_TASK_AS")
     print_table(header, rows, if_empty="No pilot is connected. `towline pilot` joins this machine.")
+
+
+def _by_nodes(client: Client, status: Status) -> Status:
+    if not is_dag(status.name or ""):
+        return status
+    return with_nodes(client._bundle(status.bundle, status.count)).status()
 
 
 def _one_task(target: str) -> tuple[Bundle, int]:

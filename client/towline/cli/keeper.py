@@ -13,6 +13,7 @@ from typing import Any
 
 from towline._api import Api
 from towline._bundle import Bundle
+from towline._dag.bundle import with_nodes
 from towline._embedded.personal import ensure_broker
 from towline._login import Login
 from towline._warnings import TowlineWarning
@@ -27,7 +28,7 @@ def _keep(home: Path, files: RunFiles, orders: dict[str, Any]) -> None:
     login = Login(**orders["login"])
     api = Api(login, (lambda: replace(ensure_broker(home), token=login.token)) if login.source == "personal" else None)
     api.patience = _PATIENCE_SECONDS
-    bundle = Bundle(api, home, orders["bundle"], orders["count"])
+    bundle = with_nodes(Bundle(api, home, orders["bundle"], orders["count"]), drives=True)
     crew = Crew(api, home, orders["site_ids"], orders["pilot_args"])
     facts = {"pid": os.getpid(), "crew": orders["crew"]}
     with warnings.catch_warnings(record=True) as caught:

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from towline._dag.status import counts_shown
 from towline._status import Status
 from towline_core.wording import counted
 from towline_wire.text import one_line, visible
@@ -90,11 +91,28 @@ def _cell(value: object) -> str:
 
 
 def states_text(states: Mapping[str, int]) -> str:
-    order = ("done", "failed", "cancelled", "held", "running", "queued", "waiting")
+    order = ("done", "failed", "cancelled", "held", "active", "running", "queued", "waiting")
     return ", ".join(f"{states[state]:,} {state}" for state in order if state in states)
+
+
+def size_of(status: Status) -> int:
+    """In nodes for a DAG, and else in tasks."""
+    return sum(counts_shown(status)[1].values())
+
+
+def size_text(status: Status) -> str:
+    return counted(size_of(status), counts_shown(status)[0])
+
+
+def tally(status: Status) -> str:
+    return states_text(counts_shown(status)[1])
 
 
 def summary(status: Status) -> str:
     name = f" ({one_line(status.name)})" if status.name else ""
     paused = " (paused)" if status.paused else ""
-    return f"Bundle {status.bundle}{name}, {counted(status.count, 'task')}: {states_text(status.states)}{paused}"
+    noun, counts = counts_shown(status)
+    tasks = (
+        f". Tasks: {states_text(status.states)}" if noun == "node" and status.states and status.states != counts else ""
+    )
+    return f"Bundle {status.bundle}{name}, {size_text(status)}: {tally(status)}{tasks}{paused}"

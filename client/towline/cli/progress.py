@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from towline._bundle import Bundle
+from towline._dag.status import counts_shown
 from towline._status import Status
 from towline.cli.output import harmless, note, states_text
 from towline.cli.reasons import TROUBLES
@@ -19,9 +20,9 @@ _WHY_SECONDS_WHILE_RUNNING = 10.0
 class Progress:
     """Call it with each status. `stuck_for` is how long no task has been able to progress."""
 
-    def __init__(self, bundle: Bundle) -> None:
+    def __init__(self, bundle: Bundle, show: Callable[[Status, str], None] | None = None) -> None:
         self._bundle = bundle
-        self._show: Callable[[Status, str], None] = self._print_line
+        self._show: Callable[[Status, str], None] = show or self._print_line
         self._bar: Any = None
         self._printed: tuple[str, str] = ("", "")
         self._printed_at = self._asked_at = time.monotonic()
@@ -30,7 +31,7 @@ class Progress:
         self._stuck_since: float | None = None
 
     def __enter__(self) -> Self:
-        if sys.stderr.isatty():
+        if self._show == self._print_line and sys.stderr.isatty():
             from rich import console, progress, table
 
             self._bar = progress.Progress(
@@ -71,12 +72,18 @@ class Progress:
         self._stuck_since = (self._stuck_since or now) if is_stuck else None
 
     def _update_bar(self, status: Status, why: str) -> None:
-        text = states_text(status.states) + (": " + " ".join(why.split()) if why else "")
-        ended = sum(status.states.get(state, 0) for state in ("done", *TROUBLES))
-        self._bar.update(self._bar.task_ids[0], completed=ended, description=harmless(text), refresh=True)
+        counts = counts_shown(status)[1]
+        text = states_text(counts) + (": " + " ".join(why.split()) if why else "")
+        ended = sum(counts.get(state, 0) for state in ("done", *TROUBLES))
+        self._bar.update(
+            self._bar.task_ids[0], completed=ended, total=sum(counts.values()), description=harmless(text), refresh=True
+        )
 
     def _print_line(self, status: Status, why: str) -> None:
-        line = (states_text(status.states), why if status.active else "outputs and log lines are still coming home")
+        line = (
+            states_text(counts_shown(status)[1]),
+            why if status.active else "outputs and log lines are still coming home",
+        )
         is_due = time.monotonic() - self._printed_at >= _LINE_SECONDS or (why and why != self._printed[1])
         if (status.active or status.unfetched) and line != self._printed and is_due:
             note(f"Bundle {status.bundle}: {line[0]}" + (f"; waiting: {one_entry(line[1])}" if line[1] else ""))

@@ -17,7 +17,7 @@ from towline_wire.text import one_entry
 
 TROUBLES = ("failed", "held", "cancelled")
 
-_STATES = {"storage": "running", "cut_off": "running", "releasing": "held"}
+_STATES = {"storage": "running", "cut_off": "running", "releasing": "held", "after": "waiting"}
 _TAIL_BYTES = 4096
 _TAIL_LINES = 20
 
@@ -43,16 +43,24 @@ def show_reasons(bundle: Bundle, reasons: list[dict[str, Any]], write: Callable[
     """It ends with the error output of the first task that failed."""
     fixes = [reason["fix"] for reason in reasons]
     for position, reason in enumerate(reasons):
-        is_trouble = reason["kind"] in TROUBLES
-        state = reason["kind"] if is_trouble else _STATES.get(reason["kind"], "queued")
-        which = "" if reason["count"] == 1 else "largest: " if reason["key"] else "first: "
-        example = f" ({which}{bundle.number}.{reason['task']})" if is_trouble else ""
-        write(f"{counted(reason['count'], 'task')} {state}{example}: {one_entry(reason['message'])}")
+        write(_heading(bundle, reason) + one_entry(reason["message"]))
         fix = None if reason["fix"] in fixes[position + 1 :] else reason["fix"]
         for line in filter(None, (*reason["details"], fix)):
             write(indent(line, "  "))
-    if failed := [reason["task"] for reason in reasons if reason["kind"] == "failed"]:
+    if failed := [reason["task"] for reason in reasons if reason["kind"] == "failed" and reason["task"] is not None]:
         _show_output(bundle, min(failed), write)
+
+
+def _heading(bundle: Bundle, reason: dict[str, Any]) -> str:
+    kind, count, node = reason["kind"], reason["count"], reason.get("node")
+    if kind == "dag":
+        return "The DAG: "
+    state = kind if kind in TROUBLES else _STATES.get(kind, "queued")
+    which = "" if count == 1 else "largest: " if reason["key"] else "first: "
+    task = f"{bundle.number}.{reason['task']}" if reason["task"] is not None and kind in TROUBLES else None
+    example = ", ".join(filter(None, [node and one_entry(node), task]))
+    noun = "node" if node and kind == "failed" else "task"
+    return f"{counted(count, noun)} {state}{f' ({which}{example})' if example else ''}: "
 
 
 def conclude(bundle: Bundle, status: Status, reasons: list[dict[str, Any]], as_json: bool) -> None:

@@ -13,7 +13,7 @@ from towline._status import Status, status_from
 from towline._submit.sharing import SitePaths
 from towline._submit.submission import Describe, Submission, json_digest, sources_fingerprint
 from towline._warnings import warn
-from towline.cli.output import note, states_text
+from towline.cli.output import note, tally
 from towline_core.errors import InputError
 from towline_core.wording import counted
 
@@ -50,7 +50,7 @@ def revise(
     with Submission(describe, late_values=True, number=status.bundle, sites=sites) as current:
         then, now = earlier.notes["fingerprints"], current.fingerprints()
         edited = then["sources"] != now["sources"]
-        if edited and not resume and not _chooses_to_resume(file, status):
+        if edited and not resume and not chooses_to_resume(file, status):
             return False
         if edited and current.description.count != status.count:
             cause = f"{file} now has {counted(current.description.count, 'task')}, and its last run had {status.count}"
@@ -77,7 +77,7 @@ def revise(
 
 def reopen(bundle: Bundle, earlier: EarlierRun) -> None:
     status = earlier.status
-    note(f"Resuming bundle {status.bundle}: {states_text(status.states)}.")
+    note(f"Resuming bundle {status.bundle}: {tally(status)}.")
     if earlier.notes["concluded"] or not (status.active or status.paused):
         bundle.retry()
         bundle.release()
@@ -92,9 +92,9 @@ def retire(client: Client, earlier: EarlierRun) -> None:
         bundle.wait()
 
 
-def _chooses_to_resume(file: str, status: Status) -> bool:
+def chooses_to_resume(file: str, status: Status) -> bool:
     changed = f"{file}, a file that it reads or the working folder has changed"
-    changed += f" since bundle {status.bundle} ({states_text(status.states)})"
+    changed += f" since bundle {status.bundle} ({tally(status)})"
     if not (sys.stdin.isatty() and sys.stderr.isatty()):
         fix = "Choose: --resume keeps the finished tasks and runs the rest as the file is now; --fresh runs all again."
         raise InputError(changed, fix=fix)

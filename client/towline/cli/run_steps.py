@@ -13,7 +13,7 @@ from towline._submit.submission import Describe, Submission, json_digest
 from towline._warnings import warn
 from towline.cli.crew import Crew, Outcome
 from towline.cli.detaching import await_keeper, collect_outcome, has_ending, start_keeper
-from towline.cli.output import note, states_text, summary
+from towline.cli.output import note, summary, tally
 from towline.cli.resuming import EarlierRun, is_edited, reopen, retire, revise, unfinished_run
 from towline.cli.run_files import RunFiles
 from towline.cli.site_files import add_site
@@ -52,14 +52,14 @@ class Run:
     def carry_out(self) -> Outcome | Bundle:
         """Gives the bundle alone if it was left to go on in the background."""
         with self._files.claimed(self._request.file):
-            earlier = unfinished_run(self._client, self._request.key)
+            earlier = self._unfinished()
             if earlier and not self._request.fresh and self._has_ended_unseen(earlier):
-                outcome = self._concluded(self._collect(self._client.bundle(earlier.status.bundle)))
-                if not is_edited(earlier, self._request.describe):
+                outcome = self._concluded(self._collect(self._found(earlier.status.bundle)))
+                if not self._is_edited(earlier):
                     self.had_ended = True
                     return outcome
                 note(f"The last run ended while you were away. {summary(outcome.status)}.")
-                earlier = unfinished_run(self._client, self._request.key)
+                earlier = self._unfinished()
             try:
                 bundle = self._go_on(earlier) or self._submit(earlier)
                 if not self._is_detached:
@@ -81,7 +81,7 @@ class Run:
             note(f"Bundle {number} goes on. The same command attaches again, and `towline cancel {number}` ends it.")
             return
         with contextlib.suppress(TowlineError):
-            states = states_text(self._bundle.status().states)
+            states = tally(self._bundle.status())
             note(f"Interrupted. Bundle {number} is kept: {states}. The same command resumes it.")
 
     @cached_property
@@ -98,6 +98,22 @@ class Run:
     def _site_paths(self) -> dict[str, Sequence[str]]:
         return self._client._site_paths(self._request.sites.values())
 
+    def _unfinished(self) -> EarlierRun | None:
+        return unfinished_run(self._client, self._request.key)
+
+    def _found(self, number: int) -> Bundle:
+        return self._client.bundle(number)
+
+    def _is_edited(self, earlier: EarlierRun) -> bool:
+        return is_edited(earlier, self._request.describe)
+
+    def _revise(self, earlier: EarlierRun) -> bool:
+        request = self._request
+        return revise(self._client, earlier, request.describe, self._site_paths, request.file, resume=request.resume)
+
+    def _reopen(self, bundle: Bundle, earlier: EarlierRun) -> None:
+        reopen(bundle, earlier)
+
     def _go_on(self, earlier: EarlierRun | None) -> Bundle | None:
         """None if the run starts anew."""
         request = self._request
@@ -105,12 +121,10 @@ class Run:
             return None
         is_under_way = self._is_under_way(earlier)
         # A look at a run's progress must not hand it the inputs that its user has changed since.
-        may_change = not is_under_way or request.resume or is_edited(earlier, request.describe)
-        if may_change and not revise(
-            self._client, earlier, request.describe, self._site_paths, request.file, resume=request.resume
-        ):
+        may_change = not is_under_way or request.resume or self._is_edited(earlier)
+        if may_change and not self._revise(earlier):
             return None
-        bundle = self._client.bundle(earlier.status.bundle)
+        bundle = self._found(earlier.status.bundle)
         (self._attach if is_under_way else self._resume)(bundle, earlier)
         return bundle
 
@@ -120,11 +134,11 @@ class Run:
             self.standing = Outcome(bundle, earlier.status, bundle.why())
         self._rejoin(bundle)
         if not self._request.detach:
-            note(f"Attached to bundle {bundle.number}: {states_text(earlier.status.states)}.")
+            note(f"Attached to bundle {bundle.number}: {tally(earlier.status)}.")
 
     def _resume(self, bundle: Bundle, earlier: EarlierRun) -> None:
         self._add_sites()
-        reopen(bundle, earlier)
+        self._reopen(bundle, earlier)
         self._bundle = bundle
         if not self._request.detach:
             self._crew.start(bundle.number)

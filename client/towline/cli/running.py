@@ -10,9 +10,9 @@ import typer
 from towline._bundle import Bundle
 from towline._client import Client, file_describer
 from towline._embedded.windows import refuse_on_windows
-from towline.cli.arguments import AllowCommands, AsJson, Macros, SubmitFile, parse_pairs
+from towline.cli.arguments import AllowCommands, AsJson, Macros, SubmitFile, is_dag, parse_pairs
 from towline.cli.crew import Outcome
-from towline.cli.output import note, report, summary
+from towline.cli.output import note, report, size_of, size_text, summary
 from towline.cli.placing import On, choose_place, chosen_place, read_login_site
 from towline.cli.reasons import conclude, show_reasons
 from towline.cli.resuming import run_key
@@ -21,7 +21,6 @@ from towline.cli.run_steps import Request, Run
 from towline.cli.site_files import read_site
 from towline_core.errors import InputError, Position
 from towline_core.site import SiteSpec
-from towline_core.wording import counted
 
 _INTERRUPTED = 130
 
@@ -47,7 +46,7 @@ def run(
     allow_commands: AllowCommands = False,
     as_json: AsJson = False,
 ) -> None:
-    """Run a submit file to its end, here or on clusters. The same command resumes an unfinished run."""
+    """Run a submit file or a DAG to its end, here or on clusters. The same command resumes an unfinished run."""
     if fresh and resume:
         raise InputError("--fresh and --resume contradict each other", fix="Give one of them.")
     choose_place(on, "run")
@@ -71,8 +70,11 @@ def run(
         resume=resume,
         detach=detach,
     )
+    if is_dag(file):
+        _carry_out(_run_of_dag(request, pairs, allow_commands), as_json)
+        return
     request.describe(1)  # a wrong file is reported before any broker is started
-    _carry_out(RemoteRun(login_site, request) if login_site else _run_from_here(request), as_json)
+    _carry_out(RemoteRun(login_site, request) if login_site else Run(_client_here(request), request), as_json)
 
 
 def _as_seen_from(login_site: SiteSpec, sites: dict[Path, SiteSpec]) -> dict[Path, SiteSpec]:
@@ -87,12 +89,25 @@ def _as_seen_from(login_site: SiteSpec, sites: dict[Path, SiteSpec]) -> dict[Pat
     return seen
 
 
-def _run_from_here(request: Request) -> Run:
+def _run_of_dag(request: Request, macros: dict[str, str], allow_commands: bool) -> Run:
+    # Most runs have no use for these.
+    from towline._dag.describing import make_plan
+    from towline._dag.starting import read_top_dag, refuse_elsewhere
+    from towline.cli.dag_run import DagRun
+
+    if chosen_place():
+        raise refuse_elsewhere()
+    dag = read_top_dag(request.file)
+    plan = make_plan(dag, macros, allow_commands=allow_commands, is_followed=False)
+    return DagRun(_client_here(request), request, dag, plan)
+
+
+def _client_here(request: Request) -> Client:
     if request.pilot_args is not None:
         refuse_on_windows("run tasks")
     # With --on, TERM keeps its default: a laptop that shuts down sends it, and the work must go on.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    return Run(Client(), request)
+    return Client()
 
 
 def _carry_out(run: Run, as_json: bool) -> None:
@@ -116,8 +131,11 @@ def _report_outcome(outcome: Outcome, had_ended: bool, as_json: bool) -> None:
 
 
 def _report_detached(bundle: Bundle, standing: Outcome | None, as_json: bool) -> None:
-    started = f"Running bundle {bundle.number} in the background: {counted(bundle.count, 'task')}."
-    report(as_json, {"bundle": bundle.number, "count": bundle.count}, summary(standing.status) if standing else started)
+    status = bundle.status()
+    started = f"Running bundle {bundle.number} in the background: {size_text(status)}."
+    report(
+        as_json, {"bundle": bundle.number, "count": size_of(status)}, summary(standing.status) if standing else started
+    )
     if standing:
         show_reasons(bundle, standing.reasons, note)
     note(f"The same command without --detach attaches to it, and `towline cancel {bundle.number}` ends it.")

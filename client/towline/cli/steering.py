@@ -3,18 +3,18 @@
 import re
 import tempfile
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from towline._bundle import Bundle
+from towline._dag.status import counts_shown
 from towline._embedded.follower import follow
 from towline._submit.packing import NEEDS
 from towline._warnings import warn
 from towline.cli.arguments import AsJson, Target, find_target, parse_pairs
-from towline.cli.output import report, states_text
+from towline.cli.output import report, tally
 from towline_core.errors import InputError
 from towline_core.wording import counted
 
@@ -28,7 +28,7 @@ _EDITABLE = (
 
 def cancel(target: Target, as_json: AsJson = False) -> None:
     """Stop tasks for good, running ones too."""
-    _steer(target, Bundle.cancel, "Cancelled", as_json)
+    _steer(target, lambda bundle, task: bundle.cancel(task), "Cancelled", as_json)
 
 
 def hold(target: Target, as_json: AsJson = False) -> None:
@@ -48,8 +48,8 @@ def retry(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Queue failed and cancelled tasks again."""
-    _steer(target, partial(Bundle.retry, fresh=fresh), "Retrying", as_json)
+    """Queue failed and cancelled tasks again, or start such nodes of a DAG again."""
+    _steer(target, lambda bundle, task: bundle.retry(task, fresh=fresh), "Retrying", as_json)
 
 
 def edit(
@@ -72,9 +72,10 @@ def _steer(target: str, action: Callable[[Bundle, int | None], int], verb: str, 
     bundle, task = find_target(target)
     changed = action(bundle, task)
     status = bundle.status()
-    if changed and (status.active or status.unfetched):
+    if changed and (status.active or status.unfetched or status.open):
         follow(bundle._api, bundle._home, bundle.number)
-    text = f"{verb} {counted(changed, 'task')}. Bundle {bundle.number}: {states_text(status.states)}."
+    noun = counts_shown(status)[0] if verb == "Retrying" else "task"
+    text = f"{verb} {counted(changed, noun)}. Bundle {bundle.number}: {tally(status)}."
     report(as_json, {"bundle": bundle.number, "changed": changed, "states": status.states}, text)
 
 

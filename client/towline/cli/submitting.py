@@ -12,8 +12,17 @@ from towline._client import file_describer
 from towline._embedded.follower import follow
 from towline._submit.submission import find_problems
 from towline._warnings import warn
-from towline.cli.arguments import AllowCommands, AsJson, BundleNumber, Macros, SubmitFile, find_bundle, parse_pairs
-from towline.cli.output import note, print_json_list, print_table, report, say, summary
+from towline.cli.arguments import (
+    AllowCommands,
+    AsJson,
+    BundleNumber,
+    Macros,
+    SubmitFile,
+    find_bundle,
+    is_dag,
+    parse_pairs,
+)
+from towline.cli.output import note, print_json_list, print_table, report, say, size_of, summary
 from towline.cli.placing import chosen_client
 from towline.cli.progress import Progress
 from towline.cli.reasons import conclude
@@ -35,19 +44,29 @@ def submit(
     allow_commands: AllowCommands = False,
     as_json: AsJson = False,
 ) -> None:
-    """Queue a submit file's tasks. Outputs come home in the background."""
-    if dry_run:
-        _preview(file_describer(file, parse_pairs(macros), allow_commands)(1), as_json)
+    """Queue a submit file's tasks, or start a DAG. Outputs come home in the background."""
+    pairs = parse_pairs(macros)
+    if is_dag(file):
+        from towline.cli.dag_submitting import preview_dag, submit_dag  # most submissions have no use for these
+
+        if dry_run:
+            preview_dag(file, pairs, allow_commands, as_json)
+            return
+        bundle: Bundle = submit_dag(file, pairs, allow_commands)
+        noun, count = "node", size_of(bundle.status())
+    elif dry_run:
+        _preview(file_describer(file, pairs, allow_commands)(1), as_json)
         return
-    client = chosen_client()
-    bundle = client.submit_file(file, parse_pairs(macros), allow_commands=allow_commands)
-    follow(client._api, client._home, bundle.number)
-    submitted = f"Submitted bundle {bundle.number}: {counted(bundle.count, 'task')}."
+    else:
+        bundle = chosen_client().submit_file(file, pairs, allow_commands=allow_commands)
+        noun, count = "task", bundle.count
+    follow(bundle._api, bundle._home, bundle.number)
+    submitted = f"Submitted bundle {bundle.number}: {counted(count, noun)}."
     if wait:
         note(submitted)
         _wait(bundle, as_json)
     else:
-        report(as_json, {"bundle": bundle.number, "count": bundle.count}, submitted)
+        report(as_json, {"bundle": bundle.number, "count": count}, submitted)
 
 
 def wait(bundle: BundleNumber, as_json: AsJson = False) -> None:

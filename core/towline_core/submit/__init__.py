@@ -5,6 +5,6 @@
 """
 
 from towline_core.submit.dry_run import preview
-from towline_core.submit.reader import read_submit_file
+from towline_core.submit.reader import read_node, read_submit_file
 
-__all__ = ["preview", "read_submit_file"]
+__all__ = ["preview", "read_node", "read_submit_file"]

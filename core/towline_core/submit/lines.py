@@ -19,10 +19,10 @@ class Line(NamedTuple):
         return Position(self.file, self.number, None if offset is None else self.indent + offset + 1)
 
 
-def logical_lines(text: str, file: str) -> Iterator[Line]:
+def logical_lines(text: str, file: str, first: int = 1) -> Iterator[Line]:
     continued: list[str] = []
     start = indent = 0
-    for number, physical in enumerate(text.split("\n"), 1):
+    for number, physical in enumerate(text.split("\n"), first):
         # A byte-order mark turns up in mid-file when files that have one are concatenated.
         trimmed = physical.lstrip("\ufeff").strip()
         if trimmed.startswith("#"):

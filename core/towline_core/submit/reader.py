@@ -3,7 +3,7 @@
 import gc
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from towline_core.submit.macros import Expander
 from towline_core.submit.queue import parse_queue
 from towline_core.submit.references import NAME
 from towline_core.submit.settings import Settings
-from towline_core.submit.state import Macro, State
+from towline_core.submit.state import Inline, Macro, State
 from towline_core.submit.variables import builtin_macros, task_expander
 
 _QUEUE = re.compile(r"queue(?:\s+(?!\s|=)(.*))?", re.IGNORECASE)
@@ -56,6 +56,30 @@ def read_submit_file(
     return bundle
 
 
+def read_node(
+    source: str | Inline,
+    *,
+    number: int,
+    folder: Path,
+    environ: Mapping[str, str],
+    allow_commands: bool,
+    prepended: Iterable[Macro],
+    appended: Iterable[Macro],
+) -> BundleDescription:
+    """Expand the description of a DAG's node. `appended` macros are set just before each queue statement."""
+    file = source if isinstance(source, str) else source.place.file
+    state = State(BundleDescription([], folder), number, environ, allow_commands, builtin_macros(Path(file)))
+    reader = _Reader(state, list(appended))
+    reader.give(prepended)
+    if isinstance(source, str):
+        reader.run(state.read_statements(file), file)
+    else:
+        reader.run(source.text, file, source.place.line or 1)
+        reader.imply_queue(source.place)
+    reader.finish(file)
+    return state.bundle
+
+
 @contextmanager
 def _collector_paused() -> Iterator[None]:
     """A million rows hold no cycles, and searching them for some would double the time."""
@@ -69,8 +93,9 @@ def _collector_paused() -> Iterator[None]:
 
 
 class _Reader:
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, appended: Iterable[Macro] = ()) -> None:
         self._state = state
+        self._appended = appended
         self._expander = Expander(state)
         self._open_files: list[str] = []
         self._includes = 0
@@ -79,16 +104,28 @@ class _Reader:
         self._variables: set[str] = set()
         self._empty_queues: list[tuple[Position, str]] = []
 
-    def run(self, text: str, file: str) -> None:
+    def run(self, text: str, file: str, first_line: int = 1) -> None:
         self._open_files.append(file)
         conditions = Conditions(self._expander)
-        lines = logical_lines(text, file)
+        lines = logical_lines(text, file, first_line)
         for line in lines:
             with blame(line.place()):
                 if not conditions.take(line) and conditions.is_live:
                     self._statement(line, lines)
         conditions.close()
         self._open_files.pop()
+
+    def give(self, macros: Iterable[Macro]) -> None:
+        """These serve many descriptions, so one that does not read them all is no mistake."""
+        for macro in macros:
+            with blame(macro.place):
+                self.define(macro.name, macro.text.strip(), macro.place)
+            self._state.consulted.add(macro.name.lower())
+
+    def imply_queue(self, place: Position) -> None:
+        if not (self._tasks or self._empty_queues):
+            with blame(place):
+                self._queue("", Line("queue", place.file, place.line or 1, 0), iter(()))
 
     def finish(self, file: str) -> None:
         if not self._tasks and self._empty_queues:
@@ -176,6 +213,7 @@ class _Reader:
             raise InputError(f"more than {MAX_INCLUDES:,} files are included", fix="Use a list of items instead.")
 
     def _queue(self, arguments: str, line: Line, following: Iterator[Line]) -> None:
+        self.give(self._appended)
         queue = parse_queue(self._expander.expand(arguments, line.place()).strip())
         items = load_items(queue, line, following, self._state)
         count = queue.repeats * len(items.indexes)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from towline_core.description import BundleDescription
 from towline_core.errors import InputError, Position
@@ -19,6 +20,14 @@ class Macro:
     name: str  # as spelled
     text: str  # not yet expanded
     place: Position  # of the text
+
+
+@dataclass(frozen=True)
+class Inline:
+    """A submit description within a DAG file."""
+
+    text: str
+    place: Position  # of its first line
 
 
 @dataclass
@@ -57,29 +66,16 @@ class State:
 
     def read(self, name: str, limit: int) -> str:
         """The text of a file that the bundle is made from."""
+        return _read(self._source(name), name, limit)
+
+    def read_statements(self, name: str) -> str:
+        return read_statements(self._source(name), name)
+
+    def _source(self, name: str) -> Path:
         path = self.bundle.folder / name
         if self._is_new(str(path)):
             self.bundle.sources.append(path)
-        try:
-            return read_text(path, limit=limit)
-        except InputError as error:
-            error.place = error.place and Position(name, error.place.line)
-            raise
-
-    def read_statements(self, name: str) -> str:
-        """Like `read`, but a comment may be in any encoding: old files often name their author in Latin-1."""
-        try:
-            return self.read(name, MAX_FILE_SIZE)
-        except InputError as error:
-            path = self.bundle.folder / name
-            if error.place is None or not path.is_file():
-                raise
-            data = _COMMENT.sub(b"#", path.read_bytes().replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
-            text = data.decode("utf-8-sig", errors="surrogateescape")
-            if unusable := re.search("[\0\udc80-\udcff]", text):
-                error.place = Position(name, text.count("\n", 0, unusable.start()) + 1)
-                raise
-            return text
+        return path
 
     def warn(self, place: Position, text: str) -> None:
         warning = f"{Position(place.file, place.line)}: {text}"
@@ -95,6 +91,29 @@ class State:
         is_new = message not in self._said
         self._said.add(message)
         return is_new
+
+
+def _read(path: Path, name: str, limit: int) -> str:
+    try:
+        return read_text(path, limit=limit)
+    except InputError as error:
+        error.place = error.place and Position(name, error.place.line)
+        raise
+
+
+def read_statements(path: Path, name: str) -> str:
+    """A comment may be in any encoding: old files often name their author in Latin-1. Errors call the file `name`."""
+    try:
+        return _read(path, name, MAX_FILE_SIZE)
+    except InputError as error:
+        if error.place is None or not path.is_file():
+            raise
+        data = _COMMENT.sub(b"#", path.read_bytes().replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
+        text = data.decode("utf-8-sig", errors="surrogateescape")
+        if unusable := re.search("[\0\udc80-\udcff]", text):
+            error.place = Position(name, text.count("\n", 0, unusable.start()) + 1)
+            raise
+        return text
 
 
 def check_length(length: int) -> None:
