@@ -15,7 +15,7 @@ from towline_broker.settings import Settings
 from towline_broker.sites.allocations import revoke_spool_tokens
 from towline_broker.sites.situation import open_allocations
 from towline_broker.store.writer import Tx
-from towline_broker.tasks import intake, probation, retention, submission
+from towline_broker.tasks import dependants, intake, probation, retention, submission
 from towline_broker.tasks.periodic import PeriodicJudge
 from towline_broker.why.explain import can_progress
 
@@ -54,6 +54,9 @@ def chores(broker: Broker, settings: Settings) -> list[Coroutine[None, None, Non
     async def hold_failing() -> None:
         await probation.hold_the_rest(broker)
 
+    async def queue_dependants() -> None:
+        await dependants.attend(broker)
+
     async def note_uses() -> None:
         await broker.store.run(save_uses)
 
@@ -61,6 +64,7 @@ def chores(broker: Broker, settings: Settings) -> list[Coroutine[None, None, Non
     return [
         _repeat(age, _TICK_SECONDS),
         _repeat(wake, 0),
+        _repeat(queue_dependants, 0),
         _repeat(hold_failing, _TICK_SECONDS),
         _repeat(note_uses, _USES_SECONDS),
         _repeat(periodic, _PERIODIC_SECONDS),

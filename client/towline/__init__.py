@@ -7,7 +7,10 @@ if TYPE_CHECKING:
     from towline._bundle import Bundle as Bundle
     from towline._client import Client as Client
     from towline._embedded.local import local as local
+    from towline._result import Result as Result
+    from towline._results import Results as Results
     from towline._status import Status as Status
+    from towline._upstream import Upstream as Upstream
     from towline._warnings import TowlineWarning as TowlineWarning
     from towline_core.errors import AccessError as AccessError
     from towline_core.errors import InputError as InputError
@@ -22,10 +25,13 @@ else:
         "Client": "towline._client",
         "InputError": "towline_core.errors",
         "NotFoundError": "towline_core.errors",
+        "Result": "towline._result",
+        "Results": "towline._results",
         "Status": "towline._status",
         "TowlineError": "towline_core.errors",
         "TowlineWarning": "towline._warnings",
         "UnreachableError": "towline_core.errors",
+        "Upstream": "towline._upstream",
         "classad": "towline.classad",
         "local": "towline._embedded.local",
     }

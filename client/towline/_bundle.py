@@ -1,19 +1,28 @@
 """A submitted bundle."""
 
+import copy
 import math
+import os
 import shutil
+import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import nullcontext
+from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO, Literal
+from typing import Any, BinaryIO, Literal, Self
 
 from towline._api import Api
 from towline._deliver.courier import BACKLOG, Courier
 from towline._deliver.layout import stream_landing
 from towline._deliver.payloads import ends_with, has_content, read_payload
+from towline._display import as_html, live_display
+from towline._results import Results
 from towline._status import Status, status_from
+from towline._threads import off_the_loop
+from towline._upstream import Upstream
 from towline._warnings import warn
-from towline_core.errors import AccessError, NotFoundError
+from towline_core.errors import AccessError, NotFoundError, TowlineError
 from towline_wire.layout import is_written_by_node
 
 _POLL_SECONDS = 0.25
@@ -30,37 +39,54 @@ class Bundle:
         self._api = api
         self._home = home
         self._while_waiting = while_waiting
+        self._items: list[Any] | None = None
         self._route = f"bundles/{number}"
 
     def __repr__(self) -> str:
         return f"<Bundle {self.number}: {self.count} tasks>"
 
+    def __await__(self) -> Generator[Any, None, Status]:
+        return self._wait_off_the_loop().__await__()
+
+    def _repr_html_(self) -> str | None:
+        try:
+            return as_html(self.status())
+        except TowlineError:
+            return None  # its client has been closed, say, and the plain text will do
+
     def status(self) -> Status:
         return status_from(self._api.get(self._route))
 
-    def wait(self, timeout: float | None = None, *, on_progress: Callable[[Status], object] | None = None) -> Status:
+    def wait(
+        self,
+        timeout: float | None = None,
+        *,
+        progress: bool = False,
+        on_progress: Callable[[Status], object] | None = None,
+    ) -> Status:
         """Bring outputs home until the bundle is no longer active. Rides out restarts of the broker.
 
-        Raises `TimeoutError` after `timeout` seconds; the tasks go on.
+        Raises `TimeoutError` after `timeout` seconds; the tasks go on. `await bundle` waits without blocking.
         """
-        deadline = math.inf if timeout is None else time.monotonic() + timeout
-        courier = self._courier()
-        usual_patience, pause = self._api.patience, 0.0
-        try:
-            while True:
-                self._api.patience = max(0.0, deadline - time.monotonic())
-                status = status_from(self._api.get(self._route, wait=min(pause, self._api.patience)))
-                if on_progress:
-                    on_progress(status)
-                brought = courier.bring_new() if courier and status.unfetched else 0
-                if not status.active and brought < BACKLOG:
-                    return self._settle(courier, status)
-                self._while_waiting()
-                pause = 0.0 if brought >= BACKLOG else _POLL_SECONDS
-                if time.monotonic() >= deadline:
-                    raise TimeoutError(f"bundle {self.number} has not ended after {timeout:g} seconds")
-        finally:
-            self._api.patience = usual_patience
+        # The connection's patience is the main thread's to change.
+        waiter = self if threading.current_thread() is threading.main_thread() else self._twin()
+        with live_display(waiter) if progress else nullcontext() as show:
+            return waiter._wait(timeout, [listener for listener in (show, on_progress) if listener])
+
+    def results(self, timeout: float | None = None, *, progress: bool = False) -> Results:
+        """Each task's `Result` as it ends, with its outputs home, for `for` or `async for`. Otherwise it is as `wait`.
+
+        Tasks that are left held or waiting come last. One that is retried meanwhile comes again.
+        """
+        return Results(self, timeout, progress)
+
+    def each(self) -> Upstream:
+        """For `after`: each new task waits only for the one of this bundle that has its index."""
+        return Upstream(self, True)
+
+    def outputs(self, *names: str | os.PathLike[str], into: str = "", numbered: bool = False) -> Upstream:
+        """For `inputs`: these outputs, or all, of every task. `each().outputs()` gives those of one task."""
+        return Upstream(self).outputs(*names, into=into, numbered=numbered)
 
     def fetch(self) -> Status:
         """Bring home the outputs that there are, and write again those that have gone missing since."""
@@ -70,10 +96,7 @@ class Bundle:
 
     def tasks(self) -> Iterator[dict[str, Any]]:
         """Each task as `towline tasks --json` gives it."""
-        first = 0
-        while page := self._api.get(f"{self._route}/tasks", first=first):
-            yield from page
-            first += len(page)
+        return chain.from_iterable(self._task_pages())
 
     def why(self, task: int | None = None) -> list[dict[str, Any]]:
         """Why tasks wait, are held or failed, as `towline why --json` gives it."""
@@ -114,6 +137,53 @@ class Bundle:
         if fresh:
             self._api.call("DELETE", f"{self._route}/checkpoints", index=task)
         return self._act("retry", task)
+
+    def _twin(self) -> Self:
+        """For another thread."""
+        twin = copy.copy(self)
+        twin._api = copy.copy(self._api)
+        return twin
+
+    def _item(self, index: int) -> Any:
+        return self._items[index] if self._items else None
+
+    def _task_pages(self) -> Iterator[list[dict[str, Any]]]:
+        first = 0
+        while page := self._api.get(f"{self._route}/tasks", first=first):
+            yield page
+            first += len(page)
+
+    def _wait(self, timeout: float | None, listeners: list[Callable[[Status], object]]) -> Status:
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        courier = self._courier()
+        usual_patience, pause = self._api.patience, 0.0
+        try:
+            while True:
+                self._api.patience = max(0.0, deadline - time.monotonic())
+                status = status_from(self._api.get(self._route, wait=min(pause, self._api.patience)))
+                for listener in listeners:
+                    listener(status)
+                brought = courier.bring_new() if courier and status.unfetched else 0
+                if not status.active and brought < BACKLOG:
+                    return self._settle(courier, status)
+                self._while_waiting()
+                pause = 0.0 if brought >= BACKLOG else _POLL_SECONDS
+                if time.monotonic() >= deadline:
+                    raise TimeoutError(f"bundle {self.number} has not ended after {timeout:g} seconds")
+        finally:
+            self._api.patience = usual_patience
+
+    async def _wait_off_the_loop(self) -> Status:
+        abandoned = threading.Event()
+
+        def stop_if_abandoned(status: Status) -> None:
+            if abandoned.is_set():
+                raise TimeoutError
+
+        try:
+            return await off_the_loop(lambda: self.wait(on_progress=stop_if_abandoned))
+        finally:
+            abandoned.set()
 
     def _act(self, action: str, task: int | None) -> int:
         return int(self._api.call("POST", f"{self._route}/actions/{action}", index=task))

@@ -13,14 +13,19 @@ from towline._deliver.event_log import log_submission
 from towline._embedded.personal import ensure_broker
 from towline._home import home_folder
 from towline._login import Login, checked_login, chosen_login
-from towline._submit.commands import Items, Word, checkpointing, describe_command
+from towline._submit.commands import Word, checkpointing, describe_command
 from towline._submit.growing import GrowingBundle
+from towline._submit.items import Items
 from towline._submit.submission import Describe, Submission
+from towline._upstream import Upstream, parents_of
 from towline._warnings import warn
-from towline_core.description import BundleDescription
+from towline_core.description import BundleDescription, Parent
+from towline_core.errors import InputError
 
 if TYPE_CHECKING:
     from towline_core.site import SiteSpec
+
+After = Bundle | Upstream | Iterable[Bundle | Upstream] | None
 
 
 class Client:
@@ -51,6 +56,7 @@ class Client:
         *,
         items: Iterable[Any] | None = None,
         count: int | None = None,
+        after: After = None,
         cpus: int | None = None,
         memory: str | int | None = None,
         disk: str | int | None = None,
@@ -59,7 +65,7 @@ class Client:
         env: Mapping[str, str] | None = None,
         secrets: Mapping[str, str] | None = None,
         setup: str | None = None,
-        inputs: Sequence[Word] | None = None,
+        inputs: Sequence[Word | Upstream] | Upstream | None = None,
         outputs: Sequence[Word] | None = None,
         remaps: Mapping[str, Word] | None = None,
         output_destination: str | None = None,
@@ -84,8 +90,12 @@ class Client:
         """One task for each item, or `count` alike. In words and paths, `$(key)` is the item's value.
 
         An executable given by a relative path is uploaded; any other is looked up on the node. Paths are relative to
-        `folder`, where outputs land too. A size without a unit is in MB.
+        `folder`, where outputs land too. A size without a unit is in MB. The tasks wait until the bundles in `after`
+        are done, and those whose `outputs()` are among the `inputs`.
         """
+        files, taken = _files_and_outputs(inputs)
+        parents, paired = parents_of(after, taken, self._url)
+        listed = Items(items, paired if items is None and count is None else count)
         settings = {
             "cpus": cpus,
             "memory": memory,
@@ -103,7 +113,8 @@ class Client:
             "hold_after_failures": hold_after_failures,
             "remaps": remaps,
             "output_destination": output_destination,
-            "inputs": inputs,
+            "inputs": files,
+            "upstream": taken or None,
             "outputs": outputs,
             "stdout": stdout,
             "stderr": stderr,
@@ -113,14 +124,22 @@ class Client:
             "requirements": requirements,
             "priority": priority,
         }
-        describe = partial(describe_command, command, Items(items, count), settings, Path(folder), name)
-        return self._submit(describe, late_values=False)
+        describe = partial(describe_command, command, listed, settings, Path(folder), name)
+        bundle = self._submit(_waiting(describe, parents, paired), late_values=False)
+        bundle._items = listed.given
+        return bundle
 
     def submit_file(
-        self, path: Word, macros: Mapping[str, object] | None = None, *, allow_commands: bool = False
+        self,
+        path: Word,
+        macros: Mapping[str, object] | None = None,
+        *,
+        after: After = None,
+        allow_commands: bool = False,
     ) -> Bundle:
         """An HTCondor submit file. Its relative paths start in the current folder, as under `condor_submit`."""
-        return self._submit(file_describer(path, macros, allow_commands), late_values=True)
+        describe = _waiting(file_describer(path, macros, allow_commands), *parents_of(after, [], self._url))
+        return self._submit(describe, late_values=True)
 
     def bundle(self, number: int) -> Bundle:
         """One that was submitted before, by any process."""
@@ -131,6 +150,9 @@ class Client:
         if self._login:
             return Api(self._login)
         return Api(self._personal_login(), self._personal_login)
+
+    def _url(self) -> str:
+        return self._api.login.url
 
     def _personal_login(self) -> Login:
         login = ensure_broker(self._home)
@@ -171,6 +193,28 @@ class Client:
         except OSError as error:
             warn(f"cannot write the event log {error.filename}: {error.strerror}")
         return self._bundle(submission.number, description.count)
+
+
+def _files_and_outputs(inputs: Any) -> tuple[list[Word] | None, list[Upstream]]:
+    if inputs is None:
+        return None, []
+    entries: list[Any] = [inputs] if isinstance(inputs, str | os.PathLike | Upstream | Bundle) else list(inputs)
+    if any(isinstance(entry, Bundle) for entry in entries):
+        raise InputError("a bundle is no input", fix="Write bundle.outputs(), or bundle.each().outputs().")
+    files = [entry for entry in entries if not isinstance(entry, Upstream)]
+    return files, [entry for entry in entries if isinstance(entry, Upstream)]
+
+
+def _waiting(describe: Describe, parents: list[Parent], paired: int | None) -> Describe:
+    def with_parents(number: int) -> BundleDescription:
+        description = describe(number)
+        if paired not in (None, description.count):
+            cause = f"each() pairs tasks by their index, but this bundle has {description.count:,} and not {paired:,}"
+            raise InputError(cause, fix="Give both the same number of items, or wait for the whole bundle.")
+        description.parents = parents
+        return description
+
+    return with_parents
 
 
 def file_describer(path: Word, macros: Mapping[str, object] | None, allow_commands: bool) -> Describe:

@@ -22,6 +22,7 @@ class Ending:
     current: bool  # it has not been retried or released since
     reason: str | None
     attempt: int | None
+    attempts: int  # how many the task has had by now
     host: str | None
     site: str | None
     exit_code: int | None

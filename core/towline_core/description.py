@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Required, TypedDict
+from typing import Any, NamedTuple, Required, TypedDict
 
 from towline_core.errors import InputError, Position
-from towline_wire.command import Checkpointing
+from towline_wire.command import Checkpointing, Upstream
 from towline_wire.template import Row, compile_template
 
 MAX_TASKS = 20_000_000
 MAX_GROUPS = 20_000  # different sets of needs in one bundle
+MAX_PARENTS = 1000
 ATTENDANCE_SECONDS = 30.0  # an open bundle whose client is silent for so long is no longer active
 MOST_PROTECTED_IN_OPEN = 1000  # scripts and submit files of a bundle that grows
 
@@ -28,7 +29,10 @@ class TaskDescription(TypedDict, total=False):
     stdout: str | None
     stderr: str | None
     log: str | None
+    # A task's place in its DAG node, and that node's size. Other nodes' files it replaces, as under DAGMan.
+    peers: tuple[str, int]
     inputs: list[str]  # a trailing slash means a folder's contents
+    upstream: list[Upstream]
     outputs: list[str] | None  # None means every new or changed file at the top of the task's folder
     remaps: list[list[str]]  # pairs: an output's name, and where it lands
     preserve_relative_paths: bool
@@ -90,6 +94,14 @@ class Part:
             yield fill(self.first + offset, self.rows[offset] if self.rows else ())
 
 
+class Parent(NamedTuple):
+    """An earlier bundle that must be done first."""
+
+    bundle: int
+    each: bool = False  # a task waits only for the one with its own index
+    takes_outputs: bool = False
+
+
 @dataclass
 class BundleDescription:
     parts: list[Part]
@@ -100,6 +112,7 @@ class BundleDescription:
     reads_number: bool = False  # whether `$(Cluster)` was used, so that another number would change the parts
     warnings: list[str] = field(default_factory=list)
     refusals: list[InputError] = field(default_factory=list)  # why it must not run; a dry run only warns of these
+    parents: list[Parent] = field(default_factory=list)
 
     @property
     def count(self) -> int:

@@ -47,8 +47,9 @@ TRANSITIONS: dict[Cause, tuple[frozenset[State], State]] = {
 }
 
 
-def next_state(state: int, cause: Cause) -> State:
+def next_state(state: int, cause: Cause, *, waits: bool = False) -> State:
+    """A task that still `waits` for others goes back to waiting where another would be queued."""
     sources, target = TRANSITIONS[cause]
     if state not in sources:
         raise ValueError(f"a {State(state).label} task cannot be {cause.name.lower()}")
-    return target
+    return State.WAITING if waits and target == State.QUEUED else target

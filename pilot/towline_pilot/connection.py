@@ -14,7 +14,7 @@ from typing import BinaryIO, NamedTuple, cast
 
 from towline_pilot.ways import BLOCK, Link, Way, Ways
 from towline_wire import sync
-from towline_wire.sync import GrantId
+from towline_wire.sync import GrantId, UpstreamPage
 
 _TRANSFER_TIMEOUT = 120.0
 _GREETING_TIMEOUT = 10.0
@@ -98,6 +98,23 @@ class Connection:
             file.seek(0)
             file.truncate()
         raise ValueError("an input is damaged in the broker's store, or each time on its way; submit it again")
+
+    def list_upstream(
+        self, grant: GrantId, parent: int, first: int | None, is_wanted: Callable[[], bool]
+    ) -> UpstreamPage:
+        """From the parent's task `first` on, or with None, only for the one with the grant's index."""
+        route = sync.UPSTREAM_ROUTE.format(pilot=self._pilot_id, bundle=grant[0], index=grant[1], parent=parent)
+        request = _Request("GET", route if first is None else f"{route}?first={first}", _TRANSFER_TIMEOUT)
+        pages = []
+
+        def ask() -> None:
+            try:
+                pages.append(json.loads(b"".join(self._exchange(request))))
+            except ValueError:
+                raise BrokerError("the answer was not a broker's") from None
+
+        ride_out(ask, is_wanted)
+        return cast(UpstreamPage, pages[0])
 
     def upload(self, grant: GrantId, digest: str, file: BinaryIO, size: int) -> None:
         """After a failure, the same call sends only what the broker lacks."""

@@ -21,6 +21,7 @@ from towline_pilot.shelf import Item, Shelf
 from towline_pilot.surroundings import Surroundings
 from towline_pilot.transfers.carrier import Carrier, Fetched, Means
 from towline_pilot.transfers.retries import TransferError
+from towline_pilot.upstream import stage_upstream
 from towline_wire.archive import unpack
 from towline_wire.command import Command, Input, S3Access
 from towline_wire.sync import Payload
@@ -29,7 +30,7 @@ from towline_wire.urls import BULKY_BYTES, public, scheme_of
 # So long after a URL has failed all its tries, the other tasks that wait for it fail without repeating them.
 _SHUNNED_SECONDS = 10.0
 _MOST_BULKY = 64
-_STAGED_KEYS = ("inputs", "image", "setup", "s3", "plugins", "secrets", "checkpoint")
+_STAGED_KEYS = ("inputs", "upstream", "image", "setup", "s3", "plugins", "secrets", "checkpoint")
 
 
 class Staged(NamedTuple):
@@ -75,6 +76,8 @@ class Cache:
         means = self._means(task, connection)
         carrier = Carrier(means, self._folder, lambda: not task.stopping)
         inputs = [self._input(task, each, connection, carrier) for each in command.get("inputs", ())]
+        if command.get("upstream"):
+            inputs += stage_upstream(task, self._shelf, connection, lambda each: self._blob(task, each, connection))
         wanted = command.get("image")
         image = self._image(task, wanted, connection, carrier) if wanted else None
         binds = self._surroundings.binds(command) if image else []

@@ -1,4 +1,4 @@
-"""The real client and the real web application in one process, with pilots that tests play."""
+"""Two pools for the Python API: the web application in this process with pilots that tests play, and a real one."""
 
 import pytest
 
@@ -7,18 +7,35 @@ from support.application import Application
 from towline_broker.accounts import issue_token
 
 
+@pytest.fixture(scope="session")
+def application(tmp_path_factory):
+    application = Application(tmp_path_factory.mktemp("broker"))
+    application.token = application.do(issue_token, "user", application.user("alice").user_id)
+    application.save()
+    yield application
+    application.close()
+
+
 @pytest.fixture
-def served(tmp_path, monkeypatch):
-    """An `Application`, with alice's `client`. Tests run in a folder of their own."""
-    for name in ("broker", "work"):
-        (tmp_path / name).mkdir()
+def served(application, tmp_path, monkeypatch):
+    """An empty `Application`, with alice's `client`. Tests run in a folder of their own."""
+    (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
     monkeypatch.setenv("TOWLINE_HOME", str(tmp_path / "home"))
-    served = Application(tmp_path / "broker")
-    served.token = served.do(issue_token, "user", served.user("alice").user_id)
-    with towline.Client(served.url, served.token) as served.client:
-        yield served
-    try:
-        served.check()
-    finally:
-        served.close()
+    application.put_back()
+    with towline.Client(application.url, application.token) as application.client:
+        yield application
+    application.check()
+
+
+@pytest.fixture(scope="module")
+def local_pool():
+    with towline.local(cpus=2) as pool:
+        yield pool
+
+
+@pytest.fixture
+def here(local_pool, tmp_path, monkeypatch):
+    """A real local pool, used from a folder of the test's own."""
+    monkeypatch.chdir(tmp_path)
+    return local_pool

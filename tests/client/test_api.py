@@ -11,18 +11,6 @@ import towline
 from support.commands import eventually, is_alive, lines_of
 
 
-@pytest.fixture(scope="module")
-def local_pool():
-    with towline.local(cpus=2) as pool:
-        yield pool
-
-
-@pytest.fixture
-def here(local_pool, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return local_pool
-
-
 def sh(script):
     return ["sh", "-c", script]
 
@@ -52,7 +40,7 @@ def test_the_public_names():
     public = {name for name in dir(towline) if not name.startswith("_")} - {"cli"}
     assert public == set(towline.__all__)
     assert public == {
-        *("Bundle", "Client", "Status", "classad", "local", "TowlineWarning"),
+        *("Bundle", "Client", "Result", "Results", "Status", "Upstream", "classad", "local", "TowlineWarning"),
         *("TowlineError", "AccessError", "InputError", "NotFoundError", "UnreachableError"),
     }
 

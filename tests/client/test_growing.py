@@ -6,8 +6,9 @@ import pytest
 
 from support.world import inline
 from towline import InputError, TowlineError
-from towline._submit.commands import Items, describe_command
+from towline._submit.commands import describe_command
 from towline._submit.growing import GrowingBundle
+from towline._submit.items import Items
 from towline_broker.store import tables
 from towline_broker.tasks import intake
 

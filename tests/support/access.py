@@ -69,6 +69,7 @@ _ADDITIONS = {
 }
 _BUNDLE = "/v1/bundles/{number}"
 _PILOTS_BLOB = "/v1/pilot/{pilot}/tasks/{bundle}/{index}/blobs/{digest}"
+_UPSTREAM = "/v1/pilot/{pilot}/tasks/{bundle}/{index}/upstream/{parent}"
 
 RULES = {
     "GET /healthz": Rule(ANYONE),
@@ -85,6 +86,8 @@ RULES = {
     f"PUT {_PILOTS_BLOB}": Rule(HOLDER, _blob(UNSENT, body=UNSENT)),
     f"GET {_PILOTS_BLOB}/progress": Rule(HOLDER, _blob(UNSENT)),
     f"HEAD {_PILOTS_BLOB}/progress": Rule(HOLDER, _blob(UNSENT)),
+    f"GET {_UPSTREAM}": Rule(HOLDER, _blob(INPUT, parent=1, query={"first": 0})),
+    f"HEAD {_UPSTREAM}": Rule(HOLDER, _blob(INPUT, parent=1)),
     # Site agents
     "GET /v1/agent/gate": Rule(EACH_SITE),
     "GET /v1/agent/call": Rule(EACH_SITE, shows=_PRIVATE),
@@ -100,6 +103,9 @@ RULES = {
     "PUT /v1/blobs/{digest}": Rule(EACH_USER, _given(digest=digest(UNSENT), body=UNSENT)),
     "GET /v1/blobs/{digest}/progress": Rule(EACH_USER, _given(digest=digest(UNSENT))),
     "POST /v1/blobs": Rule(EACH_USER, _given(body={digest(SMALL): base64.b64encode(SMALL).decode()})),
+    "PUT /v1/drafts/{key}/parents": Rule(
+        OWNER, lambda world: {"key": "empty", "body": [{"bundle": world.ended, "each": True, "takes_outputs": True}]}
+    ),
     "POST /v1/drafts/{key}/opening": Rule(OWNER, _given(key="empty", body={"notes": {"protected": []}})),
     f"PUT {_BUNDLE}/intake": Rule(OWNER, _of_growing(body="closed")),
     f"POST {_BUNDLE}/additions": Rule(OWNER, _of_growing(body=_ADDITIONS)),

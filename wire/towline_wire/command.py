@@ -17,6 +17,16 @@ class Input(TypedDict, total=False):
     url: str
 
 
+class Upstream(TypedDict):
+    """Outputs of an earlier bundle, as inputs."""
+
+    bundle: int
+    each: bool  # only those of the task with the same index
+    names: list[str]  # of files and folders; empty for all
+    into: str  # a folder within the task's, or empty
+    numbered: bool  # each task's go in a folder that is named by its index
+
+
 class S3Access(TypedDict, total=False):
     """Without a key, requests go unsigned."""
 
@@ -68,6 +78,7 @@ class Command(TypedDict, total=False):
     env: dict[str, str]
     inherited_env: dict[str, str]
     inputs: list[Input]
+    upstream: list[Upstream]
     stdin: str | None
     merge_streams: bool
     outputs: list[str] | None  # None: every new or changed file at the top of the task's folder

@@ -15,6 +15,7 @@ WAKE_ROUTE = "/v1/pilot/wake"
 FAILURE_ROUTE = "/v1/pilot/failure"  # takes {"output": TEXT} from an allocation whose pilot could not start
 ZIPAPP_ROUTE = "/v1/pilot/zipapp"  # for allocations whose script cannot carry the pilot
 BLOB_ROUTE = "/v1/pilot/{pilot}/tasks/{bundle}/{index}/blobs/{digest}"
+UPSTREAM_ROUTE = "/v1/pilot/{pilot}/tasks/{bundle}/{index}/upstream/{parent}"
 
 # Content up to this size rides inside messages and is kept in the database.
 INLINE_BYTES = 32 * 1024
@@ -47,6 +48,20 @@ class Payload(TypedDict, total=False):
     data: str
     digest: str
     size: int
+
+
+class UpstreamOutput(TypedDict):
+    task: int
+    name: str | None  # of a stream's file; None for an archive
+    payload: Payload
+
+
+class UpstreamPage(TypedDict):
+    """Outputs of an earlier bundle, which a task takes as inputs."""
+
+    outputs: list[UpstreamOutput]
+    next: int | None  # the `first` of the next page
+    error: str | None  # why the task cannot have them
 
 
 class Check(TypedDict):

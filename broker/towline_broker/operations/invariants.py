@@ -69,6 +69,14 @@ INVARIANTS = (
         AND NOT EXISTS (SELECT 1 FROM blob WHERE owner_id = b.owner_id AND digest = u.digest)""",
     ),
     Invariant(
+        "parents",
+        "a task has been queued before what it waits for was done",
+        f"""SELECT d.bundle_id FROM dependency d WHERE NOT d.met AND EXISTS (
+            SELECT 1 FROM task t WHERE t.bundle_id = d.bundle_id AND t.state BETWEEN {State.QUEUED} AND {State.DONE}
+            AND NOT (d."each" AND EXISTS (
+                SELECT 1 FROM task p WHERE p.bundle_id = d.parent_id AND p.idx = t.idx AND p.state = {State.DONE})))""",
+    ),
+    Invariant(
         "checkpoints",
         "a task's checkpoint is missing",
         f"""SELECT b.id FROM checkpoint c JOIN bundle b ON b.id = c.bundle_id

@@ -115,18 +115,21 @@ async def act(
     number: Number,
     action: Literal["cancel", "hold", "release", "retry"],
     index: MaybeCount = None,
+    count: Annotated[int, Query(ge=1, lt=2**62)] = 1,
 ) -> int:
-    """Gives how many tasks changed."""
+    """On all tasks, or on `count` of them from `index` on. Gives how many changed."""
 
     def admit(tx: Tx) -> tuple[range, Callable[[Tx], None]]:
         bundle = find_bundle(tx, caller, number)
         indexes = task_range(bundle, index)
+        if index is not None:
+            indexes = range(index, task_range(bundle, index + count - 1).stop)
         if action == "retry":
             refuse_if_purged(bundle)
             states = listing.state_counts(tx, number)
             retried = min(len(indexes), states.get("failed", 0) + states.get("cancelled", 0))
             quotas.check_queued(tx, bundle.owner_id, retried)
-        return indexes, recorder(caller, action, bundle, index)
+        return indexes, recorder(caller, action, bundle, index, **({"count": count} if count > 1 else {}))
 
     indexes, record = await broker.store.run(admit)
     resumed = await broker.store.run(control.resume, broker, number) if (action, index) == ("release", None) else 0

@@ -14,8 +14,10 @@ _PARAMETERS = {
     "pilot": {"type": "string"},
     "bundle": _NUMBER,
     "index": _NUMBER,
+    "parent": _NUMBER,
     "digest": {"type": "string", "pattern": "^[0-9a-f]{64}$"},
     "start": _NUMBER,
+    "first": _NUMBER,
 }
 _BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 _SCHEMAS = "#/components/schemas/"

@@ -13,7 +13,8 @@ from towline_broker.routes.base import Json, Number, TheBroker, User
 from towline_broker.routes.bundles import Count
 from towline_broker.routes.drafts import Key, Template
 from towline_broker.store.writer import Tx
-from towline_broker.tasks import appending, endings, intake, listing
+from towline_broker.tasks import appending, endings, intake
+from towline_broker.tasks.activity import Activity
 from towline_broker.tasks.listing import find_bundle, find_own_bundle
 from towline_core.errors import InputError, TowlineError
 
@@ -92,7 +93,7 @@ async def feed(
         confirm(tx, caller)  # it may have waited
         bundle = find_bundle(tx, caller, number)
         page = endings.next_page(tx, number, after)
-        return {"endings": page, "more": bool(page) or listing.is_active(tx, broker, bundle)}
+        return {"endings": page, "more": bool(page) or Activity(tx, broker).is_active(bundle)}
 
     deadline = time.monotonic() + wait
     while True:

@@ -18,9 +18,17 @@ from towline_broker.sites.allocations import record_start_failure
 from towline_broker.store import blobs
 from towline_broker.store.tables import bundles, pilots, seats, tasks
 from towline_broker.store.writer import Tx
-from towline_broker.tasks import checkpoints
+from towline_broker.tasks import checkpoints, upstream
 from towline_core.errors import InputError, NotFoundError
-from towline_wire.sync import BLOB_ROUTE, FAILURE_ROUTE, PARK_SECONDS, SYNC_ROUTE, WAKE_ROUTE, ZIPAPP_ROUTE
+from towline_wire.sync import (
+    BLOB_ROUTE,
+    FAILURE_ROUTE,
+    PARK_SECONDS,
+    SYNC_ROUTE,
+    UPSTREAM_ROUTE,
+    WAKE_ROUTE,
+    ZIPAPP_ROUTE,
+)
 
 _OWNER_IF_HELD = (
     sa.select(bundles.c.owner_id)
@@ -65,11 +73,25 @@ async def _download(request: Request) -> Response:
 
     def find(tx: Tx) -> Any:
         bundle, index, owner_id, digest = _holder(tx, request)
-        if not (blobs.used(tx, bundle, blobs.INPUT, [digest]) or checkpoints.cites(tx, bundle, index, digest)):
+        is_input = blobs.used(tx, bundle, blobs.INPUT, [digest]) or upstream.cites(tx, bundle, index, digest)
+        if not (is_input or checkpoints.cites(tx, bundle, index, digest)):
             raise NotFoundError("this file is no input of that bundle, nor the task's checkpoint")
         return broker.blobs.find(tx, owner_id, digest)
 
     return blob_response(await broker.store.run(find))
+
+
+async def _upstream(request: Request) -> Response:
+    broker: Broker = request.app.state.drivers.broker
+    parent, first = request.path_params["parent"], request.query_params.get("first")
+    if not all(re.fullmatch("[0-9]{1,18}", number) for number in (parent, first or "0")):
+        raise InputError("an earlier bundle and its first task must be numbers")
+
+    def read(tx: Tx) -> Any:
+        bundle, index, owner_id = _held_task(tx, request)
+        return upstream.next_page(tx, broker, owner_id, (bundle, index), int(parent), int(first) if first else None)
+
+    return Json(await broker.store.run(read))
 
 
 async def _upload(request: Request) -> Response:
@@ -107,14 +129,21 @@ async def _zipapp(request: Request) -> Response:
 
 def _holder(tx: Tx, request: Request) -> tuple[int, int, int, str]:
     """The bundle, index, owner and digest of a blob request, if that pilot holds that task."""
-    name, bundle, index, digest = (request.path_params[key] for key in ("pilot", "bundle", "index", "digest"))
-    if not re.fullmatch("[0-9]{1,18} [0-9]{1,18} [0-9a-f]{64}", f"{bundle} {index} {digest}"):
+    digest = request.path_params["digest"]
+    if not re.fullmatch("[0-9a-f]{64}", digest):
         raise InputError("this is not a blob's address")
+    return *_held_task(tx, request), digest
+
+
+def _held_task(tx: Tx, request: Request) -> tuple[int, int, int]:
+    name, bundle, index = (request.path_params[key] for key in ("pilot", "bundle", "index"))
+    if not re.fullmatch("[0-9]{1,18} [0-9]{1,18}", f"{bundle} {index}"):
+        raise InputError("this is not a task's address")
     asked = {"pilot": name, "token": request.scope["caller"].token_id, "bundle": int(bundle), "index": int(index)}
     owner_id = tx.db.scalar(_OWNER_IF_HELD, asked)
     if owner_id is None:
         raise ForbiddenError("this pilot does not hold that task")
-    return int(bundle), int(index), owner_id, digest
+    return int(bundle), int(index), owner_id
 
 
 OPERATIONS = (
@@ -123,6 +152,7 @@ OPERATIONS = (
     PilotOperation("POST", FAILURE_ROUTE, _failure, "Say why an allocation's pilot could not start", StartFailure),
     PilotOperation("GET", ZIPAPP_ROUTE, _zipapp, "Fetch the pilot"),
     PilotOperation("GET", BLOB_ROUTE, _download, "Fetch an input or the checkpoint of a task that is held"),
+    PilotOperation("GET", UPSTREAM_ROUTE, _upstream, "List the outputs that a held task takes", None, ("first",)),
     PilotOperation("PUT", BLOB_ROUTE, _upload, "Send an output of a task that is held", bytes, ("start",)),
     PilotOperation("GET", f"{BLOB_ROUTE}/progress", _upload_progress, "Learn where an upload broke off"),
 )

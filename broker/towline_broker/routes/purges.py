@@ -27,10 +27,10 @@ async def purge(broker: TheBroker, caller: User, request: Request) -> Response:
         numbers = await broker.store.run(retention.unpurged, caller.user_id, request.older_than)
     else:
         numbers = [(await broker.store.run(find_bundle, caller, number)).id for number in request.bundles]
-    done = []
-    for number in numbers:
+    done = {}
+    for number in sorted(set(numbers), reverse=True):  # those that take outputs go before those that gave them
         record = recorder(
             caller, "purge", await broker.store.run(find_bundle, caller, number), None, force=request.force
         )
-        done.append(await retention.purge(broker, number, age=request.older_than, force=request.force, record=record))
-    return Json(list(map(asdict, done)))
+        done[number] = await retention.purge(broker, number, age=request.older_than, force=request.force, record=record)
+    return Json([asdict(done[number]) for number in numbers])

@@ -23,7 +23,7 @@ _COUNTS = (
     .join(users, users.c.id == bundles.c.owner_id)
     .outerjoin(probations, probations.c.bundle_id == _c.bundle_id)
 )
-_DRAFTED = _COUNTS.with_only_columns(_c.id, _c.ready + _c.held).order_by(_c.id)
+_DRAFTED = _COUNTS.with_only_columns(_c.id, _c.ready + _c.held + _c.waiting).order_by(_c.id)
 _PUBLISHED = _COUNTS.where(HAS_WORK, bundles.c.published).order_by(_c.id)
 
 

@@ -65,6 +65,7 @@ class Bundle(SQLModel, table=True):
     paused: bool = False  # its `run` was interrupted
     concluded: bool = False  # a `run` has seen it to its end
     purged: float | None = None  # when its files were given up
+    thinned: bool = False  # some of its outputs have been dropped
     emptied: bool = False  # the last of them has been deleted
     notes: dict[str, Any] = Field(sa_type=JSON)  # the client's own
 

@@ -14,4 +14,22 @@ class Addition(SQLModel, table=True):
     size: int
 
 
-additions = SQLModel.metadata.tables["addition"]
+class Dependency(SQLModel, table=True):
+    """A bundle's tasks wait until those of an older one are done."""
+
+    bundle_id: int = Field(primary_key=True)
+    parent_id: int = Field(primary_key=True, index=True)
+    each: bool  # a task waits only for the parent's task with its own index
+    takes_outputs: bool
+    met: bool = Field(index=True)  # the whole parent is done
+    cursor: int  # the latest of the parent's events that has been acted on
+
+
+class Sweep(SQLModel, table=True):
+    """Of a bundle whose waiting tasks have yet to be gone through once, which starts when it waits for no whole one."""
+
+    bundle_id: int = Field(primary_key=True)
+    next: int
+
+
+additions, dependencies, sweeps = (SQLModel.metadata.tables[name] for name in ("addition", "dependency", "sweep"))

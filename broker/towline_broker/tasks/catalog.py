@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 import sqlalchemy as sa
 
 from towline_broker.store.tables import bundles, chunks, parts, task_groups, users
+from towline_broker.store.workflow_tables import dependencies
 from towline_broker.store.writer import Tx
 from towline_broker.tasks.needs import Needs
 from towline_core.classad import Ad, Expression, parse
@@ -29,6 +30,7 @@ _GROUP_BY_KEY = sa.select(sa.func.max(task_groups.c.id)).where(
 _GROUP = (
     sa.select(*task_groups.c["bundle_id", "needs", "example"], users.c.name)
     .add_columns(*bundles.c["owner_id", "touched", "has_streams", "has_log"])
+    .add_columns(sa.exists().where(dependencies.c.bundle_id == bundles.c.id).label("has_parents"))
     .join(bundles, bundles.c.id == task_groups.c.bundle_id)
     .join(users, users.c.id == bundles.c.owner_id)
     .where(task_groups.c.id == sa.bindparam("group"))
@@ -47,6 +49,7 @@ class Group:
     example: int = 0
     has_streams: bool = False
     has_log: bool = False
+    has_parents: bool = False
 
     def __hash__(self) -> int:
         return self.id
@@ -164,6 +167,5 @@ def find_or_add_group(tx: Tx, bundle: int, needs: Needs, example: int) -> int:
 def _load_group(tx: Tx, group_id: int) -> Group:
     row = tx.db.execute(_GROUP, {"group": group_id}).one()
     needs = Needs.model_validate(row.needs)
-    return Group(
-        group_id, row.bundle_id, row.owner_id, row.name, needs, row.touched, row.example, row.has_streams, row.has_log
-    )
+    flags = (row.has_streams, row.has_log, bool(row.has_parents))
+    return Group(group_id, row.bundle_id, row.owner_id, row.name, needs, row.touched, row.example, *flags)

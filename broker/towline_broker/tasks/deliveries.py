@@ -8,8 +8,19 @@ import sqlalchemy as sa
 from towline_broker.broker import Broker
 from towline_broker.scheduling.offers import Terms, pilot_offer
 from towline_broker.store.blobs import INPUT
-from towline_broker.store.tables import IS_DELIVERY, IS_UNDELIVERED, attempts, blob_uses, blobs, events, pilots, tasks
+from towline_broker.store.tables import (
+    IS_DELIVERY,
+    IS_UNDELIVERED,
+    attempts,
+    blob_uses,
+    blobs,
+    bundles,
+    events,
+    pilots,
+    tasks,
+)
 from towline_broker.store.writer import Tx, slices
+from towline_broker.tasks import upstream
 from towline_broker.tasks.late_values import resolve
 from towline_broker.tasks.listing import state_counts, with_attempt
 from towline_core.errors import InputError
@@ -60,11 +71,14 @@ def acknowledge(tx: Tx, bundle: int, event_ids: list[int]) -> None:
 
 def release_outputs(tx: Tx, broker: Broker, bundle: sa.Row[Any], home: list[tuple[int, int, str]]) -> None:
     """Drop the large blobs that a run has on its own disk, each named by its task, attempt and digest."""
-    for index, attempt, digest in home if bundle.run_key else ():
+    if not (home and bundle.run_key) or upstream.is_needed(tx, bundle.id):
+        return
+    for index, attempt, digest in home:
         # A later attempt may have returned the same content, and still need it.
         is_latest = (tasks.c.bundle_id == bundle.id, tasks.c.idx == index, tasks.c.attempts == attempt)
         is_settled = sa.exists().where(*is_latest, tasks.c.pilot_id.is_(None), tasks.c.loan == 0)
-        _release(tx, broker, bundle, blob_uses.c.idx == index, blob_uses.c.digest == digest, is_settled)
+        if _release(tx, broker, bundle, blob_uses.c.idx == index, blob_uses.c.digest == digest, is_settled):
+            tx.update(bundles, bundle.id, thinned=True)
 
 
 def release_inputs(tx: Tx, broker: Broker, bundle: sa.Row[Any]) -> None:
@@ -73,12 +87,13 @@ def release_inputs(tx: Tx, broker: Broker, bundle: sa.Row[Any]) -> None:
         _release(tx, broker, bundle, blob_uses.c.idx == INPUT)
 
 
-def _release(tx: Tx, broker: Broker, bundle: sa.Row[Any], *conditions: sa.ColumnElement[bool]) -> None:
+def _release(tx: Tx, broker: Broker, bundle: sa.Row[Any], *conditions: sa.ColumnElement[bool]) -> bool:
     is_large = (blobs.c.owner_id == bundle.owner_id, blobs.c.digest == blob_uses.c.digest, blobs.c.size > LARGE_BYTES)
     spent = (blob_uses.c.bundle_id == bundle.id, *conditions, sa.exists().where(*is_large))
     if digests := set(tx.db.scalars(sa.select(blob_uses.c.digest).where(*spent))):
         tx.db.execute(blob_uses.delete().where(*spent))
         broker.blobs.drop_unused(tx, bundle.owner_id, digests)
+    return bool(digests)
 
 
 def destination_of(tx: Tx, broker: Broker, bundle: int, index: int) -> Any:

@@ -16,6 +16,7 @@ _LABELS = {cause.value: state.label for cause, (_, state) in TRANSITIONS.items()
 _SOURCE = events.join(tasks, (tasks.c.bundle_id == events.c.bundle_id) & (tasks.c.idx == events.c.idx))
 _PASSED_ON = (
     *(events.c.id.label("cursor"), events.c.idx.label("index"), events.c.reason, events.c.attempt),
+    tasks.c.attempts,
     *pilots.c["host", "site"],
     *attempts.c["exit_code", "signal", "runtime", "cpu_time", "peak_memory", "peak_disk"],
 )

@@ -17,6 +17,7 @@ from towline_broker.store.writer import Tx
 from towline_broker.tasks.catalog import find_or_add_group
 from towline_broker.tasks.ledger import add_tallies
 from towline_broker.tasks.needs import Needs, expression_texts, names_read
+from towline_broker.tasks.parents import has_parents
 from towline_broker.tasks.policy import HELD_AT_SUBMISSION
 from towline_core.classad import Expression
 from towline_core.description import MAX_GROUPS
@@ -26,6 +27,7 @@ from towline_wire.template import INDEX, compile_template, is_hole, text_hole, v
 
 _HELD = {"state": State.HELD.value, "hold_code": HELD_AT_SUBMISSION, "reason": "submitted with hold = true"}
 _QUEUED = {"state": State.QUEUED.value, "hold_code": None, "reason": None}
+_WAITING = {**_QUEUED, "state": State.WAITING.value}
 _SET_WISE_FROM = 100
 _GROUP_COUNT = sa.select(sa.func.count()).where(task_groups.c.bundle_id == sa.bindparam("bundle"))
 
@@ -50,6 +52,7 @@ class Grouper:
         self._tx = tx
         self._bundle = bundle
         self._starts = _start_expressions(tx, broker)
+        self._unless_held = _WAITING if has_parents(tx, bundle) else _QUEUED
         self._placings: dict[str, dict[str, Any]] = {}
         self._tasks: list[dict[str, Any]] = []
         self._counts: Counter[tuple[int, int]] = Counter()
@@ -81,7 +84,7 @@ class Grouper:
         if key not in self._placings:
             needs = Needs.checked({name: value for name, value in values.items() if name != "hold"})
             where = {"bundle_id": self._bundle, "group_id": find_or_add_group(self._tx, self._bundle, needs, first)}
-            self._placings[key] = where | (_HELD if values.get("hold") else _QUEUED)
+            self._placings[key] = where | (_HELD if values.get("hold") else self._unless_held)
         shared = self._placings[key]
         self._counts[shared["group_id"], shared["state"]] += size
         if size < _SET_WISE_FROM:

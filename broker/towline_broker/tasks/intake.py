@@ -8,7 +8,7 @@ from towline_broker.accounts import Caller, audit
 from towline_broker.broker import Broker
 from towline_broker.store.tables import bundles
 from towline_broker.store.writer import Tx
-from towline_broker.tasks import submission
+from towline_broker.tasks import parents, submission
 from towline_core.description import ATTENDANCE_SECONDS
 from towline_core.errors import InputError
 
@@ -20,6 +20,8 @@ _OPEN = sa.select(bundles.c.id).where(bundles.c.intake == "open")
 def publish_open(tx: Tx, broker: Broker, caller: Caller, key: str, notes: dict[str, Any]) -> int:
     """Publish an empty draft."""
     number = submission.publish(tx, broker, caller, key, 0, notes)
+    if parents.has_parents(tx, number):
+        raise InputError("a bundle that grows cannot wait for others")
     is_new = (bundles.c.id == number, bundles.c.intake.is_(None), bundles.c.size == 0)
     tx.db.execute(bundles.update().where(*is_new).values(intake="open"))
     return number
@@ -36,6 +38,7 @@ def set_intake(tx: Tx, broker: Broker, caller: Caller, bundle: sa.Row[Any], inta
         audit.record(tx, caller, "submit", bundle.id, tasks=bundle.size, intake=intake)
     anew = {"purged": None, "emptied": False, "concluded": False} if intake == "open" else {}
     tx.update(bundles, bundle.id, intake=intake, **anew)
+    parents.look_again(tx, bundle.id)
     broker.signal(tx, broker.tasks_changed)
 
 

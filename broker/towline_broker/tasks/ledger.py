@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from towline_broker.scheduling.shares import charge
 from towline_broker.store.tables import Loan, attempts, events, placements, seats, task_groups, tasks
 from towline_broker.store.writer import Tx, slices
+from towline_broker.tasks import parents
 from towline_broker.tasks.catalog import Catalog, Group
 from towline_broker.usage.meter import Meter
 from towline_core.lifecycle import Cause, State, next_state
@@ -85,6 +86,7 @@ class Ledger:
         self._charges: defaultdict[int, float] = defaultdict(float)
         self._runtimes: defaultdict[int, list[float]] = defaultdict(list)
         self._lower_bounds: dict[int, float] = {}
+        self._awaited: dict[int, list[sa.Row[Any]]] = {}
         self._meter = Meter(tx, catalog)
 
     def group(self, task: Task) -> Group:
@@ -115,13 +117,14 @@ class Ledger:
         in_attempt: bool = False,
         has_outputs: bool = False,
     ) -> None:
-        task.state = next_state(task.state, cause)
+        group = self.group(task)
+        waits = group.has_parents and cause in (Cause.RELEASED, Cause.RETRIED) and self._must_wait(task)
+        task.state = next_state(task.state, cause, waits=waits)
         # A reason may quote a file name that is not UTF-8, which a text column cannot hold.
         task.reason = reason = reason and reason.encode(errors="backslashreplace").decode()
         task.since = self.tx.now if at is None else at
         if cause == Cause.STARTED:
             self._uncount_loss(task)
-        group = self.group(task)
         self.freed_work |= bool(group.needs.concurrency_limits or group.needs.max_materialize)
         self._events.append(
             {
@@ -209,6 +212,11 @@ class Ledger:
         self._meter.flush()
         self.changed_tasks = bool(changed)
         self.freed_work |= any(more["ready"] > 0 for more in self._tallies.values())
+
+    def _must_wait(self, task: Task) -> bool:
+        if task.bundle_id not in self._awaited:
+            self._awaited[task.bundle_id] = parents.unmet(self.tx, task.bundle_id)
+        return parents.must_wait(self.tx, self._awaited[task.bundle_id], task.idx)
 
     def _count_use(self, task: Task, reported: dict[str, Any], started: float | None) -> None:
         group, outcome, pilot_id = self.group(task), reported["outcome"], task.pilot_id or self._leader(task)

@@ -14,18 +14,16 @@ from towline_broker.store.tables import (
     events,
     pilots,
     placements,
-    task_groups,
     tasks,
     users,
 )
 from towline_broker.store.writer import Tx
+from towline_broker.tasks.activity import Activity
+from towline_broker.tasks.counts import state_counts as state_counts
 from towline_broker.tasks.history import ACCOUNT, JOB_ID
-from towline_broker.tasks.periodic import releases_pending
 from towline_core.errors import NotFoundError
-from towline_core.lifecycle import ACTIVE_LABELS, State
+from towline_core.lifecycle import State
 
-_STATE_SUMS = [sa.func.sum(task_groups.c[state.label]) for state in State]
-_STATES = sa.select(*_STATE_SUMS).where(task_groups.c.bundle_id == sa.bindparam("bundle"))
 _UNFETCHED = sa.select(events.c.id).where(events.c.bundle_id == sa.bindparam("bundle"), IS_UNDELIVERED).limit(1)
 _PUBLISHED = (
     sa.select(bundles, users.c.name.label("owner"))
@@ -67,18 +65,13 @@ def task_range(bundle: sa.Row[Any], index: int | None) -> range:
     return range(index, index + 1)
 
 
-def state_counts(tx: Tx, bundle_id: int) -> dict[str, int]:
-    counts = tx.db.execute(_STATES, {"bundle": bundle_id}).one()
-    return {state.label: count for state, count in zip(State, counts, strict=True) if count}
-
-
-def status(tx: Tx, broker: Broker, bundle: sa.Row[Any]) -> dict[str, Any]:
+def status(tx: Tx, broker: Broker, bundle: sa.Row[Any], activity: Activity | None = None) -> dict[str, Any]:
     states = state_counts(tx, bundle.id)
     return {
         "bundle": bundle.id,
         "count": bundle.size,
         "states": states,
-        "active": is_active(tx, broker, bundle, states),
+        "active": (activity or Activity(tx, broker)).is_active(bundle, states),
         "open": bundle.intake in ("open", "unattended"),
         "paused": bundle.paused and "queued" in states,
         "name": bundle.name,
@@ -86,15 +79,6 @@ def status(tx: Tx, broker: Broker, bundle: sa.Row[Any]) -> dict[str, Any]:
         "submitted": bundle.touched,
         "unfetched": tx.db.scalar(_UNFETCHED, {"bundle": bundle.id}) is not None,
     }
-
-
-def is_active(tx: Tx, broker: Broker, bundle: sa.Row[Any], states: dict[str, int] | None = None) -> bool:
-    if bundle.intake == "open":
-        return True
-    states = state_counts(tx, bundle.id) if states is None else states
-    if bundle.paused:
-        return "running" in states
-    return bool(states.keys() & ACTIVE_LABELS) or ("held" in states and releases_pending(tx, broker, bundle.id))
 
 
 def list_bundles(
@@ -108,7 +92,8 @@ def list_bundles(
         query = query.where(bundles.c.run_key == run_key)
     if before is not None:
         query = query.where(bundles.c.id < before)
-    return [status(tx, broker, bundle) for bundle in tx.db.execute(query).all()]
+    activity = Activity(tx, broker)
+    return [status(tx, broker, bundle, activity) for bundle in tx.db.execute(query).all()]
 
 
 def list_tasks(tx: Tx, bundle_id: int, indexes: range) -> list[dict[str, Any]]:

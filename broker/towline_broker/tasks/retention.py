@@ -9,6 +9,7 @@ from towline_broker.broker import Broker
 from towline_broker.store.recovery_tables import checkpoints, losses
 from towline_broker.store.tables import IS_LENT, IS_UNDELIVERED, attempts, blob_uses, blobs, bundles, events, tasks
 from towline_broker.store.writer import Tx
+from towline_broker.tasks import upstream
 from towline_broker.tasks.control import Record
 from towline_broker.tasks.listing import state_counts
 from towline_core.errors import TowlineError
@@ -21,7 +22,7 @@ _BLOBS_PER_STEP = 200
 @dataclass
 class Purge:
     bundle: int
-    kept_for: str | None  # "unfinished", "unfetched" or "recent"
+    kept_for: str | None  # "unfinished", "needed", "unfetched" or "recent"
     freed: int = 0  # bytes
 
 
@@ -42,7 +43,7 @@ async def purge(broker: Broker, bundle: int, *, age: float = 0.0, force: bool = 
 
 
 async def collect(broker: Broker, retention: float) -> None:
-    for bundle in await broker.store.run(unpurged, None, retention):
+    for bundle in sorted(await broker.store.run(unpurged, None, retention), reverse=True):  # takers of outputs first
         await purge(broker, bundle, age=retention)
 
 
@@ -59,6 +60,8 @@ def _begin(tx: Tx, bundle: int, age: float, force: bool, record: Record) -> str 
     unfetched, its_tasks = (events.c.bundle_id == bundle, IS_UNDELIVERED), tasks.c.bundle_id == bundle
     if intake == "open" or state_counts(tx, bundle).keys() & {*ACTIVE_LABELS, "held"}:
         return "unfinished"
+    if upstream.is_needed(tx, bundle):
+        return "needed"
     if not force and tx.db.scalar(sa.select(events.c.id).where(*unfetched).limit(1)):
         return "unfetched"
     if age and (tx.db.scalar(sa.select(sa.func.max(tasks.c.since)).where(its_tasks)) or 0.0) > tx.now - age:
@@ -68,7 +71,7 @@ def _begin(tx: Tx, bundle: int, age: float, force: bool, record: Record) -> str 
     if record:
         record(tx)
     tx.db.execute(events.update().where(*unfetched).values(delivered=1))
-    tx.update(bundles, bundle, purged=tx.now)
+    tx.update(bundles, bundle, purged=tx.now, thinned=True)
     return None
 
 

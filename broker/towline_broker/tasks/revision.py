@@ -8,14 +8,17 @@ from towline_broker.broker import Broker
 from towline_broker.store import blobs as blob_store
 from towline_broker.store.tables import IS_LENT, IS_READY, blob_uses, bundles, chunks, parts, task_groups, tasks
 from towline_broker.store.writer import Tx
-from towline_broker.tasks import probation
+from towline_broker.tasks import parents, probation
 from towline_broker.tasks.submission import check_complete
+from towline_core.errors import InputError
 from towline_core.lifecycle import State
 
 
 def revise(tx: Tx, broker: Broker, bundle: sa.Row[Any], draft: sa.Row[Any], notes: dict[str, Any]) -> None:
     """Move a complete draft's templates, rows, groups and inputs into the bundle, and delete the draft."""
     check_complete(tx, draft, bundle.size)
+    if parents.has_parents(tx, draft.id):
+        raise InputError("a new description cannot change what a bundle waits for", fix="Submit it anew.")
     with broker.ledger(tx) as ledger:
         for task in ledger.select(tasks.c.bundle_id == bundle.id, tasks.c.state == State.QUEUED.value, IS_LENT):
             ledger.recall(task)

@@ -21,6 +21,7 @@ from towline_broker.store.tables import (
     tokens,
 )
 from towline_broker.store.writer import Tx
+from towline_broker.tasks import parents
 from towline_broker.tasks.grouping import add_chunk
 from towline_broker.tasks.holes import check_template
 from towline_core.description import MAX_TASKS
@@ -109,7 +110,7 @@ def publish(tx: Tx, broker: Broker, caller: Caller, key: str, size: int, notes: 
     audit.record(tx, caller, "submit", draft.id, tasks=size)
     tx.update(bundles, draft.id, published=True, touched=tx.now, notes=notes)
     broker.catalog.forget_groups(tx.db.scalars(sa.select(task_groups.c.id).where(task_groups.c.bundle_id == draft.id)))
-    broker.signal(tx, broker.work_appeared, broker.sites_changed)
+    broker.signal(tx, broker.work_appeared, broker.sites_changed, broker.tasks_changed)
     return int(draft.id)
 
 
@@ -140,6 +141,7 @@ def _discard_some(tx: Tx, broker: Broker, bundle_id: int) -> bool:
     revoke_pilot_tokens(tx, broker, tokens.c.bundle_id == bundle_id, "left")
     for table in (parts, task_groups, blob_uses, site_bundles):
         tx.db.execute(table.delete().where(table.c.bundle_id == bundle_id))
+    parents.forget(tx, bundle_id)
     tx.db.execute(bundles.delete().where(bundles.c.id == bundle_id))
     broker.blobs.drop_unused(tx, draft.owner_id, digests)
     refresh_offers(tx, broker)

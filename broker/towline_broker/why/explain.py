@@ -18,6 +18,7 @@ from towline_broker.tasks.overruns import held_for_limits, with_growth
 from towline_broker.tasks.periodic import releases_pending
 from towline_broker.tasks.policy import HELD_BY_TOWLINE, HELD_FOR_RUNTIME, LIMIT_HOLDS
 from towline_broker.why.misfits import Candidate, misfit
+from towline_broker.why.parents import awaited
 from towline_broker.why.reason import Reason
 from towline_broker.why.stopped import stopped
 from towline_broker.why.waiting import capped, waiting
@@ -42,9 +43,10 @@ def explain_bundle(tx: Tx, broker: Broker, bundle: int) -> list[Reason]:
     states = state_counts(tx, bundle)
     starting = sum(demand.lent for demand in own) - states.get("running", 0)
     reasons += _paused(tx, bundle, states.get("queued", 0) - starting)
-    if broker.blobs.trouble and "running" in states:
+    if (trouble := broker.blobs.trouble or broker.room.shortage) and "running" in states:
         fix = "Make room there. Pilots keep the outputs, and go on trying."
-        reasons.insert(0, Reason("storage", states["running"], broker.blobs.trouble, fix))
+        reasons.insert(0, Reason("storage", states["running"], trouble, fix))
+    reasons += awaited(tx, broker, bundle, states.get("waiting", 0))
     reasons += _cut_off(broker, bundle) + _still_writing(tx, broker, bundle)
     if "held" in states and releases_pending(tx, broker, bundle):
         reasons.append(Reason("releasing", states["held"], "periodic_release will let held tasks run again"))
@@ -56,6 +58,8 @@ def explain_bundle(tx: Tx, broker: Broker, bundle: int) -> list[Reason]:
 def explain_task(tx: Tx, broker: Broker, bundle: int, index: int) -> list[Reason]:
     is_task = (tasks.c.bundle_id == bundle) & (tasks.c.idx == index)
     task = tx.db.execute(tasks.select().where(is_task)).one()
+    if task.state == State.WAITING:
+        return awaited(tx, broker, bundle, 1, index)
     if task.state != State.QUEUED:
         return _troubles(tx, broker, bundle, is_task)
     earlier = [f"It is queued again: {task.reason}."] if task.reason else []

@@ -60,9 +60,12 @@ class Courier:
         return len(entries)
 
     def bring_through(self, event: int) -> None:
-        """Deliver all up to this event. Raises if some output could not be written."""
+        """Deliver all up to this event."""
         while self._after < event and self.bring_new():
             pass
+
+    def raise_trouble(self) -> None:
+        """If some output could not be written since the last call."""
         trouble, self._trouble = self._trouble, None
         if trouble:
             raise trouble
@@ -77,9 +80,8 @@ class Courier:
 
     def finish(self, status: Status) -> None:
         """Raises if some output could not be written. Otherwise, for a bundle that has ended, runs `on_finish`."""
-        trouble, self._trouble, self._after = self._trouble, None, 0
-        if trouble:
-            raise trouble
+        self._after = 0
+        self.raise_trouble()
         is_within_on_finish = os.environ.get("TOWLINE_RESULT") and os.environ.get("TOWLINE_BUNDLE") == str(self._bundle)
         if status.ended and not is_within_on_finish and (self._folder / "on_finish.json").exists():
             with locked(self._folder / "on_finish.lock", math.inf):

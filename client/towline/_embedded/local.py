@@ -3,6 +3,7 @@
 import atexit
 import shutil
 import tempfile
+import threading
 from pathlib import Path
 
 from towline._bundle import Bundle
@@ -28,6 +29,7 @@ class _LocalPool(Client):
         self._home = Path(tempfile.mkdtemp(prefix="towline-"))
         self._login = self._token = None
         self._pilot: LocalPilot | None = None
+        self._tending = threading.Lock()
         atexit.register(self.close)
         try:
             self._pilot = LocalPilot(self._api, self._home, self._new_token, [f"--cpus={cpus}"] if cpus else [])
@@ -58,11 +60,17 @@ class _LocalPool(Client):
             if status.unfetched:
                 self.bundle(status.bundle).fetch()
             if not status.ended:
-                warn(f"the pool was closed before bundle {status.bundle} had ended; call its wait() first")
+                advice = "call its wait() first" if status.active else "it had tasks that were held or left waiting"
+                warn(f"the pool was closed before bundle {status.bundle} had ended; {advice}")
 
     def _bundle(self, number: int, count: int) -> Bundle:
-        assert self._pilot
-        return Bundle(self._api, self._home, number, count, while_waiting=self._pilot.tend)
+        return Bundle(self._api, self._home, number, count, while_waiting=self._tend)
+
+    def _tend(self) -> None:
+        """Several threads may wait at once, and only one must replace a pilot that has died."""
+        with self._tending:
+            if self._pilot:
+                self._pilot.tend()
 
     def _new_token(self) -> str:
         return str(self._api.call("POST", "pilot-tokens", {}))

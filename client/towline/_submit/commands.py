@@ -3,11 +3,12 @@
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from towline_core.description import MAX_TASKS, BundleDescription, Part
+from towline._submit.items import Items, as_text
+from towline_core.description import BundleDescription, Part
 from towline_core.errors import InputError, did_you_mean
 from towline_wire.template import INDEX, Row, text_hole
 from towline_wire.units import parse_duration, parse_size
@@ -17,27 +18,6 @@ Word = str | os.PathLike[str]
 _MACRO = re.compile(r"\$\(([A-Za-z_][\w.]*)\)")
 
 
-class Items:
-    """The items as rows of text. Anything but a mapping is the one value `$(item)`."""
-
-    def __init__(self, items: Iterable[Any] | None, count: int | None) -> None:
-        if items is not None and count is not None:
-            raise InputError("give items or count, not both")
-        if isinstance(items, str | bytes | Mapping):
-            raise InputError("items must hold one entry for each task", fix='Write it like [{"seed": 1}, {"seed": 2}].')
-        entries = [] if items is None else [item if isinstance(item, Mapping) else {"item": item} for item in items]
-        self.count = len(entries) if items is not None else 1 if count is None else count
-        if not isinstance(self.count, int) or not 1 <= self.count <= MAX_TASKS:
-            raise InputError(f"a bundle has 1 to {MAX_TASKS:,} tasks, not {self.count!r}")
-        self.names = list(entries[0]) if entries else []
-        for index, entry in enumerate(entries):
-            if entry.keys() != entries[0].keys():
-                raise InputError(f"item {index} has the keys {list(entry)}, but item 0 has {self.names}")
-        self.rows: list[Row] | None = (
-            [[_text(entry[name]) for name in self.names] for entry in entries] if self.names else None
-        )
-
-
 def describe_command(
     command: Sequence[Word], items: Items, settings: dict[str, Any], folder: Path, name: str | None, number: int
 ) -> BundleDescription:
@@ -45,19 +25,22 @@ def describe_command(
     if isinstance(command, str | bytes | os.PathLike) or not command:
         raise InputError("the command must be a list of words", fix='Write it like ["./sim", "--seed", "$(seed)"].')
     bundle = BundleDescription([], folder.absolute(), name or os.path.basename(command[0]))
-    known: dict[str, str | int] = {"process": INDEX, "procid": INDEX, "cluster": str(number), "clusterid": str(number)}
-    known |= {str(name).lower(): column for column, name in enumerate(items.names)}
+    built_in: dict[str, str | int] = {"process": INDEX, "procid": INDEX}
+    built_in |= {"cluster": str(number), "clusterid": str(number)}
+    spellings = {name.lower(): name for name in items.names} | {name: name for name in items.names}
+    columns: dict[str, int] = {}  # only those that are read are sent
+
+    def macro(written: str) -> str | int:
+        if name := spellings.get(written) or spellings.get(written.lower()):
+            return columns.setdefault(name, len(columns))
+        bundle.reads_number |= written.lower().startswith("cluster")
+        if written.lower() not in built_in and (fix := did_you_mean(written, items.names)):
+            bundle.warnings.append(f"$({written}) names no item's key, so it stays as it is. {fix}")
+        return built_in.get(written.lower(), f"$({written})")  # it may be meant for a shell
 
     def word(value: Word) -> Any:
-        pieces: list[str | int] = []
-        for position, piece in enumerate(_MACRO.split(_text(value))):
-            # Any other $(word) stays as it is, since it may be meant for a shell.
-            pieces.append(known.get(piece.lower(), f"$({piece})") if position % 2 else piece)
-            if position % 2:
-                bundle.reads_number |= piece.lower().startswith("cluster")
-                if piece.lower() not in known and (fix := did_you_mean(piece, map(str, items.names))):
-                    bundle.warnings.append(f"$({piece}) names no item's key, so it stays as it is. {fix}")
-        return text_hole(pieces)
+        pieces = _MACRO.split(as_text(value))
+        return text_hole([macro(piece) if position % 2 else piece for position, piece in enumerate(pieces)])
 
     program = os.fspath(command[0])
     is_path = "/" in program or os.sep in program or isinstance(command[0], os.PathLike)
@@ -67,7 +50,8 @@ def describe_command(
         "args": list(map(word, command[1:])),
     }
     template |= {key: _setting(key, value, word) for key, value in settings.items() if value is not None}
-    bundle.parts.append(Part(template, 0, items.count, items.rows))
+    rows: list[Row] = list(zip(*map(items.column, columns), strict=True))
+    bundle.parts.append(Part(template, 0, items.count, rows or None))
     return bundle
 
 
@@ -94,6 +78,12 @@ def _setting(key: str, value: Any, word: Callable[[Word], Any]) -> Any:
         return list(map(word, [value] if isinstance(value, str | os.PathLike) else value))
     if key in ("stdout", "stderr", "container", "output_destination", "setup"):
         return word(value)
+    if key == "upstream":
+        return [
+            {"bundle": each._bundle.number, "each": each._each, "numbered": each._numbered}
+            | {"names": list(map(word, each._names)), "into": word(each._into)}
+            for each in value
+        ]
     if key == "remaps":
         return [[word(name), word(target)] for name, target in value.items()]
     if key == "sites":
@@ -116,10 +106,3 @@ def _setting(key: str, value: Any, word: Callable[[Word], Any]) -> Any:
         return parse_duration(str(value)) if key in ("expected_runtime", "max_runtime") else value
     except ValueError as error:
         raise InputError(f"{key}: {error}") from None
-
-
-def _text(value: Any) -> str:
-    text = os.fsdecode(value) if isinstance(value, bytes | os.PathLike) else str(value)
-    if "\0" in text:
-        raise InputError(f"{text!r} holds a NUL character, which no argument, path or variable can")
-    return text

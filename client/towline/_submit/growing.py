@@ -121,6 +121,7 @@ class GrowingBundle:
         if endings:
             courier = self._courier = self._courier or Courier(self.api, self._home, self.number)
             courier.bring_through(endings[-1].cursor)
+            courier.raise_trouble()
 
     def _append(
         self, descriptions: Sequence[BundleDescription], labels: Sequence[str] | None, late: bool, *, refuses_all: bool

@@ -32,7 +32,7 @@ NEEDS = (
 )
 _COMMAND = (
     *("args", "env", "inherited_env", "outputs", "mpi_ranks", "max_runtime", "setup"),
-    *("checkpointing", "kill_signal", "vacate_time"),
+    *("checkpointing", "kill_signal", "vacate_time", "upstream"),
 )
 _DESTINATION = ("stdout", "stderr", "outputs", "remaps", "preserve_relative_paths", "output_destination")
 _PLACING = ("initialdir", "in_place", "preserve_relative_paths")
@@ -116,7 +116,7 @@ class _Packer:
                 **{key: value for key, value in places.items() if value},
                 "container": in_container,
             },
-            "delivery": {**destination, **self._pick("log")},
+            "delivery": {**destination, **self._pick("log", "peers")},
             "late_values": late_values and "$$(" in repr((source, part.rows)),
         }
         urls = {each for each in images if isinstance(each, str) and scheme_of(each) and "$$(" not in each}

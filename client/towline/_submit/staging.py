@@ -33,7 +33,9 @@ class Placed(NamedTuple):
 class Stager:
     """For one part."""
 
-    def __init__(self, folder: Path, files: Files, sharing: Sharing) -> None:
+    def __init__(self, folder: Path, files: Files, sharing: Sharing, *, waits: bool = False) -> None:
+        """A bundle that `waits` for others may name shared inputs that those have yet to write."""
+        self._waits = waits
         self.folder = str(folder)
         self.sharing = sharing
         self.schemes: set[str] = set()  # of the URLs that it has seen
@@ -150,7 +152,8 @@ class Stager:
         if not self.sharing.claim(path):
             return False
         # A laptop may lack the whole folder, and still name files in it.
-        if not os.path.exists(path) and os.path.isdir(self.sharing.root_of(path) or ""):
+        is_absent = not os.path.exists(path) and os.path.isdir(self.sharing.root_of(path) or "")
+        if is_absent and not (self._waits and role == "input"):
             raise missing(path, role)
         return True
 

@@ -73,6 +73,8 @@ class Submission:
         self._api, self._usual_patience = api, api.patience
         api.patience = max(api.patience, _PATIENCE_SECONDS)
         self._revises = self.number if revises else None
+        if self.description.parents:
+            api.call("PUT", f"{self._route}/parents", [parent._asdict() for parent in self.description.parents])
         if not revises and number != self.number:
             self.number = number
             if self.description.reads_number:
@@ -161,7 +163,8 @@ def packed_parts(
     packed = []
     for part in description.parts:
         named = part.template.get("sites")
-        stager = Stager(description.folder, files, Sharing(sites, part.fill(named) if varies(named) else [named]))
+        sharing = Sharing(sites, part.fill(named) if varies(named) else [named])
+        stager = Stager(description.folder, files, sharing, waits=bool(description.parents))
         packed.append(pack_part(part, stager, late_values=late_values, on_problem=on_problem))
     if any("destination" in part.template["command"] for part in packed):  # or no output bypasses the broker
         description.warnings += overwrite_warnings(description.parts)

@@ -61,6 +61,9 @@ def _follow(bundle: Bundle, index: int, ours: tuple[BinaryIO, BinaryIO]) -> Any:
             attempt, screens = task["attempts"], list(map(_Screen, ours))
         if task["state"] not in ("waiting", "queued", "running"):
             break
+        if task["state"] == "waiting" and not bundle.status().active:
+            task["reason"] = bundle.why(index)[0]["message"]
+            break
         if task["state"] != "running" and said != task["state"]:
             note(f"Task {bundle.number}.{index} is {task['state']}.")
         said = task["state"]

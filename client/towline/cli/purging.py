@@ -12,6 +12,7 @@ from towline_wire.units import format_size, parse_duration
 
 _KEPT = {
     "unfinished": "bundle {0} is kept, as it has tasks that are not over; `towline cancel {0}` ends them",
+    "needed": "bundle {0} is kept, as a later bundle that is not done takes its outputs; purge that one too",
     "unfetched": "bundle {0} is kept, as it has outputs that were never fetched; use `towline fetch {0}`, or --force",
 }
 
