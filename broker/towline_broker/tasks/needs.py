@@ -68,7 +68,7 @@ class Needs(BaseModel):
             needs = Needs.model_validate({key: value for key, value in values.items() if value is not None})
         except ValidationError as error:
             first = error.errors()[0]
-            raise InputError(f"{first['loc'][0]} cannot be {first['input']!r}: {first['msg']}") from None
+            raise InputError(f"{(first['loc'] or ['a key'])[0]} cannot be {first['input']!r}: {first['msg']}") from None
         needs.expressions()
         needs.resources()
         return needs

@@ -15,6 +15,7 @@ import typer
 
 from towline._embedded.windows import refuse_on_windows
 from towline.cli.arguments import AsJson
+from towline.cli.output import report
 from towline_containers import ContainerError, images, recipes
 from towline_containers.formats import first_bytes, is_definition, is_packed_image
 from towline_containers.references import is_url
@@ -65,7 +66,7 @@ def inspect(image: Annotated[str, typer.Argument(help="A SIF or an image folder.
         raise InputError(f"{image} is not an image.", fix=fix)
     with _as_towline_errors():
         found = images.inspect(path)
-    print(json.dumps({**_summary(path), **found._asdict()}) if as_json else _describe(path, found))
+    report(as_json, {**_summary(path), **found._asdict()}, _describe(path, found))
 
 
 @app.command()
