@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from urllib.parse import parse_qsl
 
 import httpx
@@ -153,8 +154,17 @@ class Moto:
         self.lock = threading.Lock()  # moto's state is not safe for threads
         self._http = httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=120)
         self.client = boto3.Session().client("ec2", endpoint_url=str(self._http.base_url))
+        self._catalog = {}
 
     def forward(self, request):
+        """No test adds a type or an image, and moto takes seconds to list them."""
+        if parameters(request)["Action"] not in ("DescribeInstanceTypes", "DescribeImages"):
+            return self._ask(request)
+        if request.body not in self._catalog:
+            self._catalog[request.body] = self._ask(request)
+        return self._catalog[request.body]
+
+    def _ask(self, request):
         with self.lock:
             response = self._http.post(request.path, headers=request.headers, content=request.body)
         return response.status_code, response.content
@@ -169,6 +179,8 @@ def _is_listening(server, port):
 @pytest.fixture(scope="module")
 def moto(tmp_path_factory):
     """While it runs, this process has dummy keys and none of the user's AWS settings."""
+    from botocore.loaders import create_loader  # comes with the components
+
     port, folder = free_port(), tmp_path_factory.mktemp("moto")
     with pytest.MonkeyPatch.context() as patch, (folder / "log").open("w") as log:
         for name in [name for name in os.environ if name.startswith("AWS_")]:
@@ -179,6 +191,8 @@ def moto(tmp_path_factory):
         for name, value in settings.items():
             patch.setenv(f"AWS_{name}", value)
         patch.setenv("no_proxy", "*")
+        # Each new adapter would parse the whole description of EC2's API again.
+        patch.setattr("botocore.session.create_loader", cache(create_loader))
         argv = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
         with subprocess.Popen(argv, stdout=log, stderr=log) as server:
             try:

@@ -14,12 +14,17 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache, partial
 
 FORKED = (sys.executable, "-m", "towline")
 STARTED = (sys.executable, "-P", "-m", "towline")  # for tests of starting itself
 
 _COMMAND, _BROKER = "towline", "towline._embedded.broker"
+_IMPORTS = {
+    _COMMAND: ("towline.cli", "towline_core.submit", "httpcore", "typer._adapters", "rich.console", "rich.table"),
+    _BROKER: ("towline_broker.server", "sqlalchemy.dialects.sqlite", "uvicorn.protocols.http.httptools_impl"),
+}
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_", "TZ", "HOME")
 _USUAL = dict(os.environ)
 
@@ -109,6 +114,7 @@ def _serve(module):
     """Returns only in a fork that is ready to run the module."""
     requests = socket.socket(fileno=0)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # leaves no zombies
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # after Ctrl-C, tests still need to stop their brokers
     requests.sendall(b".")
     while descriptors := socket.recv_fds(requests, 1, 5)[1]:
         if os.fork() == 0:
@@ -129,6 +135,7 @@ def _become(module, line, descriptors):
             os.close(descriptor)
         _report_end(pid, line, outlives_caller=module == _BROKER)
     line.close()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     for number, descriptor in enumerate(descriptors[:3]):
         os.dup2(descriptor, number)
         os.close(descriptor)
@@ -158,9 +165,9 @@ def _main(module):
     from towline._starting import lasting_imports
 
     with lasting_imports():
-        for name in ("towline_broker.server",) if module == _BROKER else ("towline.cli", "httpcore"):
-            __import__(name)
-        __import__("towline._embedded.personal")
+        for name in ("towline._embedded.personal", "towline_pilot.zipapp", *_IMPORTS[module]):
+            with suppress(ModuleNotFoundError):  # a library's next version may have moved it
+                __import__(name)
     _serve(module)
     runpy.run_module(module, run_name="__main__", alter_sys=True)
 
