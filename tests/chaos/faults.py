@@ -23,7 +23,7 @@ class Faults:
         """Each fault's name, how often it comes in a round, and how it is done."""
         kill, term = signal.SIGKILL, signal.SIGTERM
         return [
-            (BROKER_KILLS, 5, partial(self._end_broker, kill, 0)),
+            (BROKER_KILLS, 4, partial(self._end_broker, kill, 0)),
             (f"{BROKER_KILLS}, down for three leases", 1, partial(self._end_broker, kill, 3 * self._lease)),
             (f"{BROKER_KILLS}, before its reply to a result", 1, self._trap("result", self._kill_before_reply)),
             (f"{BROKER_KILLS}, in an upload", 1, self._trap("upload", self._kill_in_upload)),

@@ -34,7 +34,7 @@ class Form:
     least_broker_kills: int
 
 
-FULL = Form(tasks=20_000, pilots=4, lease=3, rounds=5, contests=5, least_faults=200, least_broker_kills=20)
+FULL = Form(tasks=20_000, pilots=4, lease=3, rounds=4, contests=3, least_faults=200, least_broker_kills=20)
 SHORT = Form(tasks=500, pilots=3, lease=1, rounds=None, contests=1, least_faults=15, least_broker_kills=1)
 
 

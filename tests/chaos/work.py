@@ -80,7 +80,10 @@ class Work:
         self._control.mkdir()
         shutil.copy(Path(__file__).with_name("task.sh"), self.folder)
         (self.folder / "input").write_bytes(self._input)
-        (self.folder / "rows").write_text("".join(map(self._row, range(self.count))))
+        first, last = SAVING
+        parts = {"before": range(first), "saving": range(first, last + 1), "after": range(last + 1, self.count)}
+        for name, indexes in parts.items():
+            (self.folder / name).write_text("".join(map(self._row, indexes)))
         (self.folder / "job.sub").write_text(
             f"""executable = task.sh
             arguments = "$(Process) $(kind) $(copies) '{self._control}'"
@@ -89,14 +92,20 @@ class Work:
             output = $(Process).out
             error = $(Process).err
             log = job.log
-            queue kind, copies, priority, checkpoint_exit_code, transfer_checkpoint_files from rows
+            queue kind, copies, priority from before
+            checkpoint_exit_code = 85
+            transfer_checkpoint_files = state
+            queue kind, copies, priority from saving
+            checkpoint_exit_code =
+            transfer_checkpoint_files =
+            queue kind, copies, priority from after
             """
         )
 
     def _row(self, index):
         kind = self.kind(index)
-        settings = {"saving": "1 85 state", "contested": "-1"}.get(kind, "0")
-        return f"{kind} {_copies(index)} {settings}\n"
+        priority = {"saving": 1, "contested": -1}.get(kind, 0)
+        return f"{kind} {_copies(index)} {priority}\n"
 
 
 def _copies(index):
