@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from towline._api import Api
 from towline._bundle import Bundle
+from towline._dag.bundle import with_nodes
+from towline._dag.files import is_dag
 from towline._deliver.courier import remember_on_finish
 from towline._deliver.event_log import log_submission
 from towline._embedded.personal import ensure_broker
@@ -137,13 +139,21 @@ class Client:
         after: After = None,
         allow_commands: bool = False,
     ) -> Bundle:
-        """An HTCondor submit file. Its relative paths start in the current folder, as under `condor_submit`."""
+        """An HTCondor submit file, or a DAG. Relative paths start in the current folder, as under `condor_submit`."""
+        if is_dag(os.fspath(path)):
+            from towline._dag.starting import submit_dag  # the parser is large, and most commands have no use for it
+
+            if after:
+                raise InputError("a DAG cannot wait for other bundles", fix="Call their wait() first.")
+            texts = {name: str(value) for name, value in (macros or {}).items()}
+            return submit_dag(self, os.fspath(path), texts, allow_commands)
         describe = _waiting(file_describer(path, macros, allow_commands), *parents_of(after, [], self._url))
         return self._submit(describe, late_values=True)
 
     def bundle(self, number: int) -> Bundle:
         """One that was submitted before, by any process."""
-        return self._bundle(number, self._api.get(f"bundles/{number:d}")["count"])
+        bundle = self._bundle(number, self._api.get(f"bundles/{number:d}")["count"])
+        return with_nodes(bundle, drives=self._is_closed_pool)
 
     @cached_property
     def _api(self) -> Api:

@@ -35,12 +35,15 @@ def start_driver(api: Api, home: Path, number: int, files: DagFiles) -> None:
         raise TowlineError(f"the process that drives bundle {number} did not start", fix=f"Its log is {home / LOG}.")
 
 
-def needs_driver(files: DagFiles, status: Status) -> bool:
+def keep_driven(api: Api, home: Path, files: DagFiles, status: Status) -> bool:
+    """Says whether the DAG should have a driver in the background, which it then has."""
     standing = files.standing()
-    has_left = (
-        standing.succeeded is not None or standing.error or (standing.stalled == status.states and not status.active)
-    )
-    return not has_left and files.plan().is_followed and not files.has_driver()
+    is_stalled = standing.stalled == status.states and not status.active
+    if standing.succeeded is not None or standing.error or is_stalled or not files.plan().is_followed:
+        return False
+    if not files.has_driver():
+        start_driver(api, home, status.bundle, files)
+    return True
 
 
 def _drive(home: Path, number: int, files: DagFiles, login: Login) -> None:

@@ -9,10 +9,11 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from towline._bundle import Bundle
-from towline._dag.background import needs_driver, start_driver
+from towline._dag.background import keep_driven, start_driver
 from towline._dag.files import DagFiles, Standing, dag_files
 from towline._dag.reasons import node_reasons
 from towline._dag.status import DagStatus
+from towline._results import Results
 from towline._status import Status
 from towline._warnings import warn
 from towline_core.errors import InputError, NotFoundError, TowlineError, did_you_mean
@@ -28,9 +29,8 @@ def with_nodes(bundle: Bundle, *, drives: bool = False) -> Bundle:
 
 class DagBundle(Bundle):
     def __init__(self, plain: Bundle, files: DagFiles, *, drives: bool = False) -> None:
-        super().__init__(plain._api, plain._home, plain.number, plain.count)
+        super().__init__(plain._api, plain._home, plain.number, plain.count, plain._while_waiting)
         self.files = files
-        self._plain = plain
         self._drives = drives
         self._tries: list[tuple[int, int, str]] = []  # each one's first task, its end and its node
 
@@ -38,31 +38,14 @@ class DagBundle(Bundle):
         standing = self.files.standing()
         return DagStatus(**asdict(self._plain.status()), nodes=standing.nodes, succeeded=standing.succeeded)
 
-    def wait(self, timeout: float | None = None, *, on_progress: Callable[[Status], object] | None = None) -> Status:
-        deadline = math.inf if timeout is None else time.monotonic() + timeout
-
-        def on_round() -> None:
-            if on_progress:
-                on_progress(self.status())
-            if time.monotonic() >= deadline:
-                raise TimeoutError(f"bundle {self.number} has not ended after {timeout:g} seconds")
-
-        usual_patience, self._api.patience = self._api.patience, math.inf if timeout is None else timeout
-        try:
-            while not self._drive(on_round) and (self.keep_going() or self.files.has_driver()):
-                on_round()
-                time.sleep(_POLL_SECONDS)
-            self._pass_on()
-            return self._settle(self._courier(), self.status())
-        finally:
-            self._api.patience = usual_patience
+    def results(self, timeout: float | None = None, *, progress: bool = False) -> Results:
+        if self._drives:
+            self.wait(timeout, progress=progress)  # or no task would be submitted
+        return super().results(timeout, progress=progress)
 
     def keep_going(self) -> bool:
-        """Start the driver of a followed DAG, if it should have one. Says whether it did."""
-        is_needed = needs_driver(self.files, self._plain.status())
-        if is_needed:
-            start_driver(self._api, self._home, self.number, self.files)
-        return is_needed
+        """Start the driver of a followed DAG, if it lacks one. Says whether it should have one."""
+        return keep_driven(self._api, self._home, self.files, self._plain.status())
 
     def tasks(self) -> Iterator[dict[str, Any]]:
         return ({**task, "node": self.node_of(task["index"])} for task in self._plain.tasks())
@@ -124,6 +107,30 @@ class DagBundle(Bundle):
         self._pass_on()
         troubled = sum(standing.nodes.get(state, 0) for state in ("failed", "cancelled"))
         return min(troubled, self.files.recall().serial - before, 1 if node else troubled)
+
+    @property
+    def _plain(self) -> Bundle:
+        return Bundle(self._api, self._home, self.number, self.count)
+
+    def _wait(self, timeout: float | None, listeners: list[Callable[[Status], object]]) -> Status:
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+
+        def on_round() -> None:
+            self._while_waiting()
+            for listener in listeners:
+                listener(self.status())
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"bundle {self.number} has not ended after {timeout:g} seconds")
+
+        usual_patience, self._api.patience = self._api.patience, deadline - time.monotonic()
+        try:
+            while not self._drive(on_round) and (self.keep_going() or self.files.has_driver()):
+                on_round()
+                time.sleep(_POLL_SECONDS)
+            self._pass_on()
+            return self._settle(self._courier(), self.status())
+        finally:
+            self._api.patience = usual_patience
 
     def _drive(self, on_round: Callable[[], object]) -> bool:
         if not self._drives:

@@ -21,7 +21,6 @@ from towline_core.dag.scope import LiveNode
 from towline_core.lifecycle import ACTIVE_LABELS
 
 _POLL_SECONDS = 0.25
-_SCRIPT_POLL_SECONDS = 0.01
 _MOST_WARNINGS = 20
 
 
@@ -86,7 +85,7 @@ class _Driver:
                     return self._show()
                 due = time.monotonic() + _POLL_SECONDS
             if not (self._tasks.can_submit or self._scheduler.scripts):
-                self._listen(_SCRIPT_POLL_SECONDS if self.scripts.are_running else due - time.monotonic())
+                self._listen(min(self.scripts.next_look(), due) - time.monotonic())
             elif is_round_due:
                 self._listen(0.0)
 
@@ -110,9 +109,13 @@ class _Driver:
         stopped, scheduler.stopped = scheduler.stopped, []
         for live in stopped:
             self.scripts.stop(live)
-        tasks = [task for live in stopped for task in self._tasks.drop(live)]
-        for task in [None] if tasks and not scheduler.submitted else tasks:
-            self._bundle.cancel(task)
+        spans = [tasks for live in stopped if (tasks := self._tasks.drop(live))]
+        if len(spans) > 1 and not scheduler.submitted:
+            self._bundle.cancel()
+        else:
+            for tasks in spans:
+                route = f"bundles/{self._bundle.number}/actions/cancel"
+                self._bundle._api.call("POST", route, index=tasks.start, count=len(tasks))
         due, scheduler.scripts = scheduler.scripts, []
         for live in due:
             if live.script:
@@ -157,6 +160,7 @@ class _Driver:
             self._files.save_plan(replace(self._files.plan(), environment={}))
 
     def _show(self, succeeded: bool | None = None, is_complete: bool = False) -> None:
+        self._files.remember(self._memory)
         nodes: Counter[str] = Counter()
         for stage, count in self._scheduler.top.stages.items():
             nodes[stage.state] += count

@@ -113,3 +113,7 @@ def dag_files(api: Api, home: Path, bundle: int) -> DagFiles | None:
     except AccessError:
         return None  # an admin who looks at someone else's bundle
     return files if files.has_plan() else None
+
+
+def is_dag(file: str) -> bool:
+    return file.lower().endswith(".dag")

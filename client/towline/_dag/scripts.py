@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import heapq
+import math
 import os
 import signal
 import subprocess
@@ -19,6 +20,7 @@ from towline_core.dag.scope import LiveNode
 
 _MOST_AT_ONCE = 20
 _LEAST_DEFERRAL_SECONDS = 0.1
+_LEAST_POLL_SECONDS = 0.005
 _TAIL_BYTES = 2000
 _NOT_STARTED = 127  # as from a shell
 _FIXES = {
@@ -33,6 +35,7 @@ class _Running(NamedTuple):
     process: subprocess.Popen[bytes]
     stdout: IO[bytes]
     stderr: IO[bytes]
+    started: float
 
 
 class Scripts:
@@ -46,9 +49,12 @@ class Scripts:
     def __len__(self) -> int:
         return len(self._queued) + len(self._running)
 
-    @property
-    def are_running(self) -> bool:
-        return bool(self._running or (self._queued and self._queue[0][0] <= time.monotonic()))
+    def next_look(self) -> float:
+        """When to call `tend` again. The longer a script has run, the less an instant matters."""
+        now = time.monotonic()
+        times = [now + _LEAST_POLL_SECONDS + (now - each.started) / 4 for each in self._running.values()]
+        has_room = self._queue and len(self._running) < _MOST_AT_ONCE
+        return min([*times, self._queue[0][0] if has_room else math.inf])
 
     def add(self, live: LiveNode, delay: float = 0.0) -> None:
         self._queued.add(live)
@@ -101,7 +107,7 @@ class Scripts:
                 start_new_session=True,  # so that Ctrl-C is no failure of the script's, and its children can be ended
             )
             files.pop_all()
-        return _Running(script, process, stdout, stderr)
+        return _Running(script, process, stdout, stderr, time.monotonic())
 
 
 def _named(live: LiveNode, script: Script) -> str:

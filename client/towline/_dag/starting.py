@@ -5,8 +5,9 @@ from collections import Counter
 
 from towline._client import Client
 from towline._dag.bundle import DagBundle
-from towline._dag.describing import missing_file_warnings, protected_files
+from towline._dag.describing import make_plan, missing_file_warnings, protected_files
 from towline._dag.files import DagFiles, Plan, Standing
+from towline._embedded.follower import follow
 from towline._warnings import warn
 from towline_core.dag.model import Dag
 from towline_core.dag.reader import read_dag_file
@@ -20,9 +21,14 @@ def read_top_dag(file: str) -> Dag:
     return dag
 
 
-def refuse_elsewhere() -> InputError:
-    cause = "a DAG's scripts and submit files stay on this machine, so it cannot be left to a login node with --on"
-    return InputError(cause, fix="Use --site instead, or log in there and use `towline run --site auto --detach`.")
+def submit_dag(client: Client, file: str, macros: dict[str, str], allow_commands: bool) -> DagBundle:
+    """A temporary pool must leave no process behind, so there it is `wait` that drives the DAG."""
+    dag = read_top_dag(file)
+    plan = make_plan(dag, macros, allow_commands=allow_commands, is_followed=not client._is_closed_pool)
+    bundle = open_dag(client, dag, plan)
+    if bundle.keep_going():
+        follow(client._api, client._home, bundle.number)
+    return bundle
 
 
 def open_dag(client: Client, dag: Dag, plan: Plan, run_key: str | None = None) -> DagBundle:

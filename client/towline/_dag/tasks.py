@@ -89,12 +89,10 @@ class NodeTasks:
             elif ending.index >= self._size:
                 self._early[ending.index] = ending
 
-    def drop(self, live: LiveNode) -> list[int]:
-        """Gives its tasks that have not ended."""
-        if not (flight := self._flights.pop(live, None)):
-            return []
-        del self._by_first[flight.tasks.start]
-        return [index for index in flight.tasks if index not in flight.ended]
+    def drop(self, live: LiveNode) -> range | None:
+        """Gives its tasks, unless all of them have been seen to end."""
+        flight = self._flights.pop(live, None)
+        return self._by_first.pop(flight.tasks.start).tasks if flight else None
 
     def _describe(self, live: LiveNode) -> BundleDescription:
         return describe(live, self._bundle.number, self._plan)

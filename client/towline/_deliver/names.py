@@ -51,6 +51,8 @@ class Namer:
         own = self._journal.holders(self._own_path(path)) if self._is_replay else None
         if self._given.get(same_file_key(path), content) != content or (own and own.content == content):
             return self.beside(path, content, "collision")
+        if self._is_replay and self._peers is not None and held and held.content != content:
+            return None  # a later node has replaced it
         if held and held.content != content and not (is_stream and held.content == _EMPTY) and self._is_others(held):
             if not (is_stream and content == _EMPTY):
                 return self.beside(path, content, "collision")

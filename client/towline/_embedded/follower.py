@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from towline._api import Api, NoRoomError
-from towline._dag.background import needs_driver, start_driver
+from towline._dag.background import keep_driven
 from towline._dag.files import dag_files
 from towline._deliver.courier import BACKLOG, Courier
 from towline._embedded.background import start_module
@@ -93,9 +93,7 @@ class _Follower:
     def _keeps_dag_going(self, status: Status) -> bool:
         """Says whether the bundle is a DAG that has a driver, which brings its outputs home itself."""
         files = dag_files(self._api, self._home, status.bundle) if status.open else None
-        if files and needs_driver(files, status):
-            start_driver(self._api, self._home, status.bundle, files)
-        return files is not None and files.has_driver()
+        return files is not None and keep_driven(self._api, self._home, files, status)
 
     def _revive(self) -> Login:
         """A broker that crashed is started again. After a clean end we leave, and the next command brings us back."""

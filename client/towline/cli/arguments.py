@@ -8,7 +8,7 @@ import typer
 
 from towline._bundle import Bundle
 from towline._client import Client
-from towline._dag.bundle import DagBundle, with_nodes
+from towline._dag.bundle import DagBundle
 from towline._embedded.follower import follow
 from towline.cli.placing import chosen_client
 from towline_core.errors import InputError
@@ -36,16 +36,12 @@ def connect() -> Client:
 
 def find_target(text: str) -> tuple[Bundle, int | None]:
     match = re.fullmatch(r"([0-9]{1,15})(?:\.(?:([0-9]{1,15})|(\S+)))?", text.strip())
-    bundle = with_nodes(connect().bundle(int(match[1]))) if match else None
+    bundle = connect().bundle(int(match[1])) if match else None
     if match and match[3] and isinstance(bundle, DagBundle):
         return bundle, bundle.task_of(match[3])
     if not match or match[3] or bundle is None:
         raise InputError(f"{text!r} names no bundle or task", fix="Write 7 for a bundle, or 7.3 for its task 3.")
     return bundle, None if match[2] is None else int(match[2])
-
-
-def is_dag(file: str) -> bool:
-    return file.lower().endswith(".dag")
 
 
 def find_bundle(text: str) -> Bundle:

@@ -11,9 +11,10 @@ import typer
 from towline._bundle import Bundle
 from towline._client import Client
 from towline._dag.bundle import DagBundle, with_nodes
+from towline._dag.files import is_dag
 from towline._dag.status import DagStatus
 from towline._status import Status, all_bundles
-from towline.cli.arguments import AsJson, BundleNumber, Target, connect, find_bundle, find_target, is_dag
+from towline.cli.arguments import AsJson, BundleNumber, Target, connect, find_bundle, find_target
 from towline.cli.following import STREAMS, follow_task
 from towline.cli.output import (
     JsonString,

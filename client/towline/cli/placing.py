@@ -62,3 +62,9 @@ def read_login_site(path: Path) -> "SiteSpec":
         fix = 'For a batch system, add ssh = "me@login.example.org". On the login node itself, use --site and --detach.'
         raise InputError("--on needs a login node, and this file names none", fix=fix, place=Position(str(path)))
     return spec
+
+
+def refuse_dag_elsewhere() -> None:
+    if chosen_place():
+        cause = "a DAG's scripts and submit files stay on this machine, so it cannot be left to a login node with --on"
+        raise InputError(cause, fix="Use --site instead, or log in there and use `towline run --site auto --detach`.")

@@ -9,11 +9,12 @@ import typer
 
 from towline._bundle import Bundle
 from towline._client import Client, file_describer
+from towline._dag.files import is_dag
 from towline._embedded.windows import refuse_on_windows
-from towline.cli.arguments import AllowCommands, AsJson, Macros, SubmitFile, is_dag, parse_pairs
+from towline.cli.arguments import AllowCommands, AsJson, Macros, SubmitFile, parse_pairs
 from towline.cli.crew import Outcome
 from towline.cli.output import note, report, size_of, size_text, summary
-from towline.cli.placing import On, choose_place, chosen_place, read_login_site
+from towline.cli.placing import On, choose_place, chosen_place, read_login_site, refuse_dag_elsewhere
 from towline.cli.reasons import conclude, show_reasons
 from towline.cli.resuming import run_key
 from towline.cli.run_on import RemoteRun
@@ -92,11 +93,10 @@ def _as_seen_from(login_site: SiteSpec, sites: dict[Path, SiteSpec]) -> dict[Pat
 def _run_of_dag(request: Request, macros: dict[str, str], allow_commands: bool) -> Run:
     # Most runs have no use for these.
     from towline._dag.describing import make_plan
-    from towline._dag.starting import read_top_dag, refuse_elsewhere
+    from towline._dag.starting import read_top_dag
     from towline.cli.dag_run import DagRun
 
-    if chosen_place():
-        raise refuse_elsewhere()
+    refuse_dag_elsewhere()
     dag = read_top_dag(request.file)
     plan = make_plan(dag, macros, allow_commands=allow_commands, is_followed=False)
     return DagRun(_client_here(request), request, dag, plan)

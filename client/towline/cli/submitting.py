@@ -9,6 +9,7 @@ import typer
 
 from towline._bundle import Bundle
 from towline._client import file_describer
+from towline._dag.files import is_dag
 from towline._embedded.follower import follow
 from towline._submit.submission import find_problems
 from towline._warnings import warn
@@ -19,11 +20,10 @@ from towline.cli.arguments import (
     Macros,
     SubmitFile,
     find_bundle,
-    is_dag,
     parse_pairs,
 )
 from towline.cli.output import note, print_json_list, print_table, report, say, size_of, summary
-from towline.cli.placing import chosen_client
+from towline.cli.placing import chosen_client, refuse_dag_elsewhere
 from towline.cli.progress import Progress
 from towline.cli.reasons import conclude
 from towline_core.description import BundleDescription
@@ -46,20 +46,18 @@ def submit(
 ) -> None:
     """Queue a submit file's tasks, or start a DAG. Outputs come home in the background."""
     pairs = parse_pairs(macros)
-    if is_dag(file):
-        from towline.cli.dag_submitting import preview_dag, submit_dag  # most submissions have no use for these
+    if dry_run and is_dag(file):
+        from towline.cli.dag_preview import preview_dag  # the parser is large, and most commands have no use for it
 
-        if dry_run:
-            preview_dag(file, pairs, allow_commands, as_json)
-            return
-        bundle: Bundle = submit_dag(file, pairs, allow_commands)
-        noun, count = "node", size_of(bundle.status())
-    elif dry_run:
+        preview_dag(file, pairs, allow_commands, as_json)
+        return
+    if dry_run:
         _preview(file_describer(file, pairs, allow_commands)(1), as_json)
         return
-    else:
-        bundle = chosen_client().submit_file(file, pairs, allow_commands=allow_commands)
-        noun, count = "task", bundle.count
+    if is_dag(file):
+        refuse_dag_elsewhere()
+    bundle = chosen_client().submit_file(file, pairs, allow_commands=allow_commands)
+    noun, count = ("node", size_of(bundle.status())) if is_dag(file) else ("task", bundle.count)
     follow(bundle._api, bundle._home, bundle.number)
     submitted = f"Submitted bundle {bundle.number}: {counted(count, noun)}."
     if wait:

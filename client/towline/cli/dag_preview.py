@@ -1,33 +1,21 @@
-"""`submit` for a DAG."""
+"""`submit --dry-run` for a DAG."""
 
 import shlex
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from towline._client import Client
-from towline._dag.bundle import DagBundle
 from towline._dag.describing import make_plan, missing_file_warnings
 from towline._dag.rehearsal import rehearse
-from towline._dag.starting import open_dag, read_top_dag, refuse_elsewhere
+from towline._dag.starting import read_top_dag
 from towline._submit.submission import find_problems
 from towline._warnings import warn
 from towline.cli.output import print_json_list, print_table, say
-from towline.cli.placing import chosen_place
 from towline_core.submit import preview
 from towline_core.wording import counted
 
 _MOST_WARNINGS = 20
 _MOST_PREVIEWED = 20
-
-
-def submit_dag(file: str, macros: dict[str, str], allow_commands: bool) -> DagBundle:
-    if chosen_place():
-        raise refuse_elsewhere()
-    dag = read_top_dag(file)
-    bundle = open_dag(Client(), dag, make_plan(dag, macros, allow_commands=allow_commands, is_followed=True))
-    bundle.keep_going()
-    return bundle
 
 
 def preview_dag(file: str, macros: dict[str, str], allow_commands: bool, as_json: bool) -> None:
