@@ -44,7 +44,8 @@ def run_many(seeds, processes):
             if outcome.failure:
                 failed.append(outcome.seed)
                 last_line = outcome.failure.strip().splitlines()[-1]
-                print(outcome.report() if len(failed) <= _FAILURES_SHOWN else f"seed {outcome.seed}: {last_line}")
+                is_shown = len(failed) <= _FAILURES_SHOWN
+                print(outcome.report() if is_shown else f"seed {outcome.seed}: {last_line}", flush=True)
             if done % 500 == 0:
                 print(f"{done:,} seeds, {len(failed)} failed", file=sys.stderr)
     print(f"\n{'What happened':<46}{'Times':>9}{'Seeds':>9}")
