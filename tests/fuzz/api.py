@@ -1,11 +1,13 @@
 """Fuzz the broker's routes for longer than the tests do. It ends with status 1 if anything failed.
 
-PYTHONPATH=tests python tests/fuzz/api.py [--examples N] [--share 0.1] [--only TEXT]
+PYTHONPATH=tests python tests/fuzz/api.py [--examples N] [--seconds N] [--only TEXT]
 """
 
 import argparse
+import math
 import random
 import tempfile
+import time
 import traceback
 from collections import Counter
 from pathlib import Path
@@ -18,7 +20,7 @@ from support.world import World
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--examples", type=int, default=100, help="that Schemathesis makes for each route")
-    parser.add_argument("--share", type=float, default=1.0, help="of the spoilt samples")
+    parser.add_argument("--seconds", type=float, default=math.inf, help="to spend on the spoilt samples")
     parser.add_argument("--only", default="", help="the routes and samples whose names hold this")
     options = parser.parse_args()
     failures = Counter()
@@ -38,11 +40,13 @@ def main():
                 fuzzer.generate(route, options.examples, derandomize=False, on_failure=note)
         print(f"generated: {fuzzer.statuses.total():,} requests, by status {dict(fuzzer.statuses)}", flush=True)
         fuzzer.statuses.clear()
-        for name in fuzzer.samples:
-            for who, call in fuzzer.spoilings(name) if options.only in name else ():
-                if random.random() < options.share:
-                    fuzzer.attempt(who, call, note)
-        print(f"spoilt: {fuzzer.statuses.total():,} requests, by status {dict(fuzzer.statuses)}")
+        spoilt = [each for name in fuzzer.samples if options.only in name for each in fuzzer.spoilings(name)]
+        random.shuffle(spoilt)
+        deadline = time.monotonic() + options.seconds
+        for who, call in spoilt:
+            if time.monotonic() < deadline:
+                fuzzer.attempt(who, call, note)
+        print(f"spoilt: {fuzzer.statuses.total():,} of {len(spoilt):,} requests, by status {dict(fuzzer.statuses)}")
         world.close()
     print(f"{failures.total():,} failures at {len(failures)} places")
     raise SystemExit(bool(failures))

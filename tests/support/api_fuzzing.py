@@ -4,6 +4,7 @@ Schemathesis only generates requests here. They are sent by `Application`, which
 """
 
 import json
+import re
 from collections import Counter
 from functools import cache
 from urllib.parse import quote
@@ -108,7 +109,8 @@ class Fuzzer:
         if call.path.startswith("/v1/drafts/open/tasks"):
             self._look(Call("GET", "/v1/drafts/open/misfits"), "owner")
             self._look(Call("POST", "/v1/drafts/open/publication", {"size": 4}), "owner")
-        touched = world.draft if call.path.startswith("/v1/drafts/") else world.running
+        named = re.match(r"/v1/bundles/(\d+)", call.path)
+        touched = named[1] if named else world.draft if call.path.startswith("/v1/drafts/") else world.running
         self._look_at(touched, "why")
         for site_id in world.do(broker.sites.all):
             world.do(planning.next_steps, broker, site_id)
@@ -119,7 +121,7 @@ class Fuzzer:
             world.wait(PeriodicJudge(broker).round())
             world.now += 1
             pilot.end_all().sync().leave()
-        self._look_at(touched, "why", "tasks", "advice", "deliveries", "tasks/0/attempts", "tasks/2/streams")
+        self._look_at(touched, "why", "tasks", "advice", "deliveries", "endings", "tasks/0/attempts", "tasks/2/streams")
         for path in (
             "bundles",
             "pilots",

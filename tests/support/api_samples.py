@@ -141,6 +141,7 @@ def samples(world):
     return plain | {
         "every need": Sample("owner", Call("POST", "/v1/drafts/open/tasks", [rich]), (0, "template", "needs")),
         "late values": Sample("owner", Call("POST", "/v1/drafts/open/tasks", [late])),
+        "inputs with sizes": Sample("owner", Call("POST", "/v1/drafts/open/inputs", {digest(SMALL): len(SMALL)})),
         "every edit": Sample("owner", Call("PATCH", f"/v1/bundles/{world.running}/needs", _NEEDS)),
         "a revision": Sample("owner", Call("POST", "/v1/drafts/open/publication", {"size": 2, "revises": world.pair})),
         "a whole site": Sample("admin", Call("POST", "/v1/sites", site_file("new", **_SITE, share="trusted"))),
