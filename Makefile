@@ -24,7 +24,7 @@ help:
 	@echo "make chaos         run 20,000 tasks through hundreds of faults; SEED=N repeats a schedule"
 	@echo "make chaos-mutant  show that make chaos fails on a broker without its grant check"
 	@echo "make simulate      run 10,000 seeds of the fault simulation; SEEDS=17 replays one"
-	@echo "make bench         measure dispatch, matching and fair share"
+	@echo "make bench         measure dispatch, matching, workflows and fair share"
 	@echo "make bench-all     also measure containers and large transfers, with 40 GB of free disk"
 
 demo: .venv/.installed
@@ -68,6 +68,7 @@ simulate: .venv/.installed
 bench: .venv/.installed
 	$(IN_VENV) python benchmarks/dispatch.py
 	$(IN_VENV) python benchmarks/matching.py
+	$(IN_VENV) python benchmarks/workflows.py
 	$(IN_VENV) python benchmarks/fair_share.py
 
 bench-all: bench components

@@ -54,7 +54,7 @@ def test_tasks_wait_for_all_of_every_parent_and_cause_no_allocation(served):
     settle(served)
     site = served.site()
     assert (last.status().states, last.status().active, site.provision()) == ({"waiting": 3}, True, [])
-    assert last.why()[0]["message"] == "waiting for all of bundle 1 (2 queued); and for all of bundle 2 (1 queued)"
+    assert last.why()[0]["message"] == "all of bundle 1 (2 queued) and all of bundle 2 (1 queued) must be done first"
     for bundle in (first, second):
         served.edit(bundle.number, sites=None)
     pilot = served.pilot(cpus=3)
@@ -78,7 +78,7 @@ def test_task_by_task_a_failure_stops_only_its_own_line_until_it_is_retried(serv
     status = third.wait()
     assert (status.states, status.active, status.ended) == ({"waiting": 1, "done": 1}, False, False)
     (reason,) = second.why(0)
-    assert (reason["message"], reason["stuck"]) == ("waiting for task 1.0 (failed)", True)
+    assert (reason["message"], reason["stuck"]) == ("task 1.0 (failed) must be done first", True)
     assert "`towline retry 1.0`" in reason["fix"]
     assert [(each.index, each.state) for each in third.results()] == [(1, "done"), (0, "waiting")]
     first.retry()
@@ -194,6 +194,15 @@ def test_outputs_are_kept_for_as_long_as_a_task_that_takes_them_may_run(served):
     assert [each["kept_for"] for each in served.ask(served.token, "POST", "/v1/purges", {})] == [None, None]
     with pytest.raises(InputError, match="has dropped outputs of bundle 1"):
         served.client.submit(["b"], inputs=[parent.outputs()])
+
+
+def test_on_a_shared_disk_a_task_names_the_file_that_its_parent_will_write(served, tmp_path):
+    served.site(shared_paths=(str(tmp_path),))
+    parent = served.client.submit(["a"], outputs=["made"])
+    for arguments, words in (({"inputs": parent.outputs()}, "go straight to"), ({"inputs": "made"}, "does not exist")):
+        with pytest.raises(InputError, match=words):
+            served.client.submit(["b"], **arguments)
+    assert served.client.submit(["b"], inputs="made", after=parent).status().states == {"waiting": 1}
 
 
 def test_mistakes_are_refused_and_leave_nothing_behind(served):

@@ -21,7 +21,7 @@ class Dependency(SQLModel, table=True):
     parent_id: int = Field(primary_key=True, index=True)
     each: bool  # a task waits only for the parent's task with its own index
     takes_outputs: bool
-    met: bool = Field(index=True)  # the whole parent is done
+    met: bool  # the whole parent is done
     cursor: int  # the latest of the parent's events that has been acted on
 
 

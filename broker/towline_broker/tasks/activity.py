@@ -1,6 +1,7 @@
 """Whether a bundle can get further without its owner's help, and so is worth waiting for."""
 
 from collections import defaultdict
+from functools import cached_property
 from typing import Any
 
 import sqlalchemy as sa
@@ -45,10 +46,14 @@ class Activity:
             self._trace(number)
         return self._known[number]
 
+    @cached_property
+    def _due(self) -> set[int]:
+        return set(self._tx.db.scalars(DUE))
+
     def _trace(self, number: int) -> None:
         """Parents are older than their children, so the order of numbers settles each before it is needed."""
         db, known = self._tx.db, self._known
-        due, parents = set(db.scalars(DUE)), defaultdict(list)
+        parents = defaultdict(list)
         for edge in db.execute(_EDGES, {"bundle": number}):
             parents[edge.bundle_id].append(edge)
         for bundle in db.execute(_LINE, {"bundle": number}).all():
@@ -56,7 +61,7 @@ class Activity:
             # It needs every whole parent, but any other may set some of its tasks free.
             wholes = [known[edge.parent_id] for edge in parents[bundle.id] if not edge.each]
             has_hope = all(wholes) if wholes else any(known[edge.parent_id] for edge in parents[bundle.id])
-            may_be_freed = "waiting" in states and not bundle.paused and (has_hope or bundle.id in due)
+            may_be_freed = "waiting" in states and not bundle.paused and (has_hope or bundle.id in self._due)
             known[bundle.id] = may_be_freed or self._moves_by_itself(bundle, states)
 
     def _moves_by_itself(self, bundle: sa.Row[Any], states: dict[str, int]) -> bool:

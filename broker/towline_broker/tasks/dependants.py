@@ -22,12 +22,12 @@ from towline_core.lifecycle import State
 
 _SWEPT_PER_PAGE = 2500
 _ENDINGS_PER_PAGE = 900
-_PAUSE_SECONDS = 0.02  # so that many ends share a round
+_PAUSE_SECONDS = 0.05  # so that many ends share a round
 _IDLE_SECONDS = 1.0
 
 _d = dependencies.c
 _DUE = sa.select(bundles.c.id).where(bundles.c.id.in_(parents.DUE), bundles.c.published).order_by(bundles.c.id)
-_ANY_UNMET = sa.select(1).where(parents.IS_UNMET).limit(1)
+_ANY_WAITING = parents.WAITING.limit(1)
 _ENDINGS = (
     sa.select(events.c.id, events.c.idx)
     .where(events.c.bundle_id == sa.bindparam("bundle"), events.c.id > sa.bindparam("after"), IS_ENDING)
@@ -81,11 +81,10 @@ def declare(tx: Tx, caller: Caller, draft: sa.Row[Any], wanted: Iterable[Parent]
 async def attend(broker: Broker) -> None:
     """One round, and then a wait for the next reason to look."""
     changed, published = broker.tasks_changed.next, broker.sites_changed.next
-    due, is_any_unmet = await broker.store.run(lambda tx: (due_bundles(tx), tx.db.scalar(_ANY_UNMET)))
-    for bundle in due:
-        await broker.store.run(advance, broker, bundle)
-    if not due:
-        await wait_for(changed if is_any_unmet else published, _IDLE_SECONDS)
+    due, any_waiting = await broker.store.run(lambda tx: (due_bundles(tx), tx.db.scalar(_ANY_WAITING)))
+    backlogs = [await broker.store.run(advance, broker, bundle) for bundle in due]
+    if not any(backlogs):
+        await wait_for(changed if any_waiting else published, _IDLE_SECONDS)
         await asyncio.sleep(_PAUSE_SECONDS)
 
 
@@ -93,11 +92,11 @@ def due_bundles(tx: Tx) -> list[int]:
     return list(tx.db.scalars(_DUE))
 
 
-def advance(tx: Tx, broker: Broker, bundle: int) -> None:
-    """A page of what is due in one bundle."""
+def advance(tx: Tx, broker: Broker, bundle: int) -> bool:
+    """A page of what is due in one bundle. Says whether more is left."""
     awaited = parents.unmet(tx, bundle)
     wholes_met = [_catch_up(tx, each, each.latest) for each in awaited if not each.each]
-    freed = 0
+    freed, has_backlog = 0, False
     for each in (each for each in awaited if each.each):
         cursor = each.latest
         # What ended before the sweep starts is the sweep's to find.
@@ -106,9 +105,12 @@ def advance(tx: Tx, broker: Broker, bundle: int) -> None:
             freed += _queue(tx, _QUEUE_SOME, bundle=bundle, indexes=[ending.idx for ending in ended])
             cursor = ended[-1].id
         _catch_up(tx, each, cursor)
-    if all(wholes_met):
-        freed += _sweep_page(tx, bundle)
+        has_backlog |= cursor < each.latest
+    if all(wholes_met) and (page := _next_of_sweep(tx, bundle)):
+        freed += _queue(tx, _QUEUE_PAGE, bundle=bundle, first=page.start, stop=page.stop)
+        has_backlog = True
     broker.signal(tx, broker.tasks_changed, *((broker.work_appeared, broker.sites_changed) if freed else ()))
+    return has_backlog
 
 
 def _catch_up(tx: Tx, dependency: sa.Row[Any], cursor: int) -> bool:
@@ -126,15 +128,15 @@ def _is_done(tx: Tx, bundle: int) -> bool:
     return intake in (None, "closed") and state_counts(tx, bundle).keys() <= {"done"}
 
 
-def _sweep_page(tx: Tx, bundle: int) -> int:
+def _next_of_sweep(tx: Tx, bundle: int) -> range | None:
     is_its = sweeps.c.bundle_id == bundle
     query = sa.select(sweeps.c.next, bundles.c.size).join(bundles, bundles.c.id == sweeps.c.bundle_id)
     found = tx.db.execute(query.where(is_its)).first()
     if found is None:
-        return 0
+        return None
     stop = found.next + _SWEPT_PER_PAGE
     tx.db.execute((sweeps.update().values(next=stop) if stop < found.size else sweeps.delete()).where(is_its))
-    return _queue(tx, _QUEUE_PAGE, bundle=bundle, first=found.next, stop=stop)
+    return range(found.next, stop)
 
 
 def _queue(tx: Tx, statements: tuple[sa.Executable, sa.Executable], **which: Any) -> int:

@@ -5,13 +5,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from towline_broker.store.tables import IS_ENDING, events, tasks
+from towline_broker.store.tables import IS_ENDING, IS_UNFINISHED, events, task_groups, tasks
 from towline_broker.store.workflow_tables import dependencies, sweeps
 from towline_broker.store.writer import Tx
 from towline_core.lifecycle import State
 
 _d = dependencies.c
-IS_UNMET = _d.met == sa.false()
 LATEST_ENDING = sa.func.coalesce(
     sa.select(events.c.id)
     .where(events.c.bundle_id == _d.parent_id, IS_ENDING)
@@ -25,11 +24,16 @@ _STATE = sa.select(tasks.c.state).where(
     tasks.c.bundle_id == sa.bindparam("bundle"), tasks.c.idx == sa.bindparam("index")
 )
 _whole = dependencies.alias()
-# The bundles in which the broker has yet to act on what has happened to their parents.
+# It reads the index of unfinished groups, so bundles that have ended cost nothing.
+_UNFINISHED = sa.select(task_groups.c.bundle_id + 0).where(IS_UNFINISHED).correlate(None)
+WAITING = _UNFINISHED.where(task_groups.c.waiting > 0)
+_MAY_FREE_TASKS = _d.each | _d.parent_id.not_in(_UNFINISHED)
+# Those in which the broker has yet to act on what has happened to their parents.
 DUE = sa.union(
-    sa.select(_d.bundle_id).where(IS_UNMET, _d.cursor < LATEST_ENDING),
+    sa.select(_d.bundle_id).where(_d.bundle_id.in_(WAITING), ~_d.met, _MAY_FREE_TASKS, _d.cursor < LATEST_ENDING),
     sa.select(sweeps.c.bundle_id).where(
-        ~sa.exists().where(_whole.c.bundle_id == sweeps.c.bundle_id, ~_whole.c.met, ~_whole.c.each)
+        sweeps.c.bundle_id.in_(WAITING),
+        ~sa.exists().where(_whole.c.bundle_id == sweeps.c.bundle_id, ~_whole.c.met, ~_whole.c.each),
     ),
 )
 

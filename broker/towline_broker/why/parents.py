@@ -24,7 +24,7 @@ def awaited(tx: Tx, broker: Broker, bundle: int, count: int, index: int | None =
     found = [found for each in parents.unmet(tx, bundle) if (found := _describe(tx, each, index))]
     if not found:
         return [Reason("after", count, "what they waited for is done, and they are being queued", task=index)]
-    message = "waiting for " + "; and for ".join(words for words, _, _ in found[:_MOST_NAMED])
+    message = " and ".join(words for words, _, _ in found[:_MOST_NAMED]) + " must be done first"
     fixes = [f"`towline {command} {name}`" for _, name, states in found for command in _commands(states)]
     is_stuck = not activity.of(bundle)
     if fixes:
@@ -44,7 +44,7 @@ def _describe(tx: Tx, dependency: sa.Row[Any], index: int | None) -> tuple[str, 
         return f"task {parent}.{index} ({state.label})", f"{parent}.{index}", [state.label]
     left = {state: count for state, count in state_counts(tx, parent).items() if state != "done"}
     counts = ", ".join(f"{count:,} {state}" for state, count in left.items()) or "not yet seen to end"
-    return f"{'their own tasks' if dependency.each else 'all'} of bundle {parent} ({counts})", str(parent), list(left)
+    return f"{'the paired tasks' if dependency.each else 'all'} of bundle {parent} ({counts})", str(parent), list(left)
 
 
 def _commands(states: list[str]) -> list[str]:
