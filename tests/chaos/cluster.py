@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import json
 import os
+import re
 import signal
 import sys
 import time
@@ -154,7 +155,9 @@ class Cluster:
             node = self.nodes[name] = Node(name, self.family.start(name, argv, env=env, cwd=self._folder))
             node.is_doomed = self.is_closing
             await node.guardian.ended
-            if not node.is_doomed:
+            # A new pilot or `wait` rightly gives up on a broker that takes over a minute to start.
+            never_joined = "Check that this node can reach" in node.guardian.log.read_text()
+            if not (node.is_doomed or never_joined):
                 raise Failure(f"a pilot ended by itself; see {node.guardian.log}")
             del self.nodes[name]
             self.spawn(until(lambda node=node: not node.leftovers(), f"the processes of {name} to end", 0.5))
@@ -166,7 +169,8 @@ class Cluster:
             self.client = self._towline("wait", "1", "--json", **self._client_env)
             await self.client.ended
             said = self.client.log.read_text()
-            if self._client_is_doomed:
+            never_began = re.match("Waiting for the broker.*\nerror: cannot reach", said)
+            if self._client_is_doomed or never_began:
                 continue
             if '"active": false' in said and '"held"' not in said:
                 return
