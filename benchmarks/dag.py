@@ -31,8 +31,10 @@ def write_dag(folder: Path, nodes: int) -> None:
     for node in range(WIDTH, nodes):
         above = node - WIDTH - node % WIDTH
         lines.append(f"PARENT n{above + node % WIDTH} n{above + (node + 1) % WIDTH} CHILD n{node}")
+    # So that the run cannot end before it is killed, however late that comes.
+    lines.append(f'VARS n{nodes - 1} gate="until [ -e {folder}/killed ]; do sleep 0.1; done;"')
     (folder / "big.dag").write_text("\n".join(lines) + "\n")
-    (folder / "node.sub").write_text(f"shell = echo $(JOB) >> {folder}/ran\nqueue\n")
+    (folder / "node.sub").write_text(f"shell = $(gate:) echo $(JOB) >> {folder}/ran\nqueue\n")
     (folder / "ran").touch()
 
 
@@ -88,6 +90,7 @@ class Trial:
         cpu = _cpu_of(run.pid)
         run.kill()
         run.wait()
+        (self._folder / "killed").touch()
         return cpu
 
     def _check(self, status: Any, done_when_killed: set[str]) -> None:

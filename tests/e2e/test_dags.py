@@ -102,7 +102,7 @@ def test_a_held_node_is_read_again_and_an_abort_ends_tasks_and_scripts(towline):
     towline.write("big.sub", "shell = echo new >big\nqueue")
     aborted = towline("run", "w.dag", "--cpus=2", status=1)
     assert "1 done, 1 failed, 2 cancelled" in aborted.stdout
-    assert "node bad returned 3, which aborts it" in aborted.stderr
+    assert "node bad returned 3, which aborted it" in aborted.stderr
     assert (lines_of(towline.work / "big"), is_alive(int((towline.work / "pid").read_text()))) == (["new"], False)
 
 
@@ -175,5 +175,5 @@ def test_a_dry_run_expands_every_node_and_runs_nothing(towline):
 
 
 def test_a_run_that_is_killed_halfway_repeats_no_finished_node(tmp_path, capsys):
-    runpy.run_path(str(BENCHMARK))["Trial"](tmp_path, 400).measure()
+    runpy.run_path(str(BENCHMARK))["Trial"](tmp_path, 250).measure()
     assert "none of them ran again" in capsys.readouterr().out

@@ -40,7 +40,7 @@ def _troubles(files: DagFiles, standing: Standing, bundle: int) -> list[Reason]:
         about = {"kind": "failed", "count": len(failed), "task": progress.failed_task, "node": name, "details": details}
         reasons.append(_remark(message + tries, _retry(bundle), True) | about)
     if halt := memory.halts.get(""):
-        reasons.append(_remark(f"it was ended early: {halt.cause}", None, True))
+        reasons.append(_remark(halt.cause, None, True))
     elif standing.succeeded is not None and (waiting := standing.nodes.get("waiting")):
         reasons.append(_remark(f"{counted(waiting, 'node')} never started, since a parent failed", None, True))
     return reasons

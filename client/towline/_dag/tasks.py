@@ -10,7 +10,8 @@ from towline._dag.files import Plan
 from towline._feed import Ending
 from towline._submit.growing import GrowingBundle
 from towline_core.dag.memory import Stage
-from towline_core.dag.scheduler import NOT_SUBMITTED, REMOVED, Scheduler
+from towline_core.dag.rules import NOT_SUBMITTED, REMOVED
+from towline_core.dag.scheduler import Scheduler
 from towline_core.dag.scope import LiveNode
 from towline_core.description import BundleDescription
 from towline_core.errors import AccessError, InputError, TowlineError, UnreachableError

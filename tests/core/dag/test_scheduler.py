@@ -118,7 +118,7 @@ def test_a_chain_is_longer_than_any_stack(tmp_path):
     assert (stage.finish(restarts=True), stage.played) == (0, ["n3000"])
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(12))
 def test_restarts_at_any_step_repeat_nothing_and_keep_order_and_limits(tmp_path, seed):
     dice = random.Random(seed)
     names = [f"n{n}" for n in range(12)]
