@@ -168,4 +168,4 @@ def test_a_checkpointing_task_survives_preemption_and_resumes_from_its_state(tow
     assert (first["outcome"], second["outcome"]) == ("evicted", "exited")
     (place,) = first["places"]
     assert (place["site"], place["account"]) == ("sandbox", getpass.getuser())
-    assert f"Preempted job {place['job_id']}" in (slurm.folder / "log" / "slurmctld.log").read_text()
+    assert f"preempted JobId={place['job_id']} " in (slurm.folder / "log" / "slurmctld.log").read_text()
