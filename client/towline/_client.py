@@ -19,9 +19,9 @@ from towline._submit.commands import Word, checkpointing, describe_command
 from towline._submit.growing import GrowingBundle
 from towline._submit.items import Items
 from towline._submit.submission import Describe, Submission
-from towline._upstream import Upstream, parents_of
+from towline._upstream import Upstream, files_and_outputs, parents_of, waiting
 from towline._warnings import warn
-from towline_core.description import BundleDescription, Parent
+from towline_core.description import BundleDescription
 from towline_core.errors import InputError
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ class Client:
         `folder`, where outputs land too. A size without a unit is in MB. The tasks wait until the bundles in `after`
         are done, and those whose `outputs()` are among the `inputs`.
         """
-        files, taken = _files_and_outputs(inputs)
+        files, taken = files_and_outputs(inputs)
         parents, paired = parents_of(after, taken, self._url)
         listed = Items(items, paired if items is None and count is None else count)
         settings = {
@@ -127,7 +127,7 @@ class Client:
             "priority": priority,
         }
         describe = partial(describe_command, command, listed, settings, Path(folder), name)
-        bundle = self._submit(_waiting(describe, parents, paired), late_values=False)
+        bundle = self._submit(waiting(describe, parents, paired), late_values=False)
         bundle._items = listed.given
         return bundle
 
@@ -147,7 +147,7 @@ class Client:
                 raise InputError("a DAG cannot wait for other bundles", fix="Call their wait() first.")
             texts = {name: str(value) for name, value in (macros or {}).items()}
             return submit_dag(self, os.fspath(path), texts, allow_commands)
-        describe = _waiting(file_describer(path, macros, allow_commands), *parents_of(after, [], self._url))
+        describe = waiting(file_describer(path, macros, allow_commands), *parents_of(after, [], self._url))
         return self._submit(describe, late_values=True)
 
     def bundle(self, number: int) -> Bundle:
@@ -203,28 +203,6 @@ class Client:
         except OSError as error:
             warn(f"cannot write the event log {error.filename}: {error.strerror}")
         return self._bundle(submission.number, description.count)
-
-
-def _files_and_outputs(inputs: Any) -> tuple[list[Word] | None, list[Upstream]]:
-    if inputs is None:
-        return None, []
-    entries: list[Any] = [inputs] if isinstance(inputs, str | os.PathLike | Upstream | Bundle) else list(inputs)
-    if any(isinstance(entry, Bundle) for entry in entries):
-        raise InputError("a bundle is no input", fix="Write bundle.outputs(), or bundle.each().outputs().")
-    files = [entry for entry in entries if not isinstance(entry, Upstream)]
-    return files, [entry for entry in entries if isinstance(entry, Upstream)]
-
-
-def _waiting(describe: Describe, parents: list[Parent], paired: int | None) -> Describe:
-    def with_parents(number: int) -> BundleDescription:
-        description = describe(number)
-        if paired not in (None, description.count):
-            cause = f"each() pairs tasks by their index, but this bundle has {description.count:,} and not {paired:,}"
-            raise InputError(cause, fix="Give both the same number of items, or wait for the whole bundle.")
-        description.parents = parents
-        return description
-
-    return with_parents
 
 
 def file_describer(path: Word, macros: Mapping[str, object] | None, allow_commands: bool) -> Describe:

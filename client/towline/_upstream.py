@@ -4,9 +4,11 @@ import os
 import posixpath
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from towline_core.description import MAX_PARENTS, Parent
+from towline._submit.commands import Word
+from towline._submit.submission import Describe
+from towline_core.description import MAX_PARENTS, BundleDescription, Parent
 from towline_core.errors import InputError
 from towline_wire.archive import is_safe_name
 
@@ -58,6 +60,30 @@ def parents_of(after: object, taken: list[Upstream], url: Callable[[], str]) -> 
         raise InputError(f"each() pairs tasks by their index, but these bundles have {sorted(counts)} tasks")
     parents = [Parent(each._bundle.number, each._each, each._names is not None) for each in everything]
     return parents, next(iter(counts), None)
+
+
+def files_and_outputs(inputs: Any) -> tuple[list[Word] | None, list[Upstream]]:
+    from towline._bundle import Bundle  # which imports this module
+
+    if inputs is None:
+        return None, []
+    entries: list[Any] = [inputs] if isinstance(inputs, str | os.PathLike | Upstream | Bundle) else list(inputs)
+    if any(isinstance(entry, Bundle) for entry in entries):
+        raise InputError("a bundle is no input", fix="Write bundle.outputs(), or bundle.each().outputs().")
+    files = [entry for entry in entries if not isinstance(entry, Upstream)]
+    return files, [entry for entry in entries if isinstance(entry, Upstream)]
+
+
+def waiting(describe: Describe, parents: list[Parent], paired: int | None) -> Describe:
+    def with_parents(number: int) -> BundleDescription:
+        description = describe(number)
+        if paired not in (None, description.count):
+            cause = f"each() pairs tasks by their index, but this bundle has {description.count:,} and not {paired:,}"
+            raise InputError(cause, fix="Give both the same number of items, or wait for the whole bundle.")
+        description.parents = parents
+        return description
+
+    return with_parents
 
 
 def _as_upstream(given: object) -> Upstream:

@@ -45,7 +45,7 @@ def take_inputs(
     broker.room.admit_work()
     absent = sizes.keys() - broker.blobs.present(tx, bundle.owner_id, sizes)
     if absent:
-        quotas.check_stored(tx, bundle.owner_id, sum(sizes[digest] for digest in absent))
+        quotas.check_stored(tx, bundle.owner_id, sum(len(contents.get(each, b"")) or sizes[each] for each in absent))
     for digest in absent & contents.keys():
         broker.blobs.record(tx, bundle.owner_id, digest, len(contents[digest]), contents[digest])
     lacking = sorted(absent - contents.keys())
