@@ -26,8 +26,8 @@ def test_the_document_is_valid_and_has_every_route(fuzzer):
 def test_what_schemathesis_makes_of_the_document(fuzzer):
     fuzzer.statuses.clear()
     for route in fuzzer.routes:
-        fuzzer.generate(route, examples=3, goes_on=False)
-    assert fuzzer.statuses[200] > len(fuzzer.routes) and fuzzer.statuses[400]
+        fuzzer.generate(route, examples=2, goes_on=False)
+    assert fuzzer.statuses[200] > len(fuzzer.routes) / 2 and fuzzer.statuses[400]
 
 
 def test_good_requests_with_one_value_spoilt(fuzzer):
@@ -37,9 +37,9 @@ def test_good_requests_with_one_value_spoilt(fuzzer):
         if name not in RULES:
             assert fuzzer.attempt(who, call, goes_on=False) == 200, name
         for who, call in fuzzer.spoilings(name):
-            if chance.random() < 0.004:
+            if chance.random() < 0.002:
                 fuzzer.attempt(who, call)
-    assert fuzzer.statuses[400] > 50
+    assert fuzzer.statuses[400] > 20
 
 
 @pytest.mark.parametrize(

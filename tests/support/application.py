@@ -128,7 +128,7 @@ class Application(Pool):
 
 @contextmanager
 def no_parking():
-    """Routes that would wait for news answer at once."""
+    """Routes that would wait for news answer at once, and an agent that is silent never counts as gone."""
 
     async def nothing_new(event, seconds):
         return False
@@ -139,4 +139,5 @@ def no_parking():
         patch.setattr("towline_broker.routes.growing.wait_for", nothing_new)
         patch.setattr("towline_broker.routes.live._PATIENCE_SECONDS", 0.0)
         patch.setattr("towline_broker.sites.channels.PARK_SECONDS", 0.0)
+        patch.setattr("towline_broker.sites.channels._ABSENT_SECONDS", math.inf)
         yield
