@@ -25,6 +25,12 @@ def pip(folder, command, *args):
     must_run(folder / "venv/bin/pip", command, "--no-index", "--find-links", os.environ["TOWLINE_TEST_WHEELS"], *args)
 
 
+def install(folder, requirement):
+    """Only what runs is compiled, and by the owner of the files: pip would spend most of its time on the rest."""
+    pip(folder, "install", "--no-compile", requirement)
+    must_run(folder / "venv/bin/python", "-I", "-c", "import towline.cli, towline_broker.server, httpcore")
+
+
 @pytest.fixture
 def folder():
     """With a copy of the checkout as a git repository, and an empty virtual environment."""
@@ -42,7 +48,7 @@ def folder():
 
 
 def test_from_a_git_url(folder, slurm):
-    pip(folder, "install", f"git+file://{folder}/source")
+    install(folder, f"git+file://{folder}/source")
     shutil.rmtree(folder / "source")
     with contextlib.closing(Towline(folder / "user", [folder / "venv/bin/towline"], **slurm.env)) as towline:
         towline("run", write_sweep(towline), "--site", write_site(towline))
@@ -53,7 +59,7 @@ def test_from_a_git_url(folder, slurm):
 def test_from_a_wheel_as_an_ordinary_user(folder, busybox_sif, mpi_sif):
     pip(folder, "wheel", "--no-deps", "--wheel-dir", folder, folder / "source")
     shutil.rmtree(folder / "source")
-    pip(folder, "install", f"{next(folder.glob('towline-*.whl'))}[all]")
+    install(folder, f"{next(folder.glob('towline-*.whl'))}[all]")
     program = as_user([str(folder / "venv/bin/towline")], NOBODY if IS_ROOT else None)
     with (
         slurm_cluster("nobody" if IS_ROOT else None) as slurm,
