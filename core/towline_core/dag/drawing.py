@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from towline_core.dag.model import Dag, Node
@@ -14,6 +14,7 @@ States = Mapping[str, str]  # by node; empty for a DAG that has not run
 
 _MOST_DRAWN = 60  # nodes, and then lines
 _MOST_IN_DOT = 500
+_LAST_KEPT = 10
 _MOST_NAMED = 4
 _COLOURS = {"failed": "lightcoral", "active": "gold", "cancelled": "gray", "waiting": "white", "done": "palegreen"}
 
@@ -42,8 +43,9 @@ class Drawing:
         steps = int(rows[-1][0]) if rows else 0
         yield f"{self._dag.file}: {counted(sum(1 for _ in self._dag.nodes()), 'node')} in {counted(steps, 'step')}"
         if len(rows) > _MOST_DRAWN and not self._whole:
-            left_out = [vertex for group in groups[_MOST_DRAWN - 11 : -10] for vertex in group]
-            rows[_MOST_DRAWN - 11 : -10] = [["...", f"{len(left_out):,} more", self._state(left_out), ""]]
+            middle = slice(_MOST_DRAWN - _LAST_KEPT - 1, -_LAST_KEPT)
+            left_out = [*chain(*groups[middle])]
+            rows[middle] = [["...", f"{len(left_out):,} more", self._state(left_out), ""]]
         if final := self._dag.final:
             rows.append(["FINAL", final.name, self._states.get(final.name, ""), _traits(final)])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -53,6 +55,8 @@ class Drawing:
 
     def dot(self) -> Iterator[str]:
         groups = self._groups(_MOST_IN_DOT)
+        if len(groups) > _MOST_IN_DOT and not self._whole:
+            groups[_MOST_DRAWN:-_LAST_KEPT] = [[*chain(*groups[_MOST_DRAWN:-_LAST_KEPT])]]
         yield f"digraph {_quoted(self._dag.file)} {{"
         yield '  node [shape=box, style="rounded,filled", fillcolor=white];'
         ids = {vertex: f"n{group[0]}" for group in groups for vertex in group}
@@ -134,6 +138,7 @@ class Drawing:
                 ids[vertex] = f"p{vertex}"
                 lines[f"  p{vertex} [shape=point, fillcolor=black];"] = None
             if vertex in ids:
+                sources[vertex].pop(ids[vertex], None)
                 lines |= dict.fromkeys(f"  {source} -> {ids[vertex]};" for source in sources[vertex])
                 sources[vertex] = {ids[vertex]: None}
             for child in targets.values():

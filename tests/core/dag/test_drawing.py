@@ -37,6 +37,7 @@ def test_a_wide_dag_is_summarised_unless_all_is_asked_for(tmp_path):
 
 
 def test_the_middle_of_a_long_chain_is_left_out(tmp_path):
-    dag = read(tmp_path, "".join(f"JOB n{n} n\nPARENT n{n} CHILD n{n + 1}\n" for n in range(199)) + "JOB n199 n")
+    dag = read(tmp_path, "".join(f"JOB n{n} n\nPARENT n{n} CHILD n{n + 1}\n" for n in range(599)) + "JOB n599 n")
     lines = list(Drawing(dag, {}).text())
-    assert (len(lines), lines[50].split(), lines[-1].split()[:2]) == (61, ["...", "141", "more"], ["200", "n199"])
+    assert (len(lines), lines[50].split(), lines[-1].split()[:2]) == (61, ["...", "541", "more"], ["600", "n599"])
+    assert sum("->" in line for line in Drawing(dag, {}).dot()) == 70
