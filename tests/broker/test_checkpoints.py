@@ -143,3 +143,15 @@ def test_a_gang_has_a_checkpoint_only_if_every_node_saved(pool, other, expected)
         ("a", "nobody", "1"),
         ("b", "nobody", "1"),
     ]
+
+
+def test_a_checkpoint_renews_the_free_tries_on_bad_nodes(pool):
+    bundle, pilot = pool.submit(checkpoints=True), pool.pilot()
+    for step in range(5):
+        save(pilot, inline(str(step)))
+        pool.pass_time(1)
+        pilot.end_all("error", error="its slot was killed", blames_node=True).sync()
+        assert pool.states(bundle) == {"running": 1}
+    for _ in range(3):
+        pilot.end_all("error", error="its slot was killed", blames_node=True).sync()
+    assert pool.states(bundle) == {"failed": 1}

@@ -190,7 +190,11 @@ def _free_tries(ledger: Ledger, task: Task) -> int:
     """The earlier attempts that failed without spending a retry. Evictions are not among them."""
     earlier = (attempts.c.bundle_id == task.bundle_id, attempts.c.idx == task.idx, attempts.c.number < task.attempts)
     ended = sa.select(sa.func.count()).where(*earlier, attempts.c.outcome.in_(("exited", "error")))
-    return (ledger.tx.db.scalar(ended) or 0) - task.completions
+    tries = (ledger.tx.db.scalar(ended) or 0) - task.completions
+    # A chain of checkpoints may meet any number of bad nodes in its life.
+    if latest := checkpoints.find(ledger.tx, task.bundle_id, task.idx):
+        return min(tries, ledger.tx.db.scalar(ended.where(attempts.c.started > latest.saved)) or 0)
+    return tries
 
 
 def _has_uploaded(ledger: Ledger, broker: Broker, task: Task, result: Result) -> bool:
