@@ -25,7 +25,7 @@ help:
 	@echo "make chaos-mutant  show that make chaos fails on a broker without its grant check"
 	@echo "make simulate      run 10,000 seeds of the fault simulation; SEEDS=17 replays one"
 	@echo "make bench         measure dispatch, matching, workflows and fair share"
-	@echo "make bench-all     also measure containers and large transfers, with 40 GB of free disk"
+	@echo "make bench-all     also measure containers, transfers, DAGs and backups, with 40 GB of free disk"
 
 demo: .venv/.installed
 	@set -e; export $(IN_VENV); unset TOWLINE_URL TOWLINE_TOKEN TOWLINE_PIN; \
@@ -74,6 +74,9 @@ bench: .venv/.installed
 bench-all: bench components
 	tools/with-components python benchmarks/containers.py
 	$(IN_VENV) python benchmarks/data.py
+	$(IN_VENV) python benchmarks/dag.py
+	$(IN_VENV) python benchmarks/backup.py
+	$(IN_VENV) python benchmarks/usage.py
 
 .venv/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
