@@ -35,6 +35,10 @@ class RefusedError(BrokerError):
     """The broker said no, and would again."""
 
 
+class MissingError(RefusedError):
+    """The broker lacks the file."""
+
+
 class BusyError(BrokerError):
     """The broker is there, but one of its limits stood in the way. The pause that it asked for has been made."""
 
@@ -91,7 +95,11 @@ class Connection:
                 file.write(block)
 
         for _ in range(_TRIES_IF_DAMAGED):
-            ride_out(go_on, is_wanted)
+            try:
+                ride_out(go_on, is_wanted)
+            except MissingError as error:
+                # No other pilot would fare better, so the task must fail rather than be given back.
+                raise ValueError(f"{error}; submit it again, or for a checkpoint use `retry --fresh`") from None
             if hasher.hexdigest() == digest:
                 return
             hasher = hashlib.sha256()
@@ -244,5 +252,7 @@ def _error_from(response: http.client.HTTPResponse) -> Exception:
         cause = json.loads(response.read(65536))["cause"]
         if response.status in _LIMITS:
             return BusyError(cause)
+        if response.status == 404:
+            return MissingError(cause)
         return RefusedError(cause) if 400 <= response.status < 500 else BrokerError(cause)
     return http.client.HTTPException(f"HTTP {response.status} {response.reason}")

@@ -111,6 +111,23 @@ def test_an_evicted_task_saves_and_resumes_on_another_pilot(site, script, settin
     assert (site.folder / "bulk").stat().st_size == 100_000
 
 
+def test_a_checkpoint_that_the_broker_has_lost_fails_the_task_which_can_start_afresh(site, broker):
+    site.submit(f"[ $TOWLINE_ATTEMPT = 1 ] || exec ls\n{RESUMING % (85, 'TERM')}", "checkpoint_exit_code = 85")
+    pilot = site.pilot()
+    site.note()
+    blobs = set(broker.home.glob("broker/blobs/*/*/*"))
+    pilot.terminate()
+    assert pilot.wait() == 0
+    (archive,) = set(broker.home.glob("broker/blobs/*/*/*")) - blobs
+    archive.unlink()
+    site.pilot()
+    assert not site.bundle.wait().ok
+    assert "missing from the broker's disk" in site.bundle.why()[0]["message"]
+    assert site.bundle.retry(fresh=True) == 1
+    assert site.bundle.wait().ok
+    assert lines_of(site.folder / "out") == ["job.sh"]
+
+
 def test_what_had_to_be_killed_is_not_saved(site):
     script = "[ $TOWLINE_ATTEMPT = 2 ] && { ls; exit; }; trap '' TERM; echo half >state; note $$; sleep 500"
     site.submit(script, "when_to_transfer_output = ON_EXIT_OR_EVICT\njob_max_vacate_time = 0")

@@ -101,7 +101,11 @@ class BlobStore:
         if row is None:
             raise NotFoundError("the broker no longer keeps this file")
         data: bytes | None = row.data
-        return self._files.path(owner_id, digest) if data is None else data
+        if data is not None:
+            return data
+        if not (path := self._files.path(owner_id, digest)).exists():
+            raise NotFoundError("a file is missing from the broker's disk", fix="Its admin can run `towline check`.")
+        return path
 
     def drop_unused(self, tx: Tx, owner_id: int, digests: Iterable[str]) -> None:
         for digest in digests:
