@@ -13,6 +13,7 @@ from towline.cli import (
     accounting,
     admin,
     auditing,
+    each,
     graph,
     image,
     inspecting,
@@ -27,6 +28,7 @@ from towline.cli import (
     tokens,
     users,
 )
+from towline.cli.each_words import EachCommand
 from towline.cli.output import complain
 from towline.cli.placing import On, choose_place
 from towline_core.errors import InputError, TowlineError
@@ -34,7 +36,7 @@ from towline_core.errors import InputError, TowlineError
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 _PANELS = {
-    "Run work": (running.run, submitting.submit, submitting.wait, submitting.fetch),
+    "Run work": (running.run, each.each, submitting.submit, submitting.wait, submitting.fetch),
     "Look": (
         inspecting.status,
         inspecting.tasks,
@@ -52,7 +54,7 @@ _PANELS = {
 }
 for _panel, _commands in _PANELS.items():
     for _command in _commands:
-        app.command(rich_help_panel=_panel)(_command)
+        app.command(rich_help_panel=_panel, cls=EachCommand if _command is each.each else None)(_command)
 _GROUPS = {
     "site": sites.app,
     "user": users.user,

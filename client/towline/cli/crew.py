@@ -10,7 +10,7 @@ from towline._bundle import Bundle
 from towline._embedded.pilot import LocalPilot
 from towline._status import Status
 from towline._warnings import warn
-from towline.cli.progress import Progress
+from towline.cli.progress import OnLook, Progress
 
 _STUCK_SECONDS = 4.0
 _CANCEL_SECONDS = 40.0
@@ -57,13 +57,14 @@ class Crew:
     def remarks(self) -> list[str]:
         return self._pilot.remarks() if self._pilot else []
 
-    def watch(self, bundle: Bundle) -> Outcome:
+    def watch(self, bundle: Bundle, on_look: OnLook = lambda *_: None) -> Outcome:
         """Bring outputs home until the end. The reasons must be asked for while the crew is still there."""
 
         def on_progress(status: Status) -> None:
             if self._pilot:
                 self._pilot.tend()
             progress(status)
+            on_look(bundle, progress)
             if progress.stuck_for >= _STUCK_SECONDS:
                 raise _StuckError
 

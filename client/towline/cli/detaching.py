@@ -8,7 +8,7 @@ from towline._bundle import Bundle
 from towline._embedded.background import start_module
 from towline._warnings import warn
 from towline.cli.crew import Crew, Outcome
-from towline.cli.progress import Progress
+from towline.cli.progress import OnLook, Progress
 from towline.cli.run_files import RunFiles
 from towline_core.errors import TowlineError
 
@@ -35,10 +35,11 @@ def start_keeper(bundle: Bundle, crew: Crew, crew_digest: str, files: RunFiles) 
     _raise_recorded_error(bundle, files)
 
 
-def await_keeper(bundle: Bundle, files: RunFiles) -> None:
+def await_keeper(bundle: Bundle, files: RunFiles, on_look: OnLook) -> None:
     with Progress(bundle) as progress:
         while files.has_keeper(_POLL_SECONDS):
             progress(bundle.status())
+            on_look(bundle, progress)
     if not has_ending(files, bundle.number):
         raise _ended_early(bundle)
 

@@ -2,7 +2,8 @@
 
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Self
 
 from towline._bundle import Bundle
@@ -15,6 +16,9 @@ from towline_wire.text import one_entry
 _LINE_SECONDS = 5.0
 _WHY_SECONDS = 2.0
 _WHY_SECONDS_WHILE_RUNNING = 10.0
+
+
+OnLook = Callable[[Bundle, "Progress"], None]  # called whenever a watcher has looked at the bundle
 
 
 class Progress:
@@ -59,6 +63,15 @@ class Progress:
             self._asked_at = now
             self._ask_why(now, is_running="running" in status.states)
         self._show(status, self._why)
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """Takes the bar off the screen, for other output."""
+        if self._bar:
+            self._bar.stop()
+        yield
+        if self._bar:
+            self._bar.start()
 
     @property
     def stuck_for(self) -> float:

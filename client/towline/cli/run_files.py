@@ -19,12 +19,12 @@ class RunFiles:
         self._record = path.with_suffix(".json")
 
     @contextmanager
-    def claimed(self, file: str) -> Iterator[None]:
+    def claimed(self, command: str, file: str) -> Iterator[None]:
         """For the one command that may start or change the run."""
         with locked(self.path, _PATIENCE_SECONDS) as is_only_one:
             if not is_only_one:
                 fix = "`towline status` shows how it goes."
-                raise TowlineError(f"another `towline run` is running {file} now", fix=fix)
+                raise TowlineError(f"another `towline {command}` is running {file} now", fix=fix)
             yield
 
     @contextmanager

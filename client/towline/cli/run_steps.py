@@ -14,6 +14,8 @@ from towline._warnings import warn
 from towline.cli.crew import Crew, Outcome
 from towline.cli.detaching import await_keeper, collect_outcome, has_ending, start_keeper
 from towline.cli.output import note, summary, tally
+from towline.cli.progress import Progress
+from towline.cli.reasons import conclude
 from towline.cli.resuming import EarlierRun, is_edited, reopen, retire, revise, unfinished_run
 from towline.cli.run_files import RunFiles
 from towline.cli.site_files import add_site
@@ -26,6 +28,7 @@ LEAVING_PATIENCE = 10.0
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
+    command: str = "run"
     file: str
     key: str
     describe: Describe
@@ -41,6 +44,8 @@ class Request:
 
 
 class Run:
+    _submission = Submission
+
     def __init__(self, client: Client, request: Request) -> None:
         self.had_ended = False  # the command found it ended, and only collected its outcome
         self.standing: Outcome | None = None  # how the command found it, if it was running
@@ -51,7 +56,7 @@ class Run:
 
     def carry_out(self) -> Outcome | Bundle:
         """Gives the bundle alone if it was left to go on in the background."""
-        with self._files.claimed(self._request.file):
+        with self._files.claimed(self._request.command, self._request.file):
             earlier = self._unfinished()
             if earlier and not self._request.fresh and self._has_ended_unseen(earlier):
                 outcome = self._concluded(self._collect(self._found(earlier.status.bundle)))
@@ -71,6 +76,11 @@ class Run:
             return bundle
         note(f"Ctrl-C stops watching, and leaves it running. `towline cancel {bundle.number}` ends it.")
         return self._concluded(self._attend(bundle))
+
+    def report_outcome(self, outcome: Outcome, as_json: bool) -> None:
+        again = {"fix": "The same command runs only the failed tasks again."}
+        reasons = [reason | again if reason["kind"] == "failed" else reason for reason in outcome.reasons]
+        conclude(outcome.bundle, outcome.status, reasons, as_json)
 
     def report_interruption(self) -> None:
         if self._bundle is None:
@@ -114,6 +124,9 @@ class Run:
     def _reopen(self, bundle: Bundle, earlier: EarlierRun) -> None:
         reopen(bundle, earlier)
 
+    def _on_look(self, bundle: Bundle, progress: Progress) -> None:
+        """For a subclass that shows more than progress."""
+
     def _go_on(self, earlier: EarlierRun | None) -> Bundle | None:
         """None if the run starts anew."""
         request = self._request
@@ -146,7 +159,8 @@ class Run:
 
     def _submit(self, earlier: EarlierRun | None) -> Bundle:
         self._add_sites()
-        with Submission(self._request.describe, late_values=True, sites=self._site_paths) as submission:
+        late_values = self._request.command == "run"  # only a submit file gives `$$()` a meaning
+        with self._submission(self._request.describe, late_values=late_values, sites=self._site_paths) as submission:
             submission.open(self._client._api, run_key=self._request.key)
             submission.send_tasks()
             self._crew.start(submission.number)
@@ -168,7 +182,7 @@ class Run:
         self._crew.site_ids = [add_site(self._client, path, spec, standing=False) for path, spec in sites]
 
     def _see_through(self, bundle: Bundle) -> Outcome:
-        outcome = self._crew.watch(bundle)
+        outcome = self._crew.watch(bundle, self._on_look)
         self._crew.dismiss(bundle.number)
         return outcome
 
@@ -211,5 +225,5 @@ class Run:
 
     def _attend(self, bundle: Bundle) -> Outcome:
         self._client._api.patience = math.inf
-        await_keeper(bundle, self._files)
+        await_keeper(bundle, self._files, self._on_look)
         return self._collect(bundle)

@@ -5,7 +5,7 @@ import io
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, BinaryIO, TextIO, cast
 
 from towline_wire.text import COLOURS, visible_in_colour
@@ -16,6 +16,7 @@ _PLAIN = "\x1b[0m"
 
 class _Terminal(io.RawIOBase):
     def __init__(self, ours: TextIO) -> None:
+        self.is_within_line = False
         self._ours = ours
         self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
         self._unfinished = ""
@@ -32,15 +33,21 @@ class _Terminal(io.RawIOBase):
         self._show(self._unfinished + self._decoder.decode(b"", final=True) + _PLAIN * self._is_coloured)
 
     def _show(self, text: str) -> None:
+        if printed := COLOURS.sub("", text):
+            self.is_within_line = not printed.endswith("\n")
         self._is_coloured = self._is_coloured or bool(COLOURS.search(text))
         self._ours.buffer.write(visible_in_colour(text).encode(self._ours.encoding, "backslashreplace"))
         self._ours.flush()
 
 
-@contextmanager
-def screen_for(stream: str) -> Iterator[BinaryIO]:
+def screen_for(stream: str) -> AbstractContextManager[BinaryIO]:
     """Our own `stdout` or `stderr`."""
-    ours = getattr(sys, stream)
+    return screen_on(getattr(sys, stream))
+
+
+@contextmanager
+def screen_on(ours: TextIO, *, ends_line: bool = False) -> Iterator[BinaryIO]:
+    """With `ends_line`, a terminal is left at the start of a line, where a progress bar erases nothing."""
     if not ours.isatty():
         yield ours.buffer
         ours.flush()
@@ -50,3 +57,5 @@ def screen_for(stream: str) -> Iterator[BinaryIO]:
         yield cast(BinaryIO, terminal)
     finally:
         terminal.finish()
+        if ends_line and terminal.is_within_line:
+            terminal.write(b"\n")
