@@ -115,3 +115,12 @@ def test_eviction_spends_no_retry_even_if_the_task_exits_with_zero(towline):
     towline.start_pilot()
     towline("wait", 1)
     assert Counter(lines_of(towline.work / "attempts")) == {"1": 1, "2": 1}
+
+
+def test_a_run_holds_the_task_that_kills_its_whole_pilot_and_finishes_the_rest(towline):
+    script = """[ $TOWLINE_TASK = 1 ] || exit 0
+        parent() { cut -d')' -f2 /proc/$1/stat | cut -d' ' -f3; }
+        pilot=$(parent $PPID); kill -KILL $(parent $pilot) $pilot"""
+    error = towline("run", towline.job(script, queue="queue 3"), "--cpus", 1, status=1).stderr
+    assert "1 task held (1.1): it keeps killing its pilots" in error
+    assert towline.json("status", 1)["states"] == {"done": 2, "held": 1}

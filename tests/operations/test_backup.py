@@ -83,6 +83,7 @@ def test_a_blob_that_the_broker_has_lost_spoils_nothing_else(served, backup):
     served.add_input(served.submit(), b"lost").write_bytes(b"LOST")
     kept = served.add_input(1, b"kept")
     assert len(served.upkeep.back_up(backup).manifest.lacking) == 1
+    assert [(problem.kind, problem.bundles) for problem in check_backup(backup).problems] == [("blob", [1])]
     served.restore(backup)
     assert kept.read_bytes() == b"kept"
 

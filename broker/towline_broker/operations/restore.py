@@ -5,7 +5,7 @@ import shutil
 import sqlite3
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,7 +30,7 @@ class Restored:
 
 def check_backup(backup: Path) -> Report:
     with in_use(backup, writing=False):
-        return _verify(backup, read_manifest(backup))
+        return _verify(backup, read_manifest(backup), excused=())
 
 
 def restore_backup(backup: Path, folder: Path, database: Path, token: Path) -> Restored:
@@ -39,7 +39,7 @@ def restore_backup(backup: Path, folder: Path, database: Path, token: Path) -> R
     stage = folder / STAGE
     with in_use(backup, writing=False):
         manifest = read_manifest(backup)
-        if problems := _verify(backup, manifest).problems:
+        if problems := _verify(backup, manifest, excused=set(manifest.lacking)).problems:
             fix = f"Nothing was changed. `towline check {backup}` lists all that is wrong with it."
             raise TowlineError(f"the backup is damaged: {problems[0].cause}", fix=fix)
         # Beside its final place, which may be on another disk.
@@ -52,7 +52,8 @@ def restore_backup(backup: Path, folder: Path, database: Path, token: Path) -> R
     return Restored(manifest, replaced, next_bundle, later is not None)
 
 
-def _verify(backup: Path, manifest: Manifest) -> Report:
+def _verify(backup: Path, manifest: Manifest, excused: Container[str]) -> Report:
+    """`excused` has blobs that the broker had lost before the backup, for which a restore must not be refused."""
     state, fix = backup / manifest.state, "Use another backup, or repeat `towline backup`."
     report = Report()
     for name in {DATABASE, *manifest.files}:
@@ -65,14 +66,14 @@ def _verify(backup: Path, manifest: Manifest) -> Report:
             report.problems.append(Problem("file", f"{state / name} {flaw}", [], fix))
     if report.problems:
         return report
-    blobs, lacking = BlobFiles(backup / "blobs"), set(manifest.lacking)
+    blobs = BlobFiles(backup / "blobs")
     fix = "Copy that file from another backup. Or delete it, and repeat `towline backup`."
     try:
         with contextlib.closing(connect_to_copy(state / DATABASE)) as db:
             snapshot_of(db, state / DATABASE)
             report.count(db)
             for blob in blobs_on_disk(db):
-                if f"{blob.owner_id}/{blob.digest}" not in lacking and (flaw := flaw_of(blobs, blob)):
+                if f"{blob.owner_id}/{blob.digest}" not in excused and (flaw := flaw_of(blobs, blob)):
                     cause = f"{blobs.path(blob.owner_id, blob.digest)} {flaw}"
                     report.problems.append(Problem("blob", cause, bundles_using(db, blob), fix, blob))
     except sqlite3.DatabaseError as error:

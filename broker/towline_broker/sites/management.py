@@ -106,7 +106,7 @@ def begin_run(tx: Tx, broker: Broker, caller: Caller, bundle_id: int, site_ids: 
     if unknown := set(site_ids) - _own_sites(tx, broker, caller):
         raise NotFoundError(f"you have no site {min(unknown)}")
     confirm(tx, caller)
-    _dismiss_crew(tx, broker, bundle_id)
+    _dismiss_crew(tx, broker, bundle_id, "was killed")
     for site_id in set(site_ids):
         tx.db.execute(site_bundles.insert().values(site_id=site_id, bundle_id=bundle_id))
     set_paused(tx, broker, bundle_id, False)
@@ -116,7 +116,7 @@ def begin_run(tx: Tx, broker: Broker, caller: Caller, bundle_id: int, site_ids: 
 
 def end_run(tx: Tx, broker: Broker, caller: Caller, bundle_id: int) -> None:
     set_paused(tx, broker, bundle_id, bool(state_counts(tx, bundle_id).keys() & ACTIVE_LABELS))
-    _dismiss_crew(tx, broker, bundle_id)
+    _dismiss_crew(tx, broker, bundle_id, "ended with its run")
     refresh_offers(tx, broker)
     dismiss_after_run(tx, broker, _own_sites(tx, broker, caller), bundle_id)
 
@@ -151,9 +151,9 @@ def _may_steer(caller: Caller, site: KnownSite) -> bool:
     return caller.admin or site.owner_id == caller.user_id
 
 
-def _dismiss_crew(tx: Tx, broker: Broker, bundle_id: int) -> None:
+def _dismiss_crew(tx: Tx, broker: Broker, bundle_id: int, why: str) -> None:
     """Part the bundle from its run's local pilot and sites."""
-    revoke_pilot_tokens(tx, broker, tokens.c.bundle_id == bundle_id, "ended with its run")
+    revoke_pilot_tokens(tx, broker, tokens.c.bundle_id == bundle_id, why)
     tx.db.execute(site_bundles.delete().where(site_bundles.c.bundle_id == bundle_id))
 
 

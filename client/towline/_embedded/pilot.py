@@ -64,7 +64,7 @@ class LocalPilot:
         now = time.monotonic()
         self._deaths = [*(at for at in self._deaths if now - at < 60), now]
         if len(self._deaths) > _MOST_RESTARTS:
-            cause = f"the local pilot keeps dying: {self._last_words()}"
+            cause = f"the local pilot keeps dying, and last said: {self._last_words()}"
             raise TowlineError(cause, fix="Check whether a task kills other processes, or exhausts the memory.")
         self._start()
 

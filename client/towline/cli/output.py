@@ -75,6 +75,13 @@ def report(as_json: bool, document: Any, text: str) -> None:
         say(text)
 
 
+def report_token(as_json: bool, document: Any, text: str) -> None:
+    """The token stands alone on standard output, so that it can be piped to a file or to `towline login`."""
+    if not as_json:
+        note(f"{text} It is shown only this once:")
+    report(as_json, document, document["token"])
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, if_empty: str = "") -> None:
     """Plain columns, one line to a row, so that grep and awk work on it."""
     cells = [list(map(_cell, row)) for row in rows]

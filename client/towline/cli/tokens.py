@@ -10,7 +10,7 @@ from towline._api import Api
 from towline._login import is_brokers_token, keep_rotated
 from towline.cli.arguments import AsJson, parse_option
 from towline.cli.moments import parse_past, stamp
-from towline.cli.output import note, print_json, print_table, report
+from towline.cli.output import note, print_json, print_table, report, report_token
 from towline.cli.placing import chosen_client
 from towline_core.errors import InputError
 from towline_core.wording import counted, listed
@@ -63,7 +63,7 @@ def create(
 ) -> None:
     """Make a token, which lasts a year by default. It is shown only this once."""
     made = chosen_client()._api.call("POST", "tokens", {"name": name, "user": user, "lifetime": _seconds(lifetime)})
-    report(as_json, made, f"{_introduced(made)} It is shown only this once:\n{made['token']}")
+    report_token(as_json, made, _introduced(made))
 
 
 @app.command()
@@ -78,12 +78,12 @@ def rotate(number: _Id = None, lifetime: _Lifetime = None, as_json: AsJson = Fal
         raise InputError("this token is the broker's own login, and the broker's copy would stop working", fix=fix)
     made = api.call("POST", f"tokens/{number or me['token']}/rotation", asked)
     is_saved = is_current and keep_rotated(client._home, api.login.token, made["token"])
+    made["saved"] = is_saved
     if is_saved:
         Api(replace(api.login, token=made["token"])).get("me")
-        said = "It is your saved login now, and the old one has ended."
+        report(as_json, made, f"{_introduced(made)} It is your saved login now, and the old one has ended.")
     else:
-        said = f"The old one ends when this one is first used. It is shown only this once:\n{made['token']}"
-    report(as_json, {**made, "saved": is_saved}, f"{_introduced(made)} {said}")
+        report_token(as_json, made, f"{_introduced(made)} The old one ends when this one is first used.")
 
 
 @app.command()

@@ -8,7 +8,7 @@ from urllib.parse import quote
 import typer
 
 from towline.cli.arguments import AsJson, connect
-from towline.cli.output import print_json, print_table, report, say
+from towline.cli.output import print_json, print_table, report, report_token, say
 from towline.cli.tokens import effects
 from towline_core.errors import InputError
 from towline_wire.units import format_size, parse_size
@@ -31,9 +31,7 @@ def add(
 ) -> None:
     """Add a user. The token lasts a year, and is shown only this once."""
     added = connect()._api.call("POST", "users", {"name": name, "admin": admin, "group": group})
-    report(
-        as_json, added, f"Added {name}. Their token, for `towline login`, is shown only this once:\n{added['token']}"
-    )
+    report_token(as_json, added, f"Added {name}, with a token for `towline login`.")
 
 
 @user.command("list")
