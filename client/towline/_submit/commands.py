@@ -44,9 +44,14 @@ def describe_command(
 
     program = os.fspath(command[0])
     is_path = "/" in program or os.sep in program or isinstance(command[0], os.PathLike)
+    taken = {
+        posixpath.normpath(posixpath.join(each._into, name))
+        for each in settings.get("upstream") or ()
+        for name in each._names
+    }
     template = {
         "executable": word(program),
-        "transfer_executable": is_path and not posixpath.isabs(program),
+        "transfer_executable": is_path and not posixpath.isabs(program) and posixpath.normpath(program) not in taken,
         "args": list(map(word, command[1:])),
     }
     template |= {key: _setting(key, value, word) for key, value in settings.items() if value is not None}
