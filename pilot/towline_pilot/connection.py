@@ -99,13 +99,13 @@ class Connection:
                 ride_out(go_on, is_wanted)
             except MissingError as error:
                 # No other pilot would fare better, so the task must fail rather than be given back.
-                raise ValueError(f"{error}; submit it again, or for a checkpoint use `retry --fresh`") from None
+                raise ValueError(f"{error}; see `towline check`, or for a checkpoint `retry --fresh`") from None
             if hasher.hexdigest() == digest:
                 return
             hasher = hashlib.sha256()
             file.seek(0)
             file.truncate()
-        raise ValueError("an input is damaged in the broker's store, or each time on its way; submit it again")
+        raise ValueError("a file is damaged in the broker's store, or each time on its way; see `towline check`")
 
     def list_upstream(
         self, grant: GrantId, parent: int, first: int | None, is_wanted: Callable[[], bool]

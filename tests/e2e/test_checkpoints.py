@@ -172,11 +172,15 @@ def test_a_task_longer_than_any_wall_time_finishes_as_a_chain(site):
     assert site.finish("--walltime=300") == ["link 1", "link 2"]
 
 
-def test_a_missing_checkpoint_file_fails_the_task(site):
-    site.submit("exit 85", "checkpoint_exit_code = 85\ntransfer_checkpoint_files = stat")
+@pytest.mark.parametrize(
+    "script, words",
+    [("exit 85", "code, but did not create stat"), ("echo 1 >stat; exit 85", "code 20 times, with the same state")],
+)
+def test_a_program_that_saves_nothing_new_fails(site, script, words):
+    site.submit(script, "checkpoint_exit_code = 85\ntransfer_checkpoint_files = stat")
     site.pilot()
     assert not site.bundle.wait().ok
-    assert site.bundle.why()[0]["message"] == "exited with its checkpoint_exit_code, but did not create stat"
+    assert site.bundle.why()[0]["message"].endswith(words)
 
 
 class Metadata(BaseHTTPRequestHandler):

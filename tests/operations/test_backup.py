@@ -88,6 +88,16 @@ def test_a_blob_that_the_broker_has_lost_spoils_nothing_else(served, backup):
     assert kept.read_bytes() == b"kept"
 
 
+def test_a_backup_keeps_the_last_copy_of_a_file_that_the_broker_has_given_up(served, backup):
+    blob = served.add_input(served.submit(), b"needed")
+    served.upkeep.back_up(backup)
+    blob.unlink()
+    served.while_stopped(served.upkeep.repair)
+    served.upkeep.back_up(backup)
+    assert list(contents(backup / "blobs").values()) == [b"needed"]
+    assert [problem.kind for problem in check_backup(backup).problems] == ["inputs"]
+
+
 def spoil_manifest(**changes):
     def spoil(backup):
         path = backup / "manifest.json"

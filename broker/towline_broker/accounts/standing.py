@@ -45,7 +45,7 @@ def change_user(tx: Tx, broker: Broker, caller: Caller, name: str, changes: Mapp
     return done
 
 
-async def hold_bundles(broker: Broker, caller: Caller, numbers: Iterable[int]) -> list[int]:
+async def hold_bundles(broker: Broker, caller: Caller, numbers: Iterable[int], why: str) -> list[int]:
     """Stop and hold their tasks. Gives those that had any."""
 
     def size_if_active(tx: Tx, number: int) -> int:
@@ -57,7 +57,7 @@ async def hold_bundles(broker: Broker, caller: Caller, numbers: Iterable[int]) -
     held = []
     for number in numbers:
         indexes = range(await broker.store.run(size_if_active, number))
-        if await move_tasks(broker, number, indexes, Cause.HELD, caller.name):
+        if await move_tasks(broker, number, indexes, Cause.HELD, f"{caller.name}, because {why}"):
             held.append(number)
     return held
 

@@ -28,6 +28,8 @@ from towline_broker.store.blob_files import BlobFiles
 from towline_broker.store.files import connect_to_copy, copy_database, setting
 from towline_core.errors import InputError
 
+_IS_USED = "SELECT 1 FROM blob_use JOIN bundle ON id = bundle_id WHERE digest = ? AND owner_id = ?"
+
 
 @dataclass(frozen=True)
 class Written:
@@ -132,7 +134,9 @@ def _prune(backup: Path) -> None:
         # If the earlier backup is damaged, we cannot tell which blobs it needs.
         with contextlib.suppress(sqlite3.Error), contextlib.closing(connect_to_copy(backup / current / DATABASE)) as db:
             for path in uncited(db, BlobFiles(backup / "blobs")):
-                path.unlink()
+                # The broker may have lost a file that a bundle still needs, and then this is the last copy.
+                if not db.execute(_IS_USED, [path.name, path.parts[-3]]).fetchone():
+                    path.unlink()
     for state in backup.iterdir():
         if STATE.fullmatch(state.name) and state.name != current:
             shutil.rmtree(state)

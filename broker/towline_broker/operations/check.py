@@ -77,7 +77,7 @@ def check_snapshot(snapshot: Snapshot, files: BlobFiles, *, is_served: bool) -> 
     if snapshot.revision != REVISION:
         fix = "Start the broker once, which upgrades it. `towline backup` works on it as it is."
         raise TowlineError(f"the store has the older schema {snapshot.revision}", fix=fix)
-    report = Report([*_breaches(db), *_damaged_blobs(db, files)])
+    report = Report([*breaches(db), *_damaged_blobs(db, files)])
     report.count(db)
     for path in uncited(db, files):
         with contextlib.suppress(FileNotFoundError):
@@ -98,7 +98,7 @@ def bundles_using(db: sqlite3.Connection, blob: Blob) -> list[int]:
     return sorted(number for (number,) in db.execute(query, [blob.digest, blob.owner_id]))
 
 
-def _breaches(db: sqlite3.Connection) -> Iterator[Problem]:
+def breaches(db: sqlite3.Connection) -> Iterator[Problem]:
     for kind, breach, query in INVARIANTS:
         if bundles := sorted({number for (number,) in db.execute(query)}):
             yield Problem(kind, breach, bundles, _FIXES.get(kind, f"Submit that work again. Or: {_RESTORE}"))

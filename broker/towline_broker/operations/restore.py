@@ -9,7 +9,7 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from towline_broker.operations.check import Problem, Report, bundles_using
+from towline_broker.operations.check import Problem, Report, breaches, bundles_using
 from towline_broker.operations.copying import copy_file, flush_folders, make_folder
 from towline_broker.operations.layout import DATABASE, INTERRUPTED, REPLACED, STAGE, store_files
 from towline_broker.operations.manifest import FILES, TOKEN, Manifest, in_use, read_manifest
@@ -30,7 +30,12 @@ class Restored:
 
 def check_backup(backup: Path) -> Report:
     with in_use(backup, writing=False):
-        return _verify(backup, read_manifest(backup), excused=())
+        manifest = read_manifest(backup)
+        report = _verify(backup, manifest, excused=())
+        if not report.problems and manifest.schema == REVISION:
+            with contextlib.closing(connect_to_copy(backup / manifest.state / DATABASE)) as db:
+                report.problems += breaches(db)
+        return report
 
 
 def restore_backup(backup: Path, folder: Path, database: Path, token: Path) -> Restored:

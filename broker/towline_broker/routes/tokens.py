@@ -77,12 +77,13 @@ async def revoke(drivers: TheDrivers, caller: User, what: Revoking) -> Response:
         done = await broker.store.run(revocation.revoke_all, broker, caller, what.user, what.stolen_for)
     else:
         raise InputError("give either a token or a user")
-    return Json(await complete(drivers, caller, done))
+    why = "it was submitted with a token that may have been stolen; release it only if you know it"
+    return Json(await complete(drivers, caller, done, why))
 
 
-async def complete(drivers: SiteDrivers, caller: Caller, done: revocation.Revocation) -> dict[str, Any]:
+async def complete(drivers: SiteDrivers, caller: Caller, done: revocation.Revocation, why_held: str) -> dict[str, Any]:
     """Do what cannot be part of one transaction: answer the agents' parked requests, and hold tasks page by page."""
     for site_id in done.agents:
         drivers.part_with_agent(site_id)
-    held = await hold_bundles(drivers.broker, caller, done.held_bundles)
+    held = await hold_bundles(drivers.broker, caller, done.held_bundles, why_held)
     return {**asdict(done), "agents": len(done.agents), "held_bundles": held}

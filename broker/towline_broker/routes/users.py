@@ -60,7 +60,7 @@ async def set_user(drivers: TheDrivers, caller: Admin, name: str, changes: UserC
     """Gives the user as they now are, and what disabling them has stopped."""
     broker = drivers.broker
     ended = await broker.store.run(standing.change_user, broker, caller, name, _given(changes))
-    done = await tokens.complete(drivers, caller, ended)
+    done = await tokens.complete(drivers, caller, ended, "its owner was disabled")
     (user,) = await broker.store.run(roster.list_users, caller, name)
     return Json({**user, **{key: done[key] for key in ("pilots", "agents", "held_bundles")}})
 

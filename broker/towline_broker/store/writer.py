@@ -138,6 +138,8 @@ class Store:
             log.warning(_public(error).cause)
             with suppress(OSError):
                 self.room.spend()
+        elif "malformed" in str(error):
+            log.error(_public(error).cause)
         else:
             log.error("the store could not commit", exc_info=error)
         self.on_rollback()

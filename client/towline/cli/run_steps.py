@@ -78,7 +78,7 @@ class Run:
         return self._concluded(self._attend(bundle))
 
     def report_outcome(self, outcome: Outcome, as_json: bool) -> None:
-        again = {"fix": "The same command runs only the failed tasks again."}
+        again = {"fix": "The same command runs only the tasks that are not done."}
         reasons = [reason | again if reason["kind"] == "failed" else reason for reason in outcome.reasons]
         conclude(outcome.bundle, outcome.status, reasons, as_json)
 
@@ -91,8 +91,10 @@ class Run:
             note(f"Bundle {number} goes on. The same command attaches again, and `towline cancel {number}` ends it.")
             return
         with contextlib.suppress(TowlineError):
-            states = tally(self._bundle.status())
-            note(f"Interrupted. Bundle {number} is kept: {states}. The same command resumes it.")
+            status = self._bundle.status()
+            note(f"Interrupted. Bundle {number} is kept: {tally(status)}. The same command resumes it.")
+            if "running" in status.states:
+                note(f"Tasks on the pool's own pilots go on, and `towline hold {number}` stops them.")
 
     @cached_property
     def _files(self) -> RunFiles:

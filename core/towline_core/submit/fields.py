@@ -207,6 +207,10 @@ def _checkpointing(task: _Description, settings: Settings) -> None:
 def _surroundings(task: _Description, settings: Settings) -> None:
     secrets: set[str] = set()
     if settings.is_key("secrets"):
+        # Any later message would quote the secret as if it were a name.
+        if re.search(r"(^|,)[^=,]*\$ENV\(", settings.macros["secrets"].text, re.IGNORECASE):
+            cause, fix = "secrets takes the names of variables, and $ENV() gives a value", "Write just the name."
+            raise InputError(cause, fix=fix, place=settings.place("secrets"))
         task.set("secrets", "secrets", settings.value("secrets", SECRETS))
         secrets = secrets.union(*settings.each("secrets", SECRETS))
     syntax = Syntax(lambda text: chosen_variables(text, settings.state.environ, secrets), empty=dict)

@@ -8,6 +8,7 @@ import signal
 import time
 from collections.abc import Callable, Sequence
 from itertools import count
+from pathlib import Path
 from typing import TypedDict
 
 from towline_pilot.checkpoints import state
@@ -20,6 +21,7 @@ from towline_wire.command import Checkpointing
 from towline_wire.sync import Payload, Result
 
 _SIGNAL_INTERVAL_SECONDS = 3600.0
+_MOST_IDLE_RESTARTS, _IDLE_RUN_SECONDS, _COMPARED_BYTES = 20, 2.0, 1 << 20
 _LOOK_AGAIN_SECONDS = 1.0
 _SHORTEST_RUN_SECONDS = 0.2  # or a program that does nothing but ask for a restart would flood the broker
 
@@ -59,6 +61,8 @@ class Keeper:
         self._copies = bool(interval and plan["has_files"] and not (self._rules.get("signal") or plan["has_peers"]))
         self._interval = (interval or _SIGNAL_INTERVAL_SECONDS) if self._copies or self._signal else math.inf
         self._latest: Snapshot = {}
+        self._content: dict[str, bytes] | None = None
+        self._idle_restarts = 0
         self._has_complained = False
         self._first_due = self.due = math.inf
 
@@ -82,7 +86,11 @@ class Keeper:
             if missing := self._missing():
                 result["error"] = f"exited with its checkpoint_exit_code, but did not create {', '.join(missing)}"
                 return result
-            self._save(self._state())
+            found = self._state()
+            if self._is_stuck(found, time.monotonic() - began):
+                cause = f"exited at once with its checkpoint_exit_code {_MOST_IDLE_RESTARTS} times, with the same state"
+                return {**result, "error": cause}
+            self._save(found)
             if not self._plan["restarts"]:
                 return {**result, "outcome": "checkpointed"}
             if self._supervisor.pause_until(began + _SHORTEST_RUN_SECONDS):
@@ -108,6 +116,15 @@ class Keeper:
         if self._copies:
             self._copy()
 
+    def _is_stuck(self, found: Snapshot, ran: float) -> bool:
+        """Only a quick run's small state is compared. A program without one keeps its progress elsewhere."""
+        paths = list(filter(os.path.isfile, self._paths(found)))
+        is_comparable = paths and ran < _IDLE_RUN_SECONDS and sum(map(os.path.getsize, paths)) <= _COMPARED_BYTES
+        content = {path: Path(path).read_bytes() for path in paths} if is_comparable else None
+        self._idle_restarts = self._idle_restarts + 1 if content and content == self._content else 1
+        self._content = content
+        return self._idle_restarts >= _MOST_IDLE_RESTARTS
+
     def _save_at_stop(self, has_asked: bool) -> None:
         if self._plan["has_peers"]:
             return
@@ -125,8 +142,7 @@ class Keeper:
             found = self._state()
             if not found or found == self._latest:
                 return None
-            paths = [os.path.join(self._folder, name + below) for name, seals in found.items() for below in seals]
-            if busy := open_for_writing(paths):
+            if busy := open_for_writing(self._paths(found)):
                 return f"{os.path.relpath(busy, self._folder)} stays open for writing"
             state.pack(archive, self._folder, found, self._streams)
             # A batch system's signal may have ended a writer halfway.
@@ -156,6 +172,9 @@ class Keeper:
 
     def _state(self) -> Snapshot:
         return find_state(self._folder, self._rules.get("files"), self._before) if self._plan["has_files"] else {}
+
+    def _paths(self, found: Snapshot) -> list[str]:
+        return [os.path.join(self._folder, name + below) for name, seals in found.items() for below in seals]
 
     def _missing(self) -> list[str]:
         if not self._plan["requires"]:

@@ -62,7 +62,7 @@ def test_an_admin_replaces_a_lost_token(app, run):
     said = run("token revoke --all --user bob --stolen-since 2h")
     assert "Revoked 1 token" in said
     assert "held the tasks of bundles 1" in said
-    assert Holder(app, run("token create laptop --user bob").split()[-1])("GET", "me")["user"] == "bob"
+    assert Holder(app, run("token create laptop --user bob").split()[0])("GET", "me")["user"] == "bob"
     assert [line.split()[3:5] for line in run("token list --all --user bob").splitlines()[1:]] == [
         ["first", "revoked"],
         ["laptop", "active"],

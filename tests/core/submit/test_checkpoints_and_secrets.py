@@ -44,6 +44,7 @@ def test_checkpoint_files_may_differ_between_tasks(folder):
         ("checkpoint_exit_code = 256", "no program can exit with 256"),
         ("checkpoint_interval = 0", "too short"),
         ("secrets = hunter2!", "entry 1 names no variable"),
+        ("secrets = $ENV(KEY:hunter2)", "Write just the name"),
         ("secrets = A=", "names no file"),
     ],
 )
