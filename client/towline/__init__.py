@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from towline_core.errors import NotFoundError as NotFoundError
     from towline_core.errors import TowlineError as TowlineError
     from towline_core.errors import UnreachableError as UnreachableError
+    from towline_core.errors import WorkerError as WorkerError
 else:
     # Each name loads on first use, because every one of our programs imports this package and most need little of it.
     _MODULES = {
@@ -32,6 +33,7 @@ else:
         "TowlineWarning": "towline._warnings",
         "UnreachableError": "towline_core.errors",
         "Upstream": "towline._upstream",
+        "WorkerError": "towline_core.errors",
         "classad": "towline.classad",
         "local": "towline._embedded.local",
     }

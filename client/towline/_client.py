@@ -1,6 +1,7 @@
 """The connection to a broker, and the ways to submit."""
 
 import os
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -25,6 +26,9 @@ from towline_core.description import BundleDescription
 from towline_core.errors import InputError
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from towline._executor.engine import Engine
     from towline_core.site import SiteSpec
 
 After = Bundle | Upstream | Iterable[Bundle | Upstream] | None
@@ -48,7 +52,8 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        """Submitted bundles go on."""
+        """Submitted bundles go on. An executor's calls that have not ended are stopped."""
+        self._abort_executors()
         if api := self.__dict__.pop("_api", None):
             api.close()
 
@@ -150,6 +155,43 @@ class Client:
         describe = waiting(file_describer(path, macros, allow_commands), *parents_of(after, [], self._url))
         return self._submit(describe, late_values=True)
 
+    def executor(
+        self,
+        *,
+        cpus: int | None = None,
+        memory: str | int | None = None,
+        disk: str | int | None = None,
+        gpus: float | None = None,
+        python: Word | None = None,
+        setup: str | None = None,
+        container: Word | None = None,
+        env: Mapping[str, str] | None = None,
+        secrets: Mapping[str, str] | None = None,
+        inputs: Sequence[Word] | None = None,
+        max_runtime: str | float | None = None,
+        sites: Sequence[str] | None = None,
+        requirements: str | None = None,
+        priority: int | None = None,
+        name: str = "executor",
+    ) -> "Executor":
+        """A `concurrent.futures.Executor` whose calls run in the pool. The resources are those of each call.
+
+        `python` names the interpreter on the nodes, or in the container. The rest is as for `submit`.
+        """
+        # Few programs need these, and they load cloudpickle.
+        from towline._executor.bundle import CallBundle, describe_worker
+        from towline._executor.engine import Engine
+        from towline._executor.executor import PoolExecutor
+
+        settings = {"cpus": cpus, "memory": memory, "disk": disk, "gpus": gpus, "max_runtime": max_runtime}
+        surroundings = {"setup": setup, "container": container, "env": env, "secrets": secrets, "inputs": inputs}
+        placing = {"sites": sites, "requirements": requirements, "priority": priority}
+        worker = describe_worker(os.fspath(python) if python else None, {**settings, **surroundings, **placing}, name)
+        bundle = CallBundle.start(self._api, self._home, worker, self._site_paths)
+        engine = Engine(bundle, self._tend, is_closed_pool=self._is_closed_pool)
+        self._engines.add(engine)
+        return PoolExecutor(engine)
+
     def bundle(self, number: int) -> Bundle:
         """One that was submitted before, by any process."""
         bundle = self._bundle(number, self._api.get(f"bundles/{number:d}")["count"])
@@ -163,6 +205,17 @@ class Client:
 
     def _url(self) -> str:
         return self._api.login.url
+
+    @cached_property
+    def _engines(self) -> "weakref.WeakSet[Engine]":
+        return weakref.WeakSet()
+
+    def _abort_executors(self) -> None:
+        for engine in list(self._engines):
+            engine.abort("the client was closed before the executor's calls had ended")
+
+    def _tend(self) -> None:
+        """A pool that has a pilot of its own keeps it alive."""
 
     def _personal_login(self) -> Login:
         login = ensure_broker(self._home)

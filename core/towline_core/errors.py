@@ -47,6 +47,10 @@ class UnreachableError(TowlineError):
     """The broker did not answer."""
 
 
+class WorkerError(TowlineError):
+    """An executor's call has no outcome, because its worker died or could not start."""
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str | None:
     """A fix that names the known word nearest to a likely typo."""
     by_lowercase = {name.lower(): name for name in known}

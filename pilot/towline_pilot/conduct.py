@@ -122,6 +122,10 @@ class Conduct:
         else:
             for task in self._holdings.apply(request, reply, now):
                 self._runner.stop(task, "stopped")
+            for bundle, index, count in reply.get("give_back", ()):
+                if unstarted := self._holdings.waiting.get((bundle, index, count)):
+                    self._runner.stop(unstarted, "returned")
+                    self._woken = True
             for peek in reply.get("peeks", ()):
                 self._runner.peek(peek)
             self._stays = reply.get("stay", False)

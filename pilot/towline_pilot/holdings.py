@@ -86,6 +86,10 @@ class Holdings:
         """Whether the broker's last reply is known to have been applied."""
         return self._applied == self.number > 0
 
+    @property
+    def free(self) -> Resources:
+        return self._free
+
     def holds(self, task: Task) -> bool:
         return task.grant in self.running or task.grant in self.uploading
 

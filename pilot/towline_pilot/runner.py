@@ -18,10 +18,11 @@ from towline_pilot.folders import remove_tree
 from towline_pilot.holdings import Holdings, Task
 from towline_pilot.mpi import was_broken
 from towline_pilot.processes import kill_children
-from towline_pilot.slot import STOP, Report
+from towline_pilot.slot import DISMISS, STOP, Report
 from towline_pilot.slots import SlotProcess, fork_slot, make_job
 from towline_pilot.staging import NOTHING_STAGED, Cache, Staged, needs_staging
 from towline_pilot.surroundings import Surroundings
+from towline_pilot.warm.roster import Roster
 from towline_wire.sync import Glimpse, GrantId, Outcome, Peek, Result
 
 _SLOTS_AT_START = 256
@@ -53,6 +54,7 @@ class Runner:
         self._slot_numbers = count()
         self._idle: list[SlotProcess] = []
         self._busy: dict[SlotProcess, Task] = {}
+        self._roster: Roster[SlotProcess] = Roster()
         self._staged: dict[GrantId, Staged] = {}
         self.glimpses: list[Glimpse] = []  # for the next sync
         self.uploads: dict[GrantId, Report] = {}  # of tasks that have ended, while their large outputs go up
@@ -113,8 +115,8 @@ class Runner:
             task.staged, task.since = True, max(task.since, now + (now - began))
 
     def _start(self, task: Task) -> None:
-        slot = self._idle.pop() if self._idle else self._fork_slot()
         staged = self._staged.get(task.grant, NOTHING_STAGED)
+        slot = self._take_slot(task, staged)
         try:
             job = make_job(task, staged, slot, self._surroundings, site=self._holdings.site, on_desktop=self._polite)
         except Exception as error:  # whatever one user's description holds, the others' tasks go on
@@ -125,8 +127,18 @@ class Runner:
             self._end(task, result)
             return
         self._busy[slot] = task
+        self._roster.note_start(slot, task, staged)
         with contextlib.suppress(EOFError):  # `_on_report` hears of a dead slot next
             slot.channel.send(job)
+
+    def _take_slot(self, task: Task, staged: Staged) -> SlotProcess:
+        if not self._idle:
+            return self._fork_slot()
+        slot = self._idle.pop(self._roster.choose(self._idle, task, staged))
+        for other in self._roster.crowded_out(self._idle, task, self._holdings.free):
+            with contextlib.suppress(EOFError):
+                other.channel.send(DISMISS)
+        return slot
 
     def _fork_slot(self) -> SlotProcess:
         slot = fork_slot(self._folder, next(self._slot_numbers), self._surroundings.environment, polite=self._polite)
@@ -216,6 +228,7 @@ class Runner:
     def _bury(self, slot: SlotProcess) -> None:
         self._selector.unregister(slot.channel)
         slot.channel.close()
+        self._roster.forget(slot)
         if slot in self._idle:
             self._idle.remove(slot)
         kill_children(spare={other.pid for other in (*self._idle, *self._busy)})

@@ -24,11 +24,14 @@ from towline_pilot.payloads import PayloadWriter, Writer, piece_of
 from towline_pilot.processes import adopt_orphans, kill_children
 from towline_pilot.sandbox import CachedInput, Outputs, Snapshot, find_outputs
 from towline_pilot.spares import Spares
-from towline_pilot.supervision import Launch, Supervisor
+from towline_pilot.supervision import Launch, Tender
 from towline_pilot.transfers.retries import TransferError, UnwantedError
+from towline_pilot.warm.host import Calls, Host
+from towline_pilot.warm.stalls import Stall
 from towline_wire.sync import Result
 
 STOP = "stop"
+DISMISS = "dismiss"  # an idle worker
 
 _MOST_NAMED = 20
 # An idle slot's copies of inputs would take room that the cache's bound does not see.
@@ -40,6 +43,7 @@ class Job(Launch):
     inputs: list[CachedInput]
     secrets: list[str]  # their values
     checkpoints: Plan | None
+    calls: Calls | None
     outputs: list[str] | None
     has_peers: bool  # other nodes may have the outputs that this one lacks
     folder: str | None
@@ -61,16 +65,18 @@ class Slot:
         self._temp = temp
         self._folder = os.path.dirname(work)
         self._spares = Spares(work)
-        self._supervisor = Supervisor(channel, work, temp, environment, self._answer_peek)
+        self._supervisor = Host(channel, work, temp, environment, self._answer_peek)
         self._streams: tuple[Writer, ...] = ()
 
     def serve(self) -> int:
         adopt_orphans()
         with contextlib.suppress(EOFError):
             while True:
-                make_empty(self._work)
-                make_empty(self._temp)
+                if not self._supervisor.worker:
+                    make_empty(self._work)
+                    make_empty(self._temp)
                 job = self._next_job()
+                self._supervisor.make_way(job["calls"])
                 self._supervisor.stopping = False
                 self._channel.send(self._run(job))
         kill_children()
@@ -80,7 +86,11 @@ class Slot:
         while True:
             if self._spares and not _is_readable(self._channel, _SPARES_KEPT_SECONDS):
                 self._spares.drop()
+            if self._supervisor.worker:
+                self._supervisor.rest()
             message = self._channel.receive()
+            if message == DISMISS:
+                self._supervisor.dismiss()
             if isinstance(message, dict):
                 return cast(Job, message)
             if isinstance(message, tuple):
@@ -104,14 +114,16 @@ class Slot:
                     stdout, stderr = outbound.open_stream("stdout") or stdout, outbound.open_stream("stderr") or stderr
                 self._streams = (stdout,) if stdout is stderr else (stdout, stderr)
                 doing = "put its inputs in place"
-                before = self._spares.stage_in(job["inputs"]) if job["inputs"] or self._spares else {}
+                before = self._stage_in(job)
                 doing = "restore its checkpoint"
                 keeper = self._keeper(job, job["checkpoints"], before) if job["checkpoints"] else None
+                stall = Stall(self._work, job["spill"], self._channel.send) if job["calls"] else None
                 doing = "start"
-                run_once = partial(self._run_once, job, stdout, stderr, keeper)
+                run_once = partial(self._run_once, job, stdout, stderr, keeper or stall)
                 result = keeper.run(run_once) if keeper else run_once()
                 ended_at, doing = time.monotonic(), "keep its output"
-                if result["outcome"] == "exited":
+                # Calls that had returned count, though a later one went over a limit.
+                if result["outcome"] == "exited" or (job["calls"] and "exceeded" in result):
                     self._collect(job, before, files, outbound, result)
                 if before:
                     self._spares.take_back(before)
@@ -123,11 +135,20 @@ class Slot:
         except Exception as error:  # the task fails with its cause, and the slot lives on
             note_failure(result, doing, error, self._folder)
             files.discard()
+        if job["calls"] and result["outcome"] != "exited":
+            self._supervisor.dismiss()
         streams = {"stdout": stdout} if stdout is stderr else {"stdout": stdout, "stderr": stderr}
         spilled = self._add_payloads(result, {**streams, "files": files})
         result["runtime"] = round(time.monotonic() - began, 5)
         tail = (stdout if job["merge_streams"] else stderr).tail
         return {"result": result, "spilled": spilled, "stderr_tail": tail, "ended_at": ended_at}
+
+    def _stage_in(self, job: Job) -> Snapshot:
+        if job["calls"]:
+            self._spares.drop()
+            self._supervisor.stage_in(job["inputs"], job["calls"])
+            return {}
+        return self._spares.stage_in(job["inputs"]) if job["inputs"] or self._spares else {}
 
     def _keeper(self, job: Job, plan: Plan, before: Snapshot) -> Keeper:
         streams = self._streams[:1] if job["merge_streams"] else self._streams
@@ -135,12 +156,12 @@ class Slot:
         keeper.restore(self._temp)
         return keeper
 
-    def _run_once(self, job: Job, stdout: Writer, stderr: Writer, keeper: Keeper | None) -> Result:
+    def _run_once(self, job: Job, stdout: Writer, stderr: Writer, tender: Tender | None) -> Result:
         folder = job["folder"] or self._work
         if not job["secrets"]:
-            return self._supervisor.run(job, folder, stdout.write, stderr.write, keeper)
+            return self._supervisor.run(job, folder, stdout.write, stderr.write, tender)
         masks = Mask(job["secrets"], stdout.write), Mask(job["secrets"], stderr.write)
-        result = self._supervisor.run(job, folder, masks[0].write, masks[1].write, keeper)
+        result = self._supervisor.run(job, folder, masks[0].write, masks[1].write, tender)
         for mask in masks:
             mask.flush()
         return result

@@ -19,6 +19,8 @@ from towline_pilot.slot import Job, Slot
 from towline_pilot.staging import Staged
 from towline_pilot.stopping import manner_of
 from towline_pilot.surroundings import Surroundings
+from towline_pilot.warm.host import Calls
+from towline_pilot.warm.roster import worker_key
 from towline_wire.command import Command
 
 # Without these, each of many packed tasks would start a thread for every core of the node.
@@ -98,6 +100,7 @@ def make_job(
         "argv": argv,
         "env": env,
         "whole_env": whole_env and not gang,
+        "calls": _calls(task, staged) if "calls" in command else None,
         "limits": limits_of(task),
         "manner": manner_of(command, is_member=bool(gang), on_desktop=on_desktop),
         "secrets": list(staged.secrets.values()),
@@ -111,6 +114,11 @@ def make_job(
         "route": _route(task, staged, surroundings) if command.get("destination") else None,
         "spill": "{}-{}.{}.{}".format(slot.work, *task.grant),
     }
+
+
+def _calls(task: Task, staged: Staged) -> Calls:
+    variables = {"TOWLINE_TASK": str(task.grant[1]), "TOWLINE_ATTEMPT": str(task.attempt)}
+    return {"key": worker_key(task, staged), "order": task.command["calls"], "variables": variables}
 
 
 def _checkpoints(command: Command, staged: Staged, *, is_member: bool) -> Plan:

@@ -90,6 +90,8 @@ class Supervisor:
             self._poll.register(descriptor, select.POLLIN)
         self._streams: dict[int, Sink] = {}
         self._printed = 0
+        self._stays = False  # the process has finished its task, and may take another
+        self._look_at: float | None = None  # for a process that has stayed
         self._tree = Tree()
         self._cgroup = enter_slot_cgroup(self._pilot)
 
@@ -97,6 +99,7 @@ class Supervisor:
         """Raises if the task cannot be started."""
         self._streams = {self._pipes[0][0]: stdout, self._pipes[1][0]: stderr}
         self._printed, self._kill_at, self._sent, self.had_to_kill = 0, math.inf, None, False
+        self._look_at, self._stays = self._look_at if self._stays else None, False
         os.chdir(folder)
         limits = launch["limits"]
         if self._cgroup:
@@ -104,7 +107,7 @@ class Supervisor:
         try:
             result = self._supervise(self._spawn(launch), limits, launch["manner"], tender)
         finally:
-            if self._cgroup:
+            if self._cgroup and not self._stays:
                 self._cgroup.lift_memory_limit()
         if "exceeded" in result:
             notice = "\n" * bool(self._printed) + f"towline: stopped this task, which {result['error']}\n"
@@ -143,6 +146,9 @@ class Supervisor:
         start_watch = partial(Watch, limits, pid, began, [self._work, self._temp], self._tree, self._cgroup)
         usage = _Usage()
         code, watch = self._await_end(pid, start_watch, usage, manner, tender)
+        if code is None:
+            return self._leave_running(watch)
+        self._on_end()
         if not watch and self._cgroup and limits["memory"]:
             watch = start_watch()  # the kernel may have stopped it before our first look
         if not (watch and watch.exceeded):
@@ -168,12 +174,19 @@ class Supervisor:
             watch.finish(result, self._printed)
         return result
 
+    def _leave_running(self, watch: Watch | None) -> Result:
+        """For a subclass whose processes stay."""
+        return {"outcome": "exited", "exit_code": 0}
+
+    def _on_end(self) -> None:
+        """For a subclass: the task's first process has ended."""
+
     def _await_end(
         self, pid: int, start_watch: Callable[[], Watch], usage: _Usage, manner: Manner, tender: Tender | None
-    ) -> tuple[int, Watch | None]:
-        """Gives the exit status, and the watch if the task lived long enough to get one."""
+    ) -> tuple[int | None, Watch | None]:
+        """Gives the exit status unless the process stays, and the watch if the task lived long enough to get one."""
         watch = None
-        look_at, widen_at = time.monotonic() + FIRST_LOOK_SECONDS, math.inf
+        look_at, widen_at = min(time.monotonic() + FIRST_LOOK_SECONDS, self._look_at or math.inf), math.inf
         while True:
             now = time.monotonic()
             if now >= look_at:
@@ -206,6 +219,9 @@ class Supervisor:
                 usage.add(ended[2])
                 if ended[0] == pid:
                     return os.waitstatus_to_exitcode(ended[1]), watch
+            if self._stays and not (self.stopping or (watch and watch.exceeded)):
+                self._look_at = look_at
+                return None, watch
 
     def _send(self, pid: int, number: int, manner: Manner) -> None:
         self._sent = number

@@ -110,7 +110,10 @@ RULES = {
     f"PUT {_BUNDLE}/intake": Rule(OWNER, _of_growing(body="closed")),
     f"POST {_BUNDLE}/additions": Rule(OWNER, _of_growing(body=_ADDITIONS)),
     f"GET {_BUNDLE}/additions": Rule(OWNER_OR_ADMIN, _of_growing(), _PRIVATE),
+    f"POST {_BUNDLE}/withdrawals": Rule(OWNER, _of_growing(body=[0])),
     # Bundles
+    f"GET {_BUNDLE}/running": Rule(OWNER_OR_ADMIN),
+    f"GET {_BUNDLE}/tasks/{{index}}/checkpoint": Rule(OWNER),
     f"GET {_BUNDLE}/endings": Rule(OWNER_OR_ADMIN, _of_ended(), _PRIVATE),
     "GET /v1/bundles": Rule(EACH_USER, shows=_PRIVATE),
     f"GET {_BUNDLE}": Rule(OWNER_OR_ADMIN, shows=_PRIVATE),

@@ -97,4 +97,5 @@ class Command(TypedDict, total=False):
     vacate_time: float | None  # seconds between that signal and KILL
     checkpointing: Checkpointing | None
     checkpoint: list[Payload]  # from the broker: the saved state to go on from
+    calls: str  # base64: the order for a warm worker, as `towline_wire.calls` explains
     secrets: str | None  # the digest of a JSON object of variables

@@ -190,6 +190,7 @@ class SyncReply(TypedDict, total=False):
     site: str
     grants: list[Grants]
     stop: list[GrantId]
+    give_back: list[GrantId]  # unless they have started
     peeks: list[Peek]
     stay: bool  # however long it has been idle, since other nodes of its allocation are not
     leave: bool  # hand everything back, and exit

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from towline_broker.accounts import Caller, ForbiddenError
 from towline_broker.broker import Broker
-from towline_broker.pilots import health, membership, peeks
+from towline_broker.pilots import health, membership, peeks, withdrawals
 from towline_broker.pilots.granting import grant
 from towline_broker.pilots.leases import mend_pool
 from towline_broker.pilots.reports import take_reports
@@ -43,6 +43,7 @@ def sync(tx: Tx, broker: Broker, caller: Caller, request: SyncRequest) -> SyncRe
     session.working = request["phase"] == "working" and not (session.dismissed or session.resting)
     with broker.ledger(tx) as ledger:
         stale = take_reports(ledger, broker, session, request)
+        withdrawn = withdrawals.settle(ledger, session) if session.withdrawn else []
     revoked = membership.read_holdings(tx, broker, session)
     if request["phase"] == "leaving":
         membership.remove_pilot(tx, broker, session, "was killed" if request["number"] == LAST_SYNC else "left")
@@ -55,6 +56,7 @@ def sync(tx: Tx, broker: Broker, caller: Caller, request: SyncRequest) -> SyncRe
         "site": session.offer.site,
         "grants": granted,
         "stop": stale + revoked,
+        "give_back": withdrawn,
         "peeks": peeks.exchange(session, request.get("glimpses", [])),
         "stay": session.offer.nodes > 1 and _keep_together(tx, broker, session),
         "leave": session.dismissed,

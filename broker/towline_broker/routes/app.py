@@ -22,6 +22,7 @@ from towline_broker.routes import (
     purges,
     runs,
     sites,
+    underway,
     usage,
     users,
 )
@@ -63,6 +64,7 @@ def create_app(drivers: SiteDrivers, activity: Activity, limits: RequestLimits) 
         purges,
         runs,
         sites,
+        underway,
         usage,
         users,
     ):

@@ -11,7 +11,7 @@ from towline_broker.scheduling.demand import Demand
 from towline_broker.scheduling.matching import Place
 from towline_broker.tasks.catalog import Group
 from towline_wire.resources import Resources
-from towline_wire.sync import Glimpse, Peek
+from towline_wire.sync import Glimpse, GrantId, Peek
 
 # Among one user's tasks of equal priority, those of one size go in order, and sizes take turns.
 Size = tuple[int, Resources]
@@ -74,6 +74,7 @@ class Session(Place):
     cached: frozenset[str] = frozenset()
     records: dict[int, Record] = field(default_factory=dict)  # by bundle
     told_to_stay: bool = False
+    withdrawn: set[GrantId] = field(default_factory=set)  # to be cancelled if it gives them back unstarted
     peeks: list[Peek] = field(default_factory=list)  # not sent yet
     glimpses: dict[str, Future[Glimpse]] = field(default_factory=dict)  # awaited
     wakeup: asyncio.Event = field(default_factory=asyncio.Event)

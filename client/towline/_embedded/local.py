@@ -41,12 +41,15 @@ class _LocalPool(Client):
     def __exit__(self, *error: object) -> None:
         try:
             if error[0] is None and self._pilot:
+                for engine in list(self._engines):
+                    engine.finish()
                 self._save_outputs()
         finally:
             self.close()
 
     def close(self) -> None:
         atexit.unregister(self.close)
+        self._abort_executors()
         if self._pilot:
             self._pilot.stop()
             self._pilot = None

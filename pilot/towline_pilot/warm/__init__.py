@@ -1,0 +1,1 @@
+"""Warm workers, which outlive a task to take the next. `towline_wire.calls` gives the exchange."""
