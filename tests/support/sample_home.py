@@ -37,6 +37,8 @@ FINAL_FILES = {
     "finished": "done\n",
     "failed.out": "attempt 2\n",
     "held.out": "held\n",
+    "made": "made\n",
+    "dependant.out": "MADE IN SECRET\n",
     "cancelled.out": "cancelled\n",
     "checkpointed.out": "saved by attempt 1\n",
     "spooled.out": "attempt 1\n",
@@ -90,7 +92,9 @@ def _use(towline, root):
         purged.wait()
         towline("purge", purged.number)
         submit("failed", "echo attempt $TOWLINE_ATTEMPT; [ $TOWLINE_ATTEMPT = 2 ]").wait()
-        submit("held", "echo held", "hold = true")
+        held = submit("held", "echo held; echo made >made", "hold = true")
+        taking = {"inputs": [held.outputs("made")], "secrets": {"WORD": "in secret"}, "stdout": "dependant.out"}
+        alice.submit(["sh", "-c", 'echo "$(cat made) $WORD" | tr a-z A-Z'], **taking)
         submit("cancelled", "echo cancelled", "hold = true").cancel()
         unfetched = submit("unfetched", "echo unfetched", "on_finish = echo $TOWLINE_RESULT >finished")
         waiting, where = wait_for("gate")

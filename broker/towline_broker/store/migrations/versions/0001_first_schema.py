@@ -118,6 +118,7 @@ def upgrade() -> None:
         sa.Column("paused", sa.Boolean(), nullable=False),
         sa.Column("concluded", sa.Boolean(), nullable=False),
         sa.Column("purged", sa.Float()),
+        sa.Column("thinned", sa.Boolean(), nullable=False),
         sa.Column("emptied", sa.Boolean(), nullable=False),
         sa.Column("notes", sa.JSON(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
@@ -161,6 +162,17 @@ def upgrade() -> None:
         sa.Column("given", sa.Float(), nullable=False),
         sa.PrimaryKeyConstraint("provider_id", "user_id"),
     )
+    op.create_table(
+        "dependency",
+        sa.Column("bundle_id", sa.Integer(), nullable=False),
+        sa.Column("parent_id", sa.Integer(), nullable=False),
+        sa.Column("each", sa.Boolean(), nullable=False),
+        sa.Column("takes_outputs", sa.Boolean(), nullable=False),
+        sa.Column("met", sa.Boolean(), nullable=False),
+        sa.Column("cursor", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("bundle_id", "parent_id"),
+    )
+    op.create_index("ix_dependency_parent_id", "dependency", ["parent_id"])
     op.create_table(
         "event",
         sa.Column("id", sa.Integer(), nullable=False),
@@ -318,6 +330,12 @@ def upgrade() -> None:
         sa.Column("site_id", sa.Integer(), nullable=False),
         sa.Column("bundle_id", sa.Integer(), nullable=False),
         sa.PrimaryKeyConstraint("site_id", "bundle_id"),
+    )
+    op.create_table(
+        "sweep",
+        sa.Column("bundle_id", sa.Integer(), nullable=False),
+        sa.Column("next", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("bundle_id"),
     )
     op.create_table(
         "tally",
