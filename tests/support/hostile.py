@@ -31,8 +31,15 @@ def inline(content):
 class HandmadePilot:
     def __init__(self, client, host="node", **attributes):
         description = {
-            "host": host, "account": host, "resources": [64, 64 * GB, 64 * GB, 0], "walltime": None,
-            "containers": False, "mpi": False, "attributes": attributes, "expressions": {}, "checks": {},
+            "host": host,
+            "account": host,
+            "resources": [64, 64 * GB, 64 * GB, 0],
+            "walltime": None,
+            "containers": False,
+            "mpi": False,
+            "attributes": attributes,
+            "expressions": {},
+            "checks": {},
         }
         self._holdings = Holdings(secrets.token_hex(8), description, [])
         token = client._api.call("POST", "pilot-tokens", {})

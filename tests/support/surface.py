@@ -64,7 +64,8 @@ def _class(path, kind):
     for name in attributes | members.keys():
         if not name.startswith("_") or name in _PROTOCOLS:
             member = getattr(kind, name, None)
-            yield from _signature(f"{path}.{name}", member) if inspect.isroutine(member) else [f"{path}.{name}"]
+            is_method = inspect.isroutine(member) and callable(member)  # a cached property passes for a routine
+            yield from _signature(f"{path}.{name}", member) if is_method else [f"{path}.{name}"]
     if required := sorted(getattr(kind, "__abstractmethods__", ())):
         yield f"{path} needs of a subclass {', '.join(required)}"
 
