@@ -27,7 +27,8 @@ from towline_sites.kubernetes.options import VOCABULARY as KUBERNETES
 
 RECORD = Path(__file__).parents[1] / "compatibility/surface.txt"
 
-_MADE_FOR_USERS = (towline.Bundle, towline.Status)  # so their constructors are not public
+# Their constructors are not public.
+_MADE_FOR_USERS = (towline.Bundle, towline.Result, towline.Results, towline.Status, towline.Upstream)
 _PROTOCOLS = ("__enter__", "__exit__", "__iter__", "__len__", "__call__")
 
 
