@@ -179,3 +179,9 @@ def test_our_options_are_told_from_the_commands(words, ours):
 
 def test_advice_names_flags():
     assert reworded("Lower request_cpus. request_memory = 1GB") == "Lower --cpus-per-task. --memory 1GB"
+
+
+@pytest.mark.parametrize("words", [["job.sh", "--array", "1-2"], ["--array=1-2", "job.sh", "--dry-run"]])
+def test_an_option_after_an_array_script_is_refused(words):
+    with pytest.raises(InputError, match="follows the script"):
+        sort_words(words, {"--array": True, "--dry-run": False})

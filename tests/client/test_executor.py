@@ -11,6 +11,7 @@ import sys
 import threading
 import time
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Executor, Future, as_completed, wait
+from functools import partial
 
 import pytest
 
@@ -155,6 +156,29 @@ def test_large_arguments_travel_once_and_as_they_were(executor):
     assert [future.result()[0] for future in futures] == [b"a%d" % number for number in range(5)]
     assert len({name for future in futures for name in future.result()[1]}) == 1
     assert changed.result()[0] == b"b" + b"x" * 100_000
+
+
+def test_each_call_sees_its_function_and_its_object_as_they_were_when_submitted(executor):
+    class Model:
+        def step(self, by):
+            self.total += by
+            return self.total
+
+        __call__ = step
+
+    def helper():
+        return setting
+
+    def indirect():
+        return helper()
+
+    model, futures = Model(), []
+    for setting in range(3):
+        model.total = setting
+        futures += [executor.submit(indirect), executor.submit(model.step, 0), executor.submit(model, 0)]
+    assert [future.result() for future in futures] == [0, 0, 0, 1, 1, 1, 2, 2, 2]
+    for function in (model.step, partial(Model.step, model)):
+        assert list(executor.map(function, [1] * 6)) == [3] * 6
 
 
 def test_asyncio_and_dask(executor):

@@ -1,15 +1,15 @@
 """Pickle a function once for many calls, and each call's arguments as they are at that moment."""
 
-import contextlib
 import functools
 import pickle
 import time
-from collections.abc import Callable, Hashable, Iterator
-from operator import is_
-from types import CodeType, FunctionType, MethodType
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable
+from operator import call, is_
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple, cast
 
 from towline._executor.blobs import Blob, Blobs
+from towline._executor.variables import Reach, bindings, reach_of
 from towline._executor.worker.pickling import PLAIN, dumps
 from towline._executor.worker.serving import Call, Parcel
 
@@ -28,7 +28,7 @@ class Encoded(NamedTuple):
 
 class _Function(NamedTuple):
     function: object  # so that its id is not used again
-    names: tuple[str, ...]
+    reach: Reach
     bindings: list[object]
     stale_at: float
     kind: Hashable
@@ -56,7 +56,14 @@ class Encoder:
         self._functions, self._arguments = {}, {}
 
     def encode(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Encoded:
-        known = self._function(function)
+        while isinstance(function, functools.partial) and type(function).__call__ is functools.partial.__call__:
+            function, args, kwargs = function.func, (*function.args, *args), {**function.keywords, **kwargs}
+        if type(function) is FunctionType or not _has_state(function):
+            known = self._function(function)
+        else:
+            # An object is an argument: each call gets its own copy, as it is now.
+            self._on_names(tuple(name for _, names in reach_of(function) for name in names))
+            known, args = self._function(call)._replace(kind=_kind_of(function)), (function, *args)
         values = (*args, *kwargs.values()) if kwargs else args
         if not self._arguments or self._arguments.keys().isdisjoint(map(id, values)):
             whole = (pickle.dumps if PLAIN.issuperset(map(type, values)) else dumps)((args, kwargs))
@@ -75,19 +82,16 @@ class Encoder:
         # A bound method is a new object each time that it is looked up.
         key = (id(function.__self__), id(function.__func__)) if type(function) is MethodType else id(function)
         known, now = self._functions.get(key), time.monotonic()
-        if known and now < known.stale_at and all(map(is_, _bindings(function, known.names), known.bindings)):
+        if known and now < known.stale_at and all(map(is_, bindings(known.reach), known.bindings)):
             return known
-        inner = _innermost(function)
-        code = getattr(inner, "__code__", None)
-        names = tuple(dict.fromkeys(_names(code))) if isinstance(code, CodeType) else ()
-        self._on_names(names)
+        reach = reach_of(function)
+        self._on_names(tuple(name for _, names in reach for name in names))
         parcel, blobs = self._parcel(dumps(function), _LARGE_FUNCTION_BYTES)
         made_at = time.monotonic()
         stale_at = made_at + max(_FRESH_SECONDS, _FRESH_FACTOR * (made_at - now))
-        kind: Any = code if isinstance(code, CodeType) else (type(inner), str(getattr(inner, "__qualname__", "")))
         if len(self._functions) >= _FUNCTIONS_KEPT:
             self._functions = {}
-        known = _Function(function, names, _bindings(function, names), stale_at, kind, parcel, blobs)
+        known = _Function(function, reach, bindings(reach), stale_at, _kind_of(function), parcel, blobs)
         self._functions[key] = known
         return known
 
@@ -112,27 +116,16 @@ class Encoder:
         return blob.digest, (blob,)
 
 
-def _innermost(function: object) -> object:
-    while isinstance(function, functools.partial | MethodType):
-        function = function.func if isinstance(function, functools.partial) else function.__func__
-    return function
+def _kind_of(function: object) -> Hashable:
+    inner = function.__func__ if isinstance(function, MethodType) else function
+    code = getattr(inner, "__code__", None)
+    return cast(
+        Hashable, code if isinstance(code, CodeType) else (type(inner), str(getattr(inner, "__qualname__", "")))
+    )
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
-
-
-def _bindings(function: object, names: tuple[str, ...]) -> list[object]:
-    """What its variables stand for now. If one has been assigned to, its pickle is out of date."""
-    inner = function if type(function) is FunctionType else _innermost(function)
-    if type(inner) is not FunctionType:
-        return []
-    bound = [inner.__code__, inner.__defaults__, *map(inner.__globals__.get, names)]
-    for cell in inner.__closure__ or ():
-        bound.append(None)
-        with contextlib.suppress(ValueError):  # it is empty
-            bound[-1] = cell.cell_contents
-    return bound
+def _has_state(function: object) -> bool:
+    """Whether it is an object, or a method of one."""
+    if isinstance(function, MethodType | BuiltinFunctionType):
+        return not isinstance(function.__self__, type | ModuleType | None)
+    return not isinstance(function, FunctionType | type)

@@ -22,6 +22,8 @@ def describe_command(
     command: Sequence[Word], items: Items, settings: dict[str, Any], folder: Path, name: str | None, number: int
 ) -> BundleDescription:
     """`settings` has keys of `TaskDescription`, with sizes and durations as the user wrote them."""
+    if callable(command):
+        raise InputError("submit runs a program, and not a function", fix="Use executor().submit(function, ...).")
     if isinstance(command, str | bytes | os.PathLike) or not command:
         raise InputError("the command must be a list of words", fix='Write it like ["./sim", "--seed", "$(seed)"].')
     bundle = BundleDescription([], folder.absolute(), name or os.path.basename(command[0]))

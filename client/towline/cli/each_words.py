@@ -8,7 +8,7 @@ from typing import Any
 from typer.core import TyperCommand, TyperOption
 
 from towline._each.items import SEPARATORS
-from towline._warnings import warn
+from towline_core.errors import InputError
 
 Options = Mapping[str, bool]  # whether each takes a value
 
@@ -38,9 +38,18 @@ def sort_words(words: list[str], options: Options) -> tuple[list[str], list[str]
     if theirs and re.search(r"\s", theirs[0]) and not os.path.isfile(theirs[0]):
         end = _run(theirs, 1, options)
         ours, theirs = ours + theirs[1:end], [theirs[0], *theirs[end:]]
-    elif any(word.partition("=")[0] == "--array" for word in ours) and "--dry-run" in theirs:
-        warn("--dry-run follows the script, so it is the script's argument. Options of `each` come before it.")
+    elif late := _late_for_an_array(ours, theirs):
+        fix = "Options of `each` come before it. If it is the script's own, put -- before the script."
+        raise InputError(f"{late} follows the script", fix=fix)
     return ours, theirs
+
+
+def _late_for_an_array(ours: list[str], theirs: list[str]) -> str | None:
+    """Passed on to the script, either would let the wrong tasks run."""
+    names = [word.partition("=")[0] for word in (*ours, *theirs)]
+    if "--array" not in names or any(word in SEPARATORS for word in theirs):
+        return None
+    return next((name for name in names[len(ours) :] if name in ("--array", "--dry-run")), None)
 
 
 def _takes_next(word: str, options: Options) -> bool:

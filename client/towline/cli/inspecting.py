@@ -196,9 +196,9 @@ def _task(bundle: Bundle, index: int) -> Any:
 
 
 def _fetch_advice(statuses: list[Status]) -> str:
-    return "".join(
-        f"\nOutputs of bundle {each.bundle} await `towline fetch {each.bundle}`." for each in statuses if each.unfetched
-    )
+    """The client that holds a bundle open takes its outputs itself."""
+    waiting = (each.bundle for each in statuses if each.unfetched and not each.open)
+    return "".join(f"\nOutputs of bundle {number} await `towline fetch {number}`." for number in waiting)
 
 
 def _maybe(render: Callable[[float], str], value: float | None) -> str | None:
