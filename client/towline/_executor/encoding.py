@@ -56,8 +56,9 @@ class Encoder:
         self._functions, self._arguments = {}, {}
 
     def encode(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Encoded:
-        while isinstance(function, functools.partial) and type(function).__call__ is functools.partial.__call__:
-            function, args, kwargs = function.func, (*function.args, *args), {**function.keywords, **kwargs}
+        while type(function) is functools.partial:
+            args, kwargs = (*function.args, *args), {**function.keywords, **kwargs}
+            function = function.func
         if type(function) is FunctionType or not _has_state(function):
             known = self._function(function)
         else:
