@@ -5,6 +5,7 @@ PIP := .venv/bin/python -m pip --disable-pip-version-check -qq
 IN_VENV := PATH="$$PWD/.venv/bin:$$PATH"
 # Most end-to-end tests wait on other processes, so more workers than cores still pays.
 WORKERS := 3
+MARKS := components
 PYTEST := pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 LIST_DEPENDENCIES := import tomllib; p = tomllib.load(open("pyproject.toml", "rb")); \
 	print(*p["project"]["dependencies"], *p["project"]["optional-dependencies"]["all"], \
@@ -24,7 +25,7 @@ help:
 	@echo "make chaos         run 20,000 tasks through hundreds of faults; SEED=N repeats a schedule"
 	@echo "make chaos-mutant  show that make chaos fails on a broker without its grant check"
 	@echo "make simulate      run 10,000 seeds of the fault simulation; SEEDS=17 replays one"
-	@echo "make bench         measure dispatch, matching, workflows and fair share"
+	@echo "make bench         measure dispatch, matching, workflows, calls and fair share"
 	@echo "make bench-all     also measure containers, transfers, DAGs and backups, with 40 GB of free disk"
 
 demo: .venv/.installed
@@ -42,7 +43,7 @@ test: .venv/.installed
 test-all: components test test-components
 
 test-components: components
-	tools/with-components $(PYTEST) -m components
+	tools/with-components $(PYTEST) -m "$(MARKS)"
 
 components: extras
 	tools/install-components
@@ -69,6 +70,7 @@ bench: .venv/.installed
 	$(IN_VENV) python benchmarks/dispatch.py
 	$(IN_VENV) python benchmarks/matching.py
 	$(IN_VENV) python benchmarks/workflows.py
+	$(IN_VENV) python benchmarks/calls.py
 	$(IN_VENV) python benchmarks/fair_share.py
 
 bench-all: bench components
@@ -86,7 +88,7 @@ bench-all: bench components
 
 .venv/.installed: pyproject.toml constraints.txt | .venv/bin/pip
 	@echo "Installing Towline and its dependencies in .venv"
-	@$(PIP) install -c constraints.txt -e '.[dev]'
+	@$(PIP) install --no-compile -c constraints.txt -e '.[dev]'
 	@touch $@
 
 # The tests that build and install Towline have no network, so their wheels are fetched beforehand.

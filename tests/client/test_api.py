@@ -41,7 +41,7 @@ def test_the_public_names():
     assert public == set(towline.__all__)
     assert public == {
         *("Bundle", "Client", "Result", "Results", "Status", "Upstream", "classad", "local", "TowlineWarning"),
-        *("TowlineError", "AccessError", "InputError", "NotFoundError", "UnreachableError"),
+        *("TowlineError", "AccessError", "InputError", "NotFoundError", "UnreachableError", "WorkerError"),
     }
 
 

@@ -47,7 +47,7 @@ def test_a_stored_home_opens_whole_and_its_work_goes_on(towline, tmp_path, monke
     pilot = start_pilot(alice, tmp_path, "--attr=Later=true")
     try:
         (work / "gate").touch()
-        for bundle in bundles:
+        for bundle in sorted(bundles, key=lambda bundle: bundle.number):  # parents first
             if bundle.number != expected["purged"]:
                 bundle.release()
                 bundle.retry()

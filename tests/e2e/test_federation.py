@@ -84,7 +84,7 @@ def test_nodes_that_reach_only_the_login_node(towline, ssh_servers):
             assert list(head.home.glob(".towline/logs/*")) == []
 
 
-@pytest.mark.parametrize("manner", ["ended", "silent"])
+@pytest.mark.parametrize("manner", ["ended", pytest.param("silent", marks=pytest.mark.thorough)])
 def test_no_finished_task_runs_again_after_a_cut_longer_than_orphan_timeout(towline, head, slurm, manner):
     starts, gate = towline.work / "starts", towline.work / "gate"
     extra = f"echo $1 >>{starts}; until [ -e {gate} ]; do sleep 0.1; done; head -c $(($1 * 20000)) /dev/zero >large$1"

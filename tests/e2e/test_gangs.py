@@ -42,8 +42,8 @@ def openmpi_root(mpi_shelf, openmpi_program):
     ("program", "image", "launcher"),
     [
         ("mpi_program", "mpi_sif", "mpiexec"),
-        ("openmpi_program", "openmpi_root", "mpiexec"),
-        ("mpi_program", "mpi_sif", "srun-pmi2"),
+        pytest.param("openmpi_program", "openmpi_root", "mpiexec", marks=pytest.mark.thorough),
+        pytest.param("mpi_program", "mpi_sif", "srun-pmi2", marks=pytest.mark.thorough),
         ("openmpi_program", "openmpi_root", "srun-pmix"),
     ],
 )

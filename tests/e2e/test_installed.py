@@ -51,11 +51,12 @@ def test_from_a_git_url(folder, slurm):
     install(folder, f"git+file://{folder}/source")
     shutil.rmtree(folder / "source")
     with contextlib.closing(Towline(folder / "user", [folder / "venv/bin/towline"], **slurm.env)) as towline:
-        towline("run", write_sweep(towline), "--site", write_site(towline))
+        towline("run", write_sweep(towline, 8), "--site", write_site(towline))
         assert slurm.jobs() == []
-        check_sweep(towline)
+        check_sweep(towline, 8)
 
 
+@pytest.mark.thorough
 def test_from_a_wheel_as_an_ordinary_user(folder, busybox_sif, mpi_sif):
     pip(folder, "wheel", "--no-deps", "--wheel-dir", folder, folder / "source")
     shutil.rmtree(folder / "source")

@@ -30,6 +30,7 @@ from towline_pilot.zipapp import build_zipapp
 pytestmark = pytest.mark.components
 
 RUNTIMES = ["apptainer", "charliecloud", "podman", "docker"]
+WITHOUT_DOCKER_IN_CI = [*RUNTIMES[:-1], pytest.param("docker", marks=pytest.mark.thorough)]
 DESCRIBE = """
 cat /etc/image-name input; echo "$FROM_IMAGE $V [$1]"
 [ "$HOME" = "$PWD" ] && [ -w "$TMPDIR" ] && [ -w /tmp ] && echo at home
@@ -113,7 +114,7 @@ def test_one_submit_file_gives_the_same_outputs(towline, start_pilot, registry_i
         ]
 
 
-@pytest.mark.parametrize("runtime", RUNTIMES)
+@pytest.mark.parametrize("runtime", WITHOUT_DOCKER_IN_CI)
 def test_the_signal_to_save_and_a_secret_get_into_the_container(towline, start_pilot, registry_image, runtime):
     script = """[ -e state ] && { cat state; exit; }
         trap 'echo ${#KEY} >state; exit 85' USR1; touch ready; while sleep 0.05; do :; done"""
@@ -159,7 +160,7 @@ def test_a_tag_that_moves_changes_no_task_and_a_site_pulls_once(towline, start_p
 
 
 @pytest.mark.filterwarnings("ignore:nothing can run")
-@pytest.mark.parametrize("runtime", RUNTIMES)
+@pytest.mark.parametrize("runtime", WITHOUT_DOCKER_IN_CI)
 def test_n3_no_container_survives(towline, start_pilot, registry_image, runtime):
     """Each task has a child in a session of its own. Under an engine it is process 1, and so ignores TERM."""
     login = chosen_login(towline.home)

@@ -41,6 +41,7 @@ def test_files_under_shared_paths_never_reach_the_broker(towline):
     assert [path for path in towline.home.glob("broker/blobs/**/*") if path.is_file()] == []
 
 
+@pytest.mark.thorough
 def test_the_same_sweep_inside_a_sif(towline, slurm, busybox_sif):
     towline("run", write_sweep(towline, settings=f"container_image = {busybox_sif}"), "--site", write_site(towline))
     assert slurm.jobs() == []

@@ -326,6 +326,7 @@ class TestCheck:
         assert "one world of 2 ranks" in verdict and used in verdict
 
 
+@pytest.mark.thorough
 def test_the_hdf5_example_reads_each_members_own_copy(members):
     example, gang = Path(__file__).parents[2] / "examples" / "hdf5", members.gang(ranks=(1, 1))
     argv = [example / "longest_axis.py", "samples.h5"]

@@ -36,8 +36,8 @@ class Cluster:
         return [json.loads(path.read_text())["argv"] for path in self.folder.glob("jobs/*.json")]
 
 
-def real(kind):
-    return pytest.param(kind, marks=pytest.mark.components)
+def real(kind, *marks):
+    return pytest.param(kind, marks=[pytest.mark.components, *marks])
 
 
 def pretend_cluster(kind, folder):

@@ -15,7 +15,7 @@ from towline_core.site import Shape
 
 BENCHES = [
     *(real("slurm"), "pbs", "torque", real("gridengine"), "lsf"),
-    *(real("kubernetes"), real("ec2"), real("slurm-over-ssh"), real("ssh")),
+    *(real("kubernetes"), real("ec2"), real("slurm-over-ssh", pytest.mark.thorough), real("ssh")),
 ]
 
 _TELLING_REQUESTS_APART = f"""

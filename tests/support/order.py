@@ -1,10 +1,22 @@
-"""Workers take the longest files first, so that none is left alone with one at the end."""
+"""Workers take the longest files first, so that none is left alone with one at the end. They skip needless imports."""
 
 from collections import Counter
 
 import pytest
 
 _ONE_LONG_RUN = ("/chaos/", "/simulation/", "fuzz")
+
+
+def pytest_ignore_collect(collection_path, config):
+    if collection_path.match("test_*.py"):
+        text, chosen = collection_path.read_text(), config.getoption("markexpr")
+        # These two give out parameters that carry the mark.
+        may_need_components = any(word in text for word in ("components", "support.batch", "support.benches"))
+        if chosen.startswith("components") and not may_need_components:
+            return True
+        if chosen == "not components" and "\npytestmark = pytest.mark.components\n" in text:
+            return True
+    return None
 
 
 @pytest.hookimpl(trylast=True)

@@ -95,7 +95,7 @@ def from_task(task):
     }
 
 
-@pytest.mark.parametrize("batch", range(4))
+@pytest.mark.parametrize("batch", [0, *(pytest.param(batch, marks=pytest.mark.thorough) for batch in (1, 2, 3))])
 def test_seeded_files_give_the_same_tasks(tmp_path, batch):
     accepted = 0
     for seed in range(batch * 100, batch * 100 + 100):
