@@ -8,6 +8,7 @@ from functools import partial
 
 import sqlalchemy as sa
 
+from towline_broker.news import News
 from towline_broker.scheduling.pool import Pool
 from towline_broker.sites.registry import SiteRegistry
 from towline_broker.store.blobs import BlobStore
@@ -20,7 +21,8 @@ from towline_broker.tasks.ledger import Ledger
 class Signal:
     """Wakes everyone who waits on it. Take `next` before looking at the store, and no change is missed."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str = "") -> None:
+        self.name = name
         self.next = asyncio.Event()
 
     def fire(self) -> None:
@@ -44,19 +46,20 @@ class Broker:
         self.room = store.room
         self.blobs = blobs
         self.lease = lease
-        self.catalog = Catalog()
-        self.sites = SiteRegistry()
-        self.pool = Pool()
+        self.news = News()
+        self.catalog = Catalog(self.news)
+        self.sites = SiteRegistry(self.news)
+        self.pool = Pool(self.news)
         self.identity = store.submit(_lasting_id, "identity").result()
         self.epoch = store.submit(_lasting_id, "epoch").result()
         # Above every grant count that was given out after the backup that this store was restored from.
         self.grant_floor = store.submit(_grant_floor).result()
         self.closing = False
         self.rolled_back = False  # so the pool may lack a pilot whose removal was undone
-        self.work_appeared = Signal()
-        self.tasks_changed = Signal()
-        self.sites_changed = Signal()
-        self._call_on_loop = call_on_loop
+        self.work_appeared = Signal("work_appeared")
+        self.tasks_changed = Signal("tasks_changed")
+        self.sites_changed = Signal("sites_changed")
+        self.call_on_loop = call_on_loop
         store.on_rollback = self._drop_caches
         store.on_room = self._wake_all
 
@@ -72,11 +75,14 @@ class Broker:
             self.signal(tx, self.work_appeared)
 
     def signal(self, tx: Tx, *signals: Signal) -> None:
-        tx.after_commit += [partial(self._call_on_loop, signal.fire) for signal in signals]
+        for signal in signals:
+            self.news.tell("signal", signal.name)
+            tx.after_commit.append(partial(self.call_on_loop, signal.fire))
 
     def wake(self, tx: Tx, pilot_ids: Iterable[int]) -> None:
-        sessions = filter(None, map(self.pool.sessions.get, pilot_ids))
-        tx.after_commit += [partial(self._call_on_loop, session.wakeup.set) for session in sessions]
+        for session in filter(None, map(self.pool.sessions.get, pilot_ids)):
+            self.news.tell("wake", session.id)
+            tx.after_commit.append(partial(self.call_on_loop, session.wakeup.set))
 
     def begin_closing(self) -> None:
         """Answer the parked requests, which would otherwise hold up the server's end."""
@@ -87,12 +93,13 @@ class Broker:
 
     def _wake_all(self) -> None:
         for session in self.pool.sessions.values():
-            self._call_on_loop(session.wakeup.set)
+            self.call_on_loop(session.wakeup.set)
 
     def _drop_caches(self) -> None:
         self.rolled_back = True
-        self.catalog.clear()
-        self.sites.forget()
+        with self.news.muted():
+            self.catalog.clear()
+            self.sites.forget()
 
 
 def _grant_floor(tx: Tx) -> int:

@@ -4,8 +4,10 @@ A run of failures only makes a node a suspect: the tasks may be bad. So they are
 that is doing well, and only their success there counts against it.
 """
 
+from itertools import islice
+
 from towline_broker.scheduling.pool import Pool, Record, Session
-from towline_broker.tasks.ledger import Ledger, Task
+from towline_broker.tasks.ledger import Ledger, Task, TaskKey
 from towline_broker.tasks.policy import Verdict
 from towline_core.lifecycle import Cause, State
 from towline_wire.units import format_duration
@@ -26,7 +28,19 @@ def why_set_aside(pool: Pool, session: Session, now: float) -> str | None:
 
 
 def note_success(ledger: Ledger, pool: Pool, session: Session, task: Task, runtime: float) -> None:
-    record = _record(session, task)
+    pool.news.tell("success", (session.id, task.bundle_id, task.idx, runtime))
+    if doubted := weigh_success(pool, session, task.bundle_id, task.idx, runtime, ledger.tx.now):
+        _run_again(ledger, doubted)
+
+
+def note_failure(ledger: Ledger, pool: Pool, session: Session, task: Task) -> None:
+    pool.news.tell("failure", (session.id, task.bundle_id, task.idx))
+    _run_again(ledger, weigh_failure(pool, session, task.bundle_id, task.idx, ledger.tx.now))
+
+
+def weigh_success(pool: Pool, session: Session, bundle: int, index: int, runtime: float, now: float) -> list[TaskKey]:
+    """Changes only the pool, and gives the tasks to run again."""
+    record, doubted = _record(session, bundle), []
     record.successes += 1
     if record.failed:
         _clear(pool, record)
@@ -34,27 +48,30 @@ def note_success(ledger: Ledger, pool: Pool, session: Session, task: Task, runti
         if not record.is_reliable:
             _clear(pool, suspect)
             continue
-        suspect.proofs += suspect.failed.pop(task.idx, False)
+        suspect.proofs += suspect.failed.pop(index, False)
         if suspect.proofs >= _PROOFS:
-            _set_aside(ledger, pool, suspect)
+            doubted += _failed_on(suspect, len(suspect.failed))
+            _set_aside(pool, suspect, now)
         else:
-            suspect.shunned_until = ledger.tx.now + max(_SHUNNING_SECONDS, 3 * runtime)
-            _run_again(ledger, suspect, 1)
+            suspect.shunned_until = now + max(_SHUNNING_SECONDS, 3 * runtime)
+            doubted += _failed_on(suspect, 1)
+    return doubted
 
 
-def note_failure(ledger: Ledger, pool: Pool, session: Session, task: Task) -> None:
-    record = _record(session, task)
+def weigh_failure(pool: Pool, session: Session, bundle: int, index: int, now: float) -> list[TaskKey]:
+    record = _record(session, bundle)
     record.failures += 1
-    record.failed[task.idx] = True
+    record.failed[index] = True
     for suspect in _suspects_elsewhere(pool, record) if record.successes else ():
-        if task.idx in suspect.failed:
+        if index in suspect.failed:
             _clear(pool, suspect)
     # Ever more rarely, since a bad bundle may fail a million times, and this looks at every pilot.
     if record.is_suspect and (not record.reviews or record.failures >= 3 << record.reviews):
-        _review(ledger, pool, record)
+        return _review(pool, record, now)
+    return []
 
 
-def _review(ledger: Ledger, pool: Pool, record: Record) -> None:
+def _review(pool: Pool, record: Record, now: float) -> list[TaskKey]:
     """Keep the bundle from this node, if another that has tasks of it may do better."""
     suspects = pool.suspects.setdefault(record.bundle, [])
     suspects += [] if record.reviews else [record]
@@ -69,25 +86,26 @@ def _review(ledger: Ledger, pool: Pool, record: Record) -> None:
     if not hopeful:
         for suspect in suspects:
             suspect.shunned_until = 0.0
-        return
-    record.shunned_until = ledger.tx.now + _SHUNNING_SECONDS * 2 ** min(record.reviews - 1, _MOST_DOUBLINGS)
-    if any(other.is_reliable for other in hopeful):
-        _run_again(ledger, record, 1)
+        return []
+    record.shunned_until = now + _SHUNNING_SECONDS * 2 ** min(record.reviews - 1, _MOST_DOUBLINGS)
+    return _failed_on(record, 1) if any(other.is_reliable for other in hopeful) else []
 
 
-def _set_aside(ledger: Ledger, pool: Pool, suspect: Record) -> None:
+def _set_aside(pool: Pool, suspect: Record, now: float) -> None:
     _, times, _ = pool.set_aside.get(suspect.node, (0.0, 0, 0))
-    until = ledger.tx.now + _ASIDE_SECONDS * 2 ** min(times, _MOST_DOUBLINGS)
+    until = now + _ASIDE_SECONDS * 2 ** min(times, _MOST_DOUBLINGS)
     pool.set_aside[suspect.node] = (until, times + 1, suspect.bundle)
     for session in pool.sessions.values():
         if session.node == suspect.node:
-            session.resting, session.working = why_set_aside(pool, session, ledger.tx.now), False
-    _run_again(ledger, suspect, len(suspect.failed))
+            session.resting, session.working = why_set_aside(pool, session, now), False
     _clear(pool, suspect)
 
 
-def _run_again(ledger: Ledger, suspect: Record, count: int) -> None:
-    chosen = [(suspect.bundle, index) for index, _ in zip(suspect.failed, range(count), strict=False)]
+def _failed_on(suspect: Record, count: int) -> list[TaskKey]:
+    return [(suspect.bundle, index) for index in islice(suspect.failed, count)]
+
+
+def _run_again(ledger: Ledger, chosen: list[TaskKey]) -> None:
     for task in ledger.load(chosen).values():
         if task.state == State.FAILED:
             Verdict(Cause.RETRIED, "it failed on a node that fails what others run").apply(ledger, task)
@@ -103,11 +121,11 @@ def _suspects_elsewhere(pool: Pool, record: Record) -> list[Record]:
     return [suspect for suspect in pool.suspects.get(record.bundle, ()) if suspect.node != record.node]
 
 
-def _record(session: Session, task: Task) -> Record:
-    if task.bundle_id not in session.records:
-        session.records[task.bundle_id] = Record(session.node, task.bundle_id)
+def _record(session: Session, bundle: int) -> Record:
+    if bundle not in session.records:
+        session.records[bundle] = Record(session.node, bundle)
         _forget_oldest(session.records)
-    return session.records[task.bundle_id]
+    return session.records[bundle]
 
 
 def _forget_oldest(by_bundle: dict[int, Record] | dict[int, list[Record]]) -> None:

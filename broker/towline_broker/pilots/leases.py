@@ -13,6 +13,7 @@ from towline_broker.store.writer import Tx
 def age_leases(tx: Tx, broker: Broker, seconds: float) -> None:
     mend_pool(tx, broker)
     broker.pool.clock += seconds
+    broker.pool.aged_at = tx.now
     for session in overdue(broker):
         if not (_is_excused(tx, broker, session) or may_still_write(tx, broker, session)):
             remove_pilot(tx, broker, session, "stopped answering")
@@ -37,6 +38,7 @@ def overdue(broker: Broker) -> list[Session]:
 def note_link(tx: Tx, broker: Broker, site_id: int, silent_for: float, steady_for: float) -> None:
     """The site's relay was up until `silent_for` seconds ago, and for `steady_for` before that."""
     broker.pool.links[site_id] = (broker.pool.clock - silent_for, steady_for)
+    broker.news.tell("link", (site_id, *broker.pool.links[site_id]))
 
 
 def _is_excused(tx: Tx, broker: Broker, session: Session) -> bool:

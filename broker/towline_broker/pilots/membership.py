@@ -122,6 +122,7 @@ def restore_sessions(tx: Tx, broker: Broker) -> None:
 def refresh_offers(tx: Tx, broker: Broker, provider_id: int | None = None) -> None:
     """After a site has changed, or else who accepts this provider, the pilots serve on the new terms."""
     broker.sites.forget()
+    broker.news.tell("offers", provider_id)
     is_affected: sa.ColumnElement[bool] = pilots.c.allocation_id.is_not(None)
     if provider_id is not None:
         at_their_site = (allocations.c.id == pilots.c.allocation_id, sites.c.id == allocations.c.site_id)

@@ -31,10 +31,18 @@ def ask(
     return session.glimpses[name]
 
 
-def exchange(session: Session, glimpses: list[Glimpse]) -> list[Peek]:
+def exchange(broker: Broker, session: Session, glimpses: list[Glimpse]) -> list[Peek]:
     """Take a pilot's answers, and give it the new questions."""
     for glimpse in glimpses:
-        if (awaited := session.glimpses.pop(glimpse["id"], None)) and awaited.set_running_or_notify_cancel():
-            awaited.set_result(glimpse)
+        if not hand_over(session, glimpse):
+            broker.news.tell("glimpse", (session.id, glimpse))
     peeks, session.peeks = session.peeks, []
     return peeks
+
+
+def hand_over(session: Session, glimpse: Glimpse) -> bool:
+    """Says whether it was asked for through this broker."""
+    awaited = session.glimpses.pop(glimpse["id"], None)
+    if awaited and awaited.set_running_or_notify_cancel():
+        awaited.set_result(glimpse)
+    return awaited is not None

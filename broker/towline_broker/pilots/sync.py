@@ -57,7 +57,7 @@ def sync(tx: Tx, broker: Broker, caller: Caller, request: SyncRequest) -> SyncRe
         "grants": granted,
         "stop": stale + revoked,
         "give_back": withdrawn,
-        "peeks": peeks.exchange(session, request.get("glimpses", [])),
+        "peeks": peeks.exchange(broker, session, request.get("glimpses", [])),
         "stay": session.offer.nodes > 1 and _keep_together(tx, broker, session),
         "leave": session.dismissed,
     }

@@ -62,6 +62,7 @@ async def _wake(request: Request) -> Response:
     if broker.closing or session is None or session.token_id != request.scope["caller"].token_id:
         return Json(True)
     session.parked = True
+    broker.news.tell("parked", session.id)
     woken = await wait_for(session.wakeup, PARK_SECONDS)
     session.wakeup.clear()
     session.parked = False

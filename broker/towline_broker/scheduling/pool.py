@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
+from towline_broker.news import News
 from towline_broker.scheduling.demand import Demand
 from towline_broker.scheduling.matching import Place
 from towline_broker.tasks.catalog import Group
@@ -63,6 +64,7 @@ class Session(Place):
     heard_at: float = 0.0  # on the pool's clock
     ends_at: float = math.inf  # its deadline on the pool's clock, which no jump of the date moves
     parked: bool = False
+    parked_elsewhere: float = 0.0  # until when, on the pool's clock, it may wait at another broker
     dismissed: bool = False  # its allocation is being cancelled
     held: dict[Group, int] = field(default_factory=dict)
     lasting: dict[Group, int] = field(default_factory=dict)  # of those, the ones that have run for a while
@@ -117,10 +119,12 @@ class Session(Place):
 
 
 class Pool:
-    def __init__(self) -> None:
+    def __init__(self, news: News | None = None) -> None:
+        self.news = news or News()
         self.sessions: dict[int, Session] = {}
         self.by_name: dict[str, Session] = {}
         self.clock = 0.0  # seconds in which this broker has served: leases age on it
+        self.aged_at = 0.0  # the time of day when any broker last moved that clock
         self.links: dict[int, tuple[float, float]] = {}  # for a site's relay: when it was last up, and for how long
         self.attended: dict[int, float] = {}  # for an open bundle: when its client was last heard
         self.user_cores: Counter[int] = Counter()
@@ -133,6 +137,7 @@ class Pool:
         self._by_allocation: dict[int | None, list[Session]] = {}  # of several nodes
 
     def add(self, session: Session) -> None:
+        self.news.tell("pilot", session.id)
         session.heard_at = self.clock
         self.sessions[session.id] = self.by_name[session.name] = session
         if session.offer.nodes > 1:
@@ -153,11 +158,13 @@ class Pool:
         return [other for other in self._by_allocation.get(session.allocation_id, ()) if other is not session]
 
     def seat(self, session: Session, seats: list[tuple[Group, Resources]]) -> None:
+        self.news.tell("pilot", session.id)
         self._count(session, -1)
         session.seats = seats
         self._count(session, +1)
 
     def book(self, session: Session, lanes: dict[Group, int], draining_for: Group | None) -> None:
+        self.news.tell("pilot", session.id)
         self._count(session, -1)
         session.lanes, session.draining_for = lanes, draining_for
         self._count(session, +1)
@@ -167,7 +174,7 @@ class Pool:
         return filter(self.is_answering, self.sessions.values())
 
     def is_answering(self, session: Session) -> bool:
-        return session.working and (session.parked or self.clock - session.heard_at < 2)
+        return session.working and (session.parked or self.clock < max(session.heard_at + 2, session.parked_elsewhere))
 
     def _count(self, session: Session, sign: int) -> None:
         waited_for = [(session.draining_for, 1)] if session.draining_for else []

@@ -8,6 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from towline_broker.accounts.providers import provided_by
+from towline_broker.news import News
 from towline_broker.scheduling.offers import Offer, Terms, shape_offer
 from towline_broker.store.tables import site_bundles, sites, users
 from towline_broker.store.writer import Tx
@@ -40,7 +41,8 @@ class KnownSite:
 
 
 class SiteRegistry:
-    def __init__(self) -> None:
+    def __init__(self, news: News) -> None:
+        self._news = news
         self._known: dict[int, KnownSite] | None = None
 
     def all(self, tx: Tx) -> dict[int, KnownSite]:
@@ -49,6 +51,7 @@ class SiteRegistry:
         return self._known
 
     def forget(self) -> None:
+        self._news.tell("sites")
         self._known = None
 
 

@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import sqlalchemy as sa
 
+from towline_broker.news import News
 from towline_broker.store.tables import bundles, chunks, parts, task_groups, users
 from towline_broker.store.workflow_tables import dependencies
 from towline_broker.store.writer import Tx
@@ -117,10 +118,12 @@ class _Cache(Generic[V]):
 
 
 class Catalog:
-    def __init__(self) -> None:
+    def __init__(self, news: News | None = None) -> None:
+        self._news = news or News()
         self.clear()
 
     def clear(self) -> None:
+        self._news.tell("catalog")
         self._groups: _Cache[Group] = _Cache(50_000)
         self._templates: _Cache[Template] = _Cache(1000)
         self._rows: _Cache[list[Row] | None] = _Cache(32)
@@ -129,6 +132,7 @@ class Catalog:
         """A draft's groups change once, when it is published."""
         for group_id in group_ids:
             self._groups.forget(group_id)
+            self._news.tell("group", group_id)
 
     def group(self, tx: Tx, group_id: int) -> Group:
         return self._groups.get(group_id, lambda: _load_group(tx, group_id))

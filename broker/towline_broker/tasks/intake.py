@@ -32,6 +32,7 @@ def set_intake(tx: Tx, broker: Broker, caller: Caller, bundle: sa.Row[Any], inta
         raise InputError(f"bundle {bundle.id} was submitted whole, and cannot grow", fix="Submit another.")
     if intake == "open":
         broker.pool.attended[bundle.id] = broker.pool.clock
+        broker.news.tell("attended", bundle.id)
     if intake == bundle.intake or (bundle.intake, intake) == ("closed", "unattended"):
         return
     if "closed" in (intake, bundle.intake):
