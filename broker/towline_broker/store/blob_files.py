@@ -84,3 +84,13 @@ def flush(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def move_into_place(flushed: Path, path: Path) -> None:
+    """For good, with the two folders above it."""
+    new_folders = [folder for folder in path.parents[:2] if not folder.exists()]
+    for folder in reversed(new_folders):
+        folder.mkdir(mode=0o700, exist_ok=True)
+    os.replace(flushed, path)
+    for changed in (path, *new_folders):
+        flush(changed.parent)
