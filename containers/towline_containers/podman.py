@@ -153,7 +153,8 @@ class PodmanLauncher(NamedTuple):
         store = shlex.quote(f"{self.environ['HOME']}/store-{hashlib.sha256(os.fsencode(temp)).hexdigest()[:16]}")
         files = f'--root={store} --env-file="$towline_file" --pidfile="$towline_file.pid"'
         return [
-            f"[ -s {store}.busy ] && rm -rf {store}",
+            # Podman may still be cleaning up after that container, and writing there.
+            f"[ -s {store}.busy ] && {{ rm -rf {store} 2>/dev/null || {{ sleep 2; rm -rf {store}; }}; }}",
             f"echo >{store}.busy",
             # This shell stays, since Podman's own statuses and errors could be any task's.
             "trap : INT TERM",
