@@ -28,6 +28,7 @@ pytest_plugins = [
     "support.order",
     "support.pilots",
     "support.pool",
+    "support.postgres",
     "support.slurm",
     "support.ssh",
 ]

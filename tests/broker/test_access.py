@@ -15,9 +15,9 @@ METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 
 
 @pytest.fixture(scope="module")
-def built(tmp_path_factory):
+def built(tmp_path_factory, module_store_url):
     with no_parking():
-        world = World(tmp_path_factory.mktemp("world"))
+        world = World(tmp_path_factory.mktemp("world"), module_store_url)
         yield world
         world.close()
 

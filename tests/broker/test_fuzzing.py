@@ -11,9 +11,9 @@ from support.world import World, chunk
 
 
 @pytest.fixture(scope="module")
-def fuzzer(tmp_path_factory):
+def fuzzer(tmp_path_factory, module_store_url):
     with no_parking():
-        world = World(tmp_path_factory.mktemp("world"))
+        world = World(tmp_path_factory.mktemp("world"), module_store_url)
         yield Fuzzer(world)
         world.close()
 

@@ -3,13 +3,20 @@ import os
 import pytest
 
 from towline._embedded.stores import remember_store
-from towline_broker.operations.check import check_folder
+from towline_broker.operations.check import check_snapshot
+from towline_broker.operations.reading import read_database
+from towline_broker.store.folder_shelf import OwnShelf
 from towline_core.errors import TowlineError
 from towline_core.lifecycle import Cause
 
 
 def found(pool):
-    return [(problem.kind, problem.bundles) for problem in check_folder(pool.folder).problems]
+    return [(problem.kind, problem.bundles) for problem in pool.upkeep.check().problems]
+
+
+def orphans_while_served(pool):
+    with read_database(pool.folder / "towline.db") as snapshot:
+        return check_snapshot(snapshot, OwnShelf(pool.folder / "blobs"), is_served=True).orphans
 
 
 @pytest.mark.parametrize(
@@ -38,9 +45,9 @@ def test_repair_counts_again_and_deletes_only_what_nothing_uses(served):
     kept = served.add_input(served.submit(3), b"input")
     orphan = kept.with_name("f" * 64)
     orphan.write_bytes(b"left by a crash")
-    assert check_folder(served.folder).orphans == {}  # its row may be about to be committed
+    assert orphans_while_served(served) == {}  # its row may be about to be committed
     os.utime(orphan, (0, 0))
-    assert check_folder(served.folder).orphans == {orphan: 15}
+    assert orphans_while_served(served) == {str(orphan.relative_to(served.folder / "blobs")): 15}
     served.tamper("UPDATE task_group SET queued = 7")
     served.tamper("UPDATE user SET stored_bytes = 99")
     assert found(served) == [("counts", [1]), ("stored", [])]

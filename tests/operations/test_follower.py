@@ -2,8 +2,9 @@ import contextlib
 
 import pytest
 
-from towline._api import Api, NoRoomError
+from towline._api import Api
 from towline._embedded.follower import _Follower
+from towline._failures import NoRoomError
 from towline._login import Login
 from towline_core.errors import AccessError, NotFoundError
 

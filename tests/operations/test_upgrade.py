@@ -12,7 +12,7 @@ import pytest
 import towline_broker
 from support.commands import eventually, lines_of
 from support.stores import client_of, contents, submit_gated
-from towline_broker.store import engine
+from towline_broker.store import sqlite
 from towline_broker.store.files import REVISION
 from towline_core.errors import TowlineError
 
@@ -63,7 +63,7 @@ def test_old_pilots_finish_their_tasks_under_an_upgraded_broker(towline, tmp_pat
     new.wait()
     untouched = contents(towline.home / "broker")
     with pytest.raises(TowlineError, match="newer version"):
-        engine.open_database(database, exclusive=False)
+        sqlite.open_database(database, exclusive=False)
     assert contents(towline.home / "broker") == untouched
 
 
@@ -74,7 +74,7 @@ def test_a_migration_that_fails_halfway_leaves_the_store_as_it_was(served, tmp_p
     database = served.folder / "towline.db"
     before = database.read_bytes()
     later = later_version(tmp_path / "later", MIGRATION + "    raise ValueError('a mistake')\n")
-    script = f"from towline_broker.store.engine import *; open_database(Path({str(database)!r}), exclusive=False)"
+    script = f"from towline_broker.store.sqlite import *; open_database(Path({str(database)!r}), exclusive=False)"
     failed = subprocess.run([sys.executable, "-c", script], cwd=later, capture_output=True, text=True)
     assert f"from schema {REVISION} to {NEXT}: a mistake" in failed.stderr
     assert database.read_bytes() == before
@@ -82,7 +82,7 @@ def test_a_migration_that_fails_halfway_leaves_the_store_as_it_was(served, tmp_p
 
 def test_a_store_that_cannot_be_copied_is_not_migrated(served, monkeypatch):
     served.store.close()
-    monkeypatch.setattr(engine, "REVISION", NEXT)
+    monkeypatch.setattr(sqlite, "REVISION", NEXT)
     (served.folder / f"towline.db.schema-{REVISION}.partial").mkdir()
     with pytest.raises(TowlineError, match="cannot be copied"):
-        engine.open_database(served.folder / "towline.db", exclusive=False)
+        sqlite.open_database(served.folder / "towline.db", exclusive=False)

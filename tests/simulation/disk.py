@@ -2,12 +2,13 @@
 
 import sqlite3
 import tempfile
+from contextlib import closing
 from functools import cache
 from pathlib import Path
 
 import sqlalchemy as sa
 
-from towline_broker.store.engine import open_database
+from towline_broker.store.sqlite import SqliteDatabase, open_database
 from towline_broker.store.writer import Store, StoreError
 
 # Triggers give the oracle every change in its order, and a commit that fails takes its entries with it.
@@ -34,8 +35,8 @@ class Disk:
     def __init__(self):
         self.raw = sqlite3.connect(":memory:", isolation_level=None, factory=_Sqlite)
         self._empty = sqlite3.connect(":memory:")
-        with tempfile.TemporaryDirectory() as folder, open_database(Path(folder, "db"), exclusive=False) as real:
-            real.connection.driver_connection.backup(self._empty)
+        with tempfile.TemporaryDirectory() as tmp, closing(open_database(Path(tmp, "db"), exclusive=False)) as real:
+            real.sqlite.backup(self._empty)
         self._empty.execute("CREATE TABLE journal (kind, a, b, c, d, e)")
         for kind, (change, values) in _WATCHED.items():
             entry = f"INSERT INTO journal VALUES ('{kind}', {values})"
@@ -83,7 +84,7 @@ class ThreadlessStore(Store):
     """The real store, whose thread gets a turn when the simulation says."""
 
     def __init__(self, disk, clock):
-        super().__init__(disk.connection, clock)
+        super().__init__(SqliteDatabase(disk.connection), clock)
         self.on_submit = self.take_turn
 
     def submit(self, job, /, *args, **kwargs):

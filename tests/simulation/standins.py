@@ -13,7 +13,7 @@ from types import SimpleNamespace
 
 from simulation.disk import Room
 from simulation.network import Connection
-from towline_broker.store import writer
+from towline_broker.store import sqlite, writer
 from towline_pilot import homecoming, runner
 from towline_pilot.log import log
 
@@ -40,7 +40,7 @@ def standing_in(timeline):
         *((module, name, standins[name]) for module, name in _imports()),
         (os, "fsync", lambda descriptor: None),
         (writer, "threading", _NO_THREAD),
-        (writer, "Room", Room),
+        (sqlite, "Room", Room),
         (homecoming, "Connection", Connection),
         (runner, "fork_slot", lambda *args, **options: timeline.current.fork_slot()),
         (runner, "make_job", lambda task, staged, *args, **options: (task, staged)),

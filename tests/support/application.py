@@ -25,8 +25,7 @@ from towline_broker.routes.base import Activity
 from towline_broker.settings import RequestLimits, Settings
 from towline_broker.sites.driver import SiteDrivers
 from towline_broker.store.blobs import BlobStore
-from towline_broker.store.engine import open_database
-from towline_broker.store.writer import Store
+from towline_broker.store.schema import METADATA
 
 NO_RATE = RequestLimits(rate=math.inf)
 
@@ -43,25 +42,60 @@ class _IdleDrivers(SiteDrivers):
         return None
 
 
+class _SqliteSavings:
+    tables = (*METADATA.tables, "sqlite_sequence")
+
+    def __init__(self, pool):
+        self._sqlite = pool.do(lambda tx: tx.db.connection.driver_connection)
+        self._sqlite.execute("PRAGMA synchronous = OFF")
+        self._saved = sqlite3.connect(":memory:")
+
+    def save(self):
+        self._sqlite.backup(self._saved)
+
+    def put_back(self):
+        self._saved.backup(self._sqlite)
+
+
+class _PostgresSavings:
+    tables = tuple(METADATA.tables)
+
+    def __init__(self, pool):
+        self._pool = pool
+
+    def save(self):
+        self._run("CREATE SCHEMA saved", *(f'CREATE TABLE saved."{name}" AS TABLE "{name}"' for name in self.tables))
+        self._run("CREATE TABLE saved.sequences AS SELECT sequencename::text AS name, last_value FROM pg_sequences")
+
+    def put_back(self):
+        self._run(
+            "SET LOCAL session_replication_role = replica",  # no trigger fires
+            *(f'DELETE FROM "{name}"; INSERT INTO "{name}" TABLE saved."{name}"' for name in self.tables),
+            "SELECT setval(name, coalesce(last_value, 1), last_value IS NOT NULL) FROM saved.sequences",
+            "SET LOCAL session_replication_role = origin",
+        )
+
+    def _run(self, *statements):
+        self._pool.do(lambda tx: tx.db.exec_driver_sql("; ".join(statements)).close())
+
+
 class Application(Pool):
     """It also listens on loopback, at `url`."""
 
-    def __init__(self, folder, limits=NO_RATE):
+    def __init__(self, folder, limits=NO_RATE, url=None):
         self.loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self.loop.run_forever, daemon=True)
         self._thread.start()
         self._listeners = Listeners(Settings(folder, port=0))
-        super().__init__(folder)
+        super().__init__(folder, url)
         self.app = create_app(self.drivers, Activity(), limits)
         self.url = self._listeners.local_url
         self._http = httpx.AsyncClient(transport=httpx.ASGITransport(self.app), base_url="http://broker.invalid")
         self.wait(self._listeners.start(self.app))
 
     def _open(self):
-        connection = open_database(self._folder / "towline.db", exclusive=False)
-        self._sqlite = connection.connection.driver_connection
-        self._sqlite.execute("PRAGMA synchronous = OFF")
-        self.store = Store(connection, lambda: self.now)
+        self.store = self._open_store()
+        self._savings = (_PostgresSavings if self.store.is_shared else _SqliteSavings)(self)
         self._start_broker()
 
     def _start_broker(self):
@@ -106,19 +140,19 @@ class Application(Pool):
         """Every row and file."""
 
         def read(tx):
-            names = self._sqlite.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
-            return {(name, row) for (name,) in names for row in self._sqlite.execute(f'SELECT * FROM "{name}"')}
+            select = tx.db.connection.driver_connection.execute
+            return {(name, row) for name in self._savings.tables for row in select(f'SELECT * FROM "{name}"')}
 
         return self.do(read) | {("file", path) for path in (self._folder / "blobs").rglob("*") if path.is_file()}
 
     def save(self):
-        self._saved, self._saved_at = sqlite3.connect(":memory:"), self.now
-        self._sqlite.backup(self._saved)
+        self._saved_at = self.now
+        self._savings.save()
         shutil.copytree(self._folder / "blobs", self._folder / "saved")
 
     def put_back(self):
         self.do(lambda tx: None)  # so that no job is still under way
-        self._saved.backup(self._sqlite)
+        self._savings.put_back()
         self.now = self._saved_at
         shutil.rmtree(self._folder / "blobs")
         shutil.copytree(self._folder / "saved", self._folder / "blobs")

@@ -16,7 +16,7 @@ from towline_broker.pilots.sync import sync
 from towline_broker.sites import allocations, describing, management, planning
 from towline_broker.store import tables
 from towline_broker.store.blobs import BlobStore
-from towline_broker.store.engine import open_database
+from towline_broker.store.engine import open_database, open_store
 from towline_broker.store.writer import Store
 from towline_broker.tasks import control, deliveries, listing, submission
 from towline_broker.why.explain import explain_bundle, explain_task
@@ -32,17 +32,24 @@ LEASE = 60
 
 
 class Pool:
-    def __init__(self, folder):
+    def __init__(self, folder, url=None):
+        """With a URL, the store is in PostgreSQL."""
         self.now = 1_700_000_000.0
+        self.location = url or folder / "towline.db"
         self._folder = folder
         self._open()
         self._callers = {}
         self.user("alice", admin=True)
 
     def _open(self):
-        self.store = Store(open_database(self._folder / "towline.db", exclusive=False), lambda: self.now)
+        self.store = self._open_store()
         self.broker = Broker(self.store, BlobStore(self._folder / "blobs"), LEASE, lambda call: call())
         self.do(membership.restore_sessions, self.broker)
+
+    def _open_store(self):
+        if isinstance(self.location, str):
+            return open_store(self.location, lambda: self.now)
+        return Store(open_database(self.location, exclusive=False), lambda: self.now)
 
     def restart(self):
         self.store.close()
@@ -279,8 +286,8 @@ def simulate(pool, pilots, seconds, runtime, step=0.05):
 
 
 @pytest.fixture
-def pool(tmp_path):
-    pool = Pool(tmp_path)
+def pool(tmp_path, store_url):
+    pool = Pool(tmp_path, store_url)
     yield pool
     try:
         pool.check()

@@ -21,14 +21,14 @@ from towline_core.lifecycle import Cause
 
 
 class HomePool(Pool):
-    def __init__(self, home):
+    def __init__(self, home, url=None):
         self.home, self.folder = home, home / "broker"
         self.folder.mkdir(parents=True)
-        super().__init__(self.folder)
+        super().__init__(self.folder, url)
 
     @property
     def upkeep(self):
-        return Upkeep(self.home)
+        return Upkeep(self.home, self.location if self.store.is_shared else None)
 
     def add_input(self, bundle, content):
         """Gives its file."""

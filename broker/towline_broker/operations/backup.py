@@ -5,7 +5,6 @@ import os
 import secrets
 import shutil
 import sqlite3
-import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -23,12 +22,22 @@ from towline_broker.operations.manifest import (
     read_manifest,
     write_manifest,
 )
-from towline_broker.operations.reading import Blob, Snapshot, blobs_on_disk, digest_of, integrity_errors, uncited
+from towline_broker.operations.reading import (
+    Blob,
+    Snapshot,
+    blob_named,
+    blobs_on_disk,
+    digest_of,
+    integrity_errors,
+    uncited,
+)
 from towline_broker.store.blob_files import BlobFiles
-from towline_broker.store.files import connect_to_copy, copy_database, setting
+from towline_broker.store.files import connect, connect_to_copy, copy_database, setting
+from towline_broker.store.folder_shelf import OwnShelf
+from towline_broker.store.shelf import Shelf
 from towline_core.errors import InputError
 
-_IS_USED = "SELECT 1 FROM blob_use JOIN bundle ON id = bundle_id WHERE digest = ? AND owner_id = ?"
+_IS_USED = "SELECT 1 FROM blob_use JOIN bundle ON id = bundle_id WHERE owner_id = ? AND digest = ?"
 
 
 @dataclass(frozen=True)
@@ -38,20 +47,21 @@ class Written:
 
 
 def write_backup(
-    backup: Path, reading: contextlib.AbstractContextManager[Snapshot], blobs: BlobFiles, others: Mapping[str, Path]
+    backup: Path, reading: contextlib.AbstractContextManager[tuple[Snapshot, Shelf]], others: Mapping[str, Path]
 ) -> Written:
     """`reading` is left as soon as the database is copied. `others` has files by their names in the backup."""
     state = backup / f"state-{secrets.token_hex(8)}"
     with contextlib.ExitStack() as to_the_end:
-        with reading as snapshot:
-            identity, schema, created = setting(snapshot.db, "identity") or "", snapshot.revision, time.time()
+        with reading as (snapshot, shelf):
+            identity, schema, created = setting(snapshot.db, "identity") or "", snapshot.revision, snapshot.taken
             to_the_end.enter_context(_claimed(backup, identity))
             make_folder(state)
             copy_database(snapshot.db, state / DATABASE)
         with contextlib.closing(connect_to_copy(state / DATABASE)) as db:
             if errors := integrity_errors(db):
                 raise sqlite3.DatabaseError("; ".join(errors))
-            count, size, lacking, copied = _copy_blobs(db, blobs, BlobFiles(backup / "blobs"))
+            count, size, lacking, copied = _copy_blobs(db, shelf, BlobFiles(backup / "blobs"))
+        _cite_own_blobs(state / DATABASE)
         with (state / DATABASE).open("rb") as file:
             files = {DATABASE: digest_of(file), **dict(_copy_others(others, state))}
             copied += file.tell()
@@ -93,7 +103,7 @@ def _is_ours(backup: Path) -> bool:
     return names <= {LOCK} or (bool(states) and bool(names & {LOCK, MANIFEST}))
 
 
-def _copy_blobs(db: sqlite3.Connection, source: BlobFiles, target: BlobFiles) -> tuple[int, int, list[str], int]:
+def _copy_blobs(db: sqlite3.Connection, source: Shelf, target: BlobFiles) -> tuple[int, int, list[str], int]:
     """Gives their number and size, those that are lacking, and the bytes that were copied."""
     count, size, lacking, copied = 0, 0, [], 0
     for blob in blobs_on_disk(db):
@@ -107,13 +117,21 @@ def _copy_blobs(db: sqlite3.Connection, source: BlobFiles, target: BlobFiles) ->
     return count, size, lacking, copied
 
 
-def _copy_blob(source: BlobFiles, blob: Blob, path: Path) -> bool:
+def _copy_blob(source: Shelf, blob: Blob, path: Path) -> bool:
     try:
-        file = source.open(blob.owner_id, blob.digest)
+        file = source.open(blob.name)
     except FileNotFoundError:
         return False
     with file:
         return copy_file(file, path, blob.digest) == blob.digest
+
+
+def _cite_own_blobs(database: Path) -> None:
+    """Wherever the store has them, a backup and the home that it is restored into have them under plain names."""
+    with contextlib.closing(connect(database, exclusive=True)) as db:
+        if setting(db, "blobs") is not None:
+            db.execute("UPDATE blob SET suffix = NULL WHERE suffix IS NOT NULL")
+            db.executescript("DELETE FROM loose_blob; DELETE FROM setting WHERE name = 'blobs'")
 
 
 def _copy_others(others: Mapping[str, Path], state: Path) -> Iterator[tuple[str, str]]:
@@ -133,10 +151,12 @@ def _prune(backup: Path) -> None:
     else:
         # If the earlier backup is damaged, we cannot tell which blobs it needs.
         with contextlib.suppress(sqlite3.Error), contextlib.closing(connect_to_copy(backup / current / DATABASE)) as db:
-            for path in uncited(db, BlobFiles(backup / "blobs")):
+            for partial in (backup / "blobs").glob("*/*/.*.partial"):
+                partial.unlink()
+            for entry in uncited(db, OwnShelf(backup / "blobs")):
                 # The broker may have lost a file that a bundle still needs, and then this is the last copy.
-                if not db.execute(_IS_USED, [path.name, path.parts[-3]]).fetchone():
-                    path.unlink()
+                if not db.execute(_IS_USED, blob_named(entry.name, entry.size)[:2]).fetchone():
+                    (backup / "blobs" / entry.name).unlink()
     for state in backup.iterdir():
         if STATE.fullmatch(state.name) and state.name != current:
             shutil.rmtree(state)

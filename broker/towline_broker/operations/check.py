@@ -1,28 +1,22 @@
 """Look for damage in a store and its blobs."""
 
-import contextlib
 import hashlib
 import sqlite3
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from towline_broker.operations.invariants import INVARIANTS
-from towline_broker.operations.layout import DATABASE
 from towline_broker.operations.reading import (
     Blob,
     Snapshot,
     blobs_on_disk,
     flaw_of,
     integrity_errors,
-    read_database,
-    require_store,
     uncited,
 )
-from towline_broker.store.blob_files import BlobFiles
 from towline_broker.store.byte_counts import RECOUNT
 from towline_broker.store.files import REVISION
+from towline_broker.store.shelf import Shelf
 from towline_core.errors import TowlineError
 
 # A serving broker puts a file in place a moment before it records it.
@@ -51,7 +45,7 @@ class Report:
     bundles: int = 0
     tasks: int = 0
     blobs: int = 0
-    orphans: dict[Path, int] = field(default_factory=dict)  # files that nothing cites, and their sizes; no damage
+    orphans: dict[str, int] = field(default_factory=dict)  # files that nothing cites, and their sizes; no damage
 
     def count(self, db: sqlite3.Connection) -> None:
         published = "SELECT count(*), coalesce(sum(size), 0) FROM bundle WHERE published"
@@ -59,32 +53,23 @@ class Report:
         (self.blobs,) = db.execute("SELECT count(*) FROM blob").fetchone()
 
 
-def check_folder(folder: Path, database: Path | None = None) -> Report:
-    """`folder` is TOWLINE_HOME/broker. A broker may be serving it, if the store is on a local disk."""
-    files = BlobFiles(folder / "blobs")
-    require_store(database or folder / DATABASE)
-    try:
-        with files.held(), read_database(database or folder / DATABASE) as snapshot:
-            return check_snapshot(snapshot, files, is_served=True)
-    except sqlite3.DatabaseError as error:
-        return unreadable(error)
-
-
-def check_snapshot(snapshot: Snapshot, files: BlobFiles, *, is_served: bool) -> Report:
-    db, began = snapshot.db, time.time()
-    if errors := integrity_errors(db):
-        return Report([Problem("database", f"the database is damaged: {'; '.join(errors)}", [], _RESTORE)])
+def check_snapshot(snapshot: Snapshot, shelf: Shelf, *, is_served: bool) -> Report:
+    db = snapshot.db
+    if problems := _damaged_pages(db):
+        return Report(problems)
     if snapshot.revision != REVISION:
         fix = "Start the broker once, which upgrades it. `towline backup` works on it as it is."
         raise TowlineError(f"the store has the older schema {snapshot.revision}", fix=fix)
-    report = Report([*breaches(db), *_damaged_blobs(db, files)])
+    report = Report([*breaches(db), *_damaged_blobs(db, shelf)])
     report.count(db)
-    for path in uncited(db, files):
-        with contextlib.suppress(FileNotFoundError):
-            status = path.lstat()
-            if not is_served or status.st_mtime < began - _SETTLING_SECONDS:
-                report.orphans[path] = status.st_size
+    for entry in uncited(db, shelf):
+        if not is_served or entry.modified < snapshot.taken - _SETTLING_SECONDS:
+            report.orphans[entry.name] = entry.size
     return report
+
+
+def damage_in_database(db: sqlite3.Connection) -> list[Problem]:
+    return _damaged_pages(db) or list(breaches(db))
 
 
 def unreadable(error: sqlite3.DatabaseError) -> Report:
@@ -108,10 +93,15 @@ def breaches(db: sqlite3.Connection) -> Iterator[Problem]:
         )
 
 
-def _damaged_blobs(db: sqlite3.Connection, files: BlobFiles) -> Iterator[Problem]:
+def _damaged_pages(db: sqlite3.Connection) -> list[Problem]:
+    errors = integrity_errors(db)
+    return [Problem("database", f"the database is damaged: {'; '.join(errors)}", [], _RESTORE)] if errors else []
+
+
+def _damaged_blobs(db: sqlite3.Connection, shelf: Shelf) -> Iterator[Problem]:
     for blob in blobs_on_disk(db):
-        if flaw := flaw_of(files, blob):
-            cause = f"{files.path(blob.owner_id, blob.digest)} {flaw}"
+        if flaw := flaw_of(shelf, blob):
+            cause = f"{shelf.location}/{blob.name} {flaw}"
             yield Problem("blob", cause, bundles_using(db, blob), _FIXES["blob"], blob)
     for *key, data in db.execute("SELECT owner_id, digest, size, CAST(data AS BLOB) FROM blob WHERE data IS NOT NULL"):
         blob = Blob(*key)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from towline_broker.store.files import move_notice
 from towline_broker.store.room import reserve_of
 
 DATABASE = "towline.db"
@@ -15,7 +16,7 @@ REPLACED = "replaced-"
 def store_files(database: Path) -> list[Path]:
     """A database and its log belong together."""
     logs = (database.with_name(f"{database.name}-{suffix}") for suffix in ("wal", "shm", "journal"))
-    return [path for path in (database, *logs, reserve_of(database)) if path.exists()]
+    return [path for path in (database, *logs, reserve_of(database), move_notice(database)) if path.exists()]
 
 
 def other_files(folder: Path, database: Path) -> Iterator[Path]:

@@ -13,10 +13,11 @@ from towline_broker.operations.check import Problem, Report, breaches, bundles_u
 from towline_broker.operations.copying import copy_file, flush_folders, make_folder
 from towline_broker.operations.layout import DATABASE, INTERRUPTED, REPLACED, STAGE, store_files
 from towline_broker.operations.manifest import FILES, TOKEN, Manifest, in_use, read_manifest
-from towline_broker.operations.reading import blobs_on_disk, digest_of, flaw_of, snapshot_of
+from towline_broker.operations.reading import Snapshot, blobs_on_disk, digest_of, flaw_of, snapshot_of
 from towline_broker.operations.rewind import Later, read_later, rewind
 from towline_broker.store.blob_files import BlobFiles, flush
 from towline_broker.store.files import REVISION, connect, connect_to_copy
+from towline_broker.store.folder_shelf import OwnShelf
 from towline_core.errors import TowlineError
 
 
@@ -38,7 +39,9 @@ def check_backup(backup: Path) -> Report:
         return report
 
 
-def restore_backup(backup: Path, folder: Path, database: Path, token: Path) -> Restored:
+def restore_backup(
+    backup: Path, folder: Path, database: Path, token: Path, replaced_store: contextlib.AbstractContextManager[Snapshot]
+) -> Restored:
     """`token` is the file with the admin's token."""
     folder, database = folder.resolve(), database.parent.resolve() / database.name
     stage = folder / STAGE
@@ -50,7 +53,7 @@ def restore_backup(backup: Path, folder: Path, database: Path, token: Path) -> R
         # Beside its final place, which may be on another disk.
         with _staging(stage), _staging(database.with_name(f"{database.name}-{STAGE}")) as beside:
             _copy(backup, manifest, stage, beside / DATABASE)
-            later = read_later(database, manifest.broker)
+            later = read_later(replaced_store, manifest.broker)
             next_bundle = _prepare(beside / DATABASE, manifest, later)
             flush_folders(stage)
             replaced = _swap(folder, database, token, beside / DATABASE)
@@ -71,7 +74,7 @@ def _verify(backup: Path, manifest: Manifest, excused: Container[str]) -> Report
             report.problems.append(Problem("file", f"{state / name} {flaw}", [], fix))
     if report.problems:
         return report
-    blobs = BlobFiles(backup / "blobs")
+    blobs = OwnShelf(backup / "blobs")
     fix = "Copy that file from another backup. Or delete it, and repeat `towline backup`."
     try:
         with contextlib.closing(connect_to_copy(state / DATABASE)) as db:
@@ -79,7 +82,7 @@ def _verify(backup: Path, manifest: Manifest, excused: Container[str]) -> Report
             report.count(db)
             for blob in blobs_on_disk(db):
                 if f"{blob.owner_id}/{blob.digest}" not in excused and (flaw := flaw_of(blobs, blob)):
-                    cause = f"{blobs.path(blob.owner_id, blob.digest)} {flaw}"
+                    cause = f"{blobs.location}/{blob.name} {flaw}"
                     report.problems.append(Problem("blob", cause, bundles_using(db, blob), fix, blob))
     except sqlite3.DatabaseError as error:
         report.problems.append(Problem("database", f"its database is damaged: {error}", [], "Use another backup."))
@@ -107,14 +110,14 @@ def _copy(backup: Path, manifest: Manifest, stage: Path, database: Path) -> None
         copy(backup / manifest.state / name, database if name == DATABASE else stage / name, digest)
     source, target, lacking = BlobFiles(backup / "blobs"), BlobFiles(stage / FILES / "blobs"), set(manifest.lacking)
     with contextlib.closing(connect_to_copy(database)) as db:
-        for owner_id, digest, _ in blobs_on_disk(db):
+        for owner_id, digest, *_ in blobs_on_disk(db):
             if f"{owner_id}/{digest}" not in lacking:
                 copy(source.path(owner_id, digest), target.path(owner_id, digest), digest)
 
 
 def _prepare(database: Path, manifest: Manifest, later: Later | None) -> int:
     if manifest.schema != REVISION:
-        from towline_broker.store.engine import open_database  # slow to import
+        from towline_broker.store.sqlite import open_database  # slow to import
 
         open_database(database, exclusive=True).close()
     try:

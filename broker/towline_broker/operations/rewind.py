@@ -3,11 +3,10 @@
 import json
 import secrets
 import sqlite3
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 
-from towline_broker.operations.reading import read_database
+from towline_broker.operations.reading import Snapshot
 from towline_broker.store.files import setting
 from towline_core.errors import TowlineError
 
@@ -30,9 +29,9 @@ class Later:
     last_token: int
 
 
-def read_later(database: Path, identity: str) -> Later | None:
+def read_later(reading: AbstractContextManager[Snapshot], identity: str) -> Later | None:
     """None if it is gone, damaged or another broker's."""
-    with suppress(sqlite3.Error, TowlineError), read_database(database) as snapshot:
+    with suppress(sqlite3.Error, TowlineError), reading as snapshot:
         db = snapshot.db
         if setting(db, "identity") == identity:
             tokens = db.execute("SELECT digest, expires, revoked, revoked_as FROM token")

@@ -9,6 +9,7 @@ from towline_broker.accounts import audit
 from towline_broker.routes.base import Admin, TheBroker
 from towline_broker.store.files import snapshots_of
 from towline_broker.store.room import StoreError, has_room
+from towline_core.errors import InputError
 
 router = APIRouter(prefix="/v1", tags=["operations"])
 
@@ -20,6 +21,8 @@ async def snapshot(broker: TheBroker, caller: Admin) -> str:
     This is for `backup` and `check` on the broker's machine, when no other process can open the store.
     """
     database = broker.store.path
+    if database is None:
+        raise InputError("a store in PostgreSQL needs no such copy", fix="`towline backup` reads it by itself.")
     if not has_room(database.parent, database.stat().st_size):
         fix = "Make room there, or stop the broker and try again."
         raise StoreError(f"there is no room for a copy of the store in {database.parent}", fix=fix)

@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+import shlex
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -35,10 +36,14 @@ def revision_of(connection: sqlite3.Connection, path: Path) -> str | None:
     if not {"alembic_version", "setting"} <= tables:
         raise TowlineError(f"{path} is a database, but not a Towline store", fix="Move it away.")
     (revision,) = connection.execute("SELECT max(version_num) FROM alembic_version").fetchone()
+    return known_revision(revision, path)
+
+
+def known_revision(revision: str, store: Path | str) -> str:
     if revision not in _REVISIONS:
-        cause = f"{path} was written by a newer version of Towline: its schema is {revision}, and ours is {REVISION}"
-        raise TowlineError(cause, fix="Upgrade Towline, or set TOWLINE_HOME to another folder.")
-    return str(revision)
+        cause = f"{store} was written by a newer version of Towline: its schema is {revision}, and ours is {REVISION}"
+        raise TowlineError(cause, fix="Upgrade Towline, or use another TOWLINE_HOME or --db.")
+    return revision
 
 
 def setting(connection: sqlite3.Connection, name: str) -> str | None:
@@ -49,6 +54,28 @@ def setting(connection: sqlite3.Connection, name: str) -> str | None:
 def snapshots_of(database: Path) -> list[Path]:
     """The copies that a broker has made for other processes."""
     return list(database.parent.glob(f"{glob.escape(database.name)}-snapshot-*"))
+
+
+def move_notice(database: Path) -> Path:
+    """It names the PostgreSQL database that has taken this one's place."""
+    return database.with_name(f"{database.name}-moved")
+
+
+def moved_to(database: Path) -> str | None:
+    notice = move_notice(database)
+    return notice.read_text().strip() if os.path.exists(notice) else None
+
+
+def refuse_moved(database: Path) -> None:
+    if url := moved_to(database):
+        raise moved_error(database, url)
+
+
+def moved_error(database: Path, url: str) -> TowlineError:
+    if database.exists():
+        fix = f"Repeat `towline move-store`. Or empty that database, and delete {move_notice(database)}."
+        return TowlineError(f"the move of {database} to {url} was cut short", fix=fix)
+    return TowlineError(f"the store {database} has moved to PostgreSQL", fix=f"Give --db {shlex.quote(url)}")
 
 
 def copy_database(source: sqlite3.Connection, path: Path) -> None:

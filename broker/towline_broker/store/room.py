@@ -25,11 +25,22 @@ class StoreError(TowlineError):
     """The database failed, and the job was undone. It may work later."""
 
 
-class Room:
+class BoundlessRoom:
+    """Of a database on a server, whose disk we cannot see."""
+
+    shortage: str | None = None  # why no new work is taken or started
+
+    def admit_work(self) -> None:
+        pass
+
+    def admit_results(self) -> None:
+        pass
+
+
+class Room(BoundlessRoom):
     """As a disk fills, new work is refused first, and then results. What is left is for cancelling and purging."""
 
     def __init__(self, database: Path) -> None:
-        self.shortage: str | None = None  # why no new work is taken or started
         self._folder = database.parent
         self._reserve = reserve_of(database)  # empty while it is spent
         self._look_at = self._refill_at = 0.0

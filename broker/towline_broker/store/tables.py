@@ -3,12 +3,11 @@
 from enum import IntEnum
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, Index, Table, TextClause, event, text
+from sqlalchemy import JSON, BigInteger, Index, Table, TextClause, text
 from sqlmodel import Field, SQLModel
 
 from towline_broker.store.account_tables import AuditEntry, Consent, Token, User, UserGroup
-from towline_broker.store.byte_counts import create_triggers
-from towline_core.lifecycle import ENDINGS, State
+from towline_core.lifecycle import ENDINGS, Cause, State
 
 
 class Loan(IntEnum):
@@ -27,6 +26,7 @@ HAS_WORK = text("(task_group.queued > 0 OR task_group.running > 0)")
 IS_UNFINISHED = text("task_group.waiting + task_group.queued + task_group.running + task_group.held > 0")
 IS_DELIVERY = text("event.delivered IS NOT NULL")
 IS_ENDING = text(f"event.cause IN ({', '.join(str(cause.value) for cause in ENDINGS)})")
+IS_UNUSUAL = text(f"event.cause > {Cause.SUCCEEDED}")
 IS_UNDELIVERED = text("event.delivered = 0")
 
 _IDS_NEVER_REUSED = {"sqlite_autoincrement": True}
@@ -198,6 +198,7 @@ class Event(SQLModel, table=True):
         _partial("event_deliveries", IS_DELIVERY, "bundle_id", "id"),
         _partial("event_endings", IS_ENDING, "bundle_id", "id"),
         _partial("event_undelivered", IS_UNDELIVERED, "bundle_id", "id"),
+        _partial("event_unusual", IS_UNUSUAL, "bundle_id", "idx", "id"),
     )
     id: int = Field(primary_key=True)
     bundle_id: int
@@ -216,6 +217,7 @@ class Blob(SQLModel, table=True):
     digest: str = Field(primary_key=True)
     size: int = Field(sa_type=BigInteger)
     data: bytes | None = None  # if small; otherwise it is a file
+    suffix: str | None = None  # of its file's name, where several processes write files
 
 
 class BlobUse(SQLModel, table=True):
@@ -288,6 +290,8 @@ class Pilot(SQLModel, table=True):
     allocation_id: int | None = None
     site: str
     host: str
+    account: str | None = None
+    job_id: str | None = None  # as it says itself
     joined: float
     left: float | None = Field(default=None, index=True)
     last_sync: int = 0
@@ -309,5 +313,3 @@ consents, audit_entries = map(_table, (Consent, AuditEntry))
 
 # None of such a user's tasks is granted.
 IS_STOPPED = users.c.disabled | (users.c.stored_bytes > users.c.max_stored)
-
-event.listen(SQLModel.metadata, "after_create", create_triggers)

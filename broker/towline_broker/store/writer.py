@@ -2,24 +2,23 @@
 
 import asyncio
 import logging
-import os
 import queue
-import sqlite3
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import closing, suppress
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import sqlalchemy as sa
 
-from towline_broker.store.room import MAKE_ROOM, Room
+from towline_broker.store.database import Database
+from towline_broker.store.database import StoreDownError as StoreDownError
 from towline_broker.store.room import StoreError as StoreError
 from towline_core.errors import TowlineError
 
@@ -28,8 +27,9 @@ T = TypeVar("T")
 
 # A batch takes no further job after this long, so that its first one is answered soon.
 _BATCH_SECONDS = 0.02
-_PAGES_PER_STEP = 256
-_FILE = "SELECT CAST(file AS BLOB) FROM pragma_database_list WHERE name = 'main'"
+# A job waits this long for a database that is down, which is enough for its restart.
+_PATIENCE_SECONDS = 10.0
+_RETRY_SECONDS = 0.2
 
 log = logging.getLogger(__name__)
 
@@ -62,43 +62,53 @@ def _update_by_id(table: sa.Table) -> sa.Update:
     return table.update().where(table.c.id == sa.bindparam("row_id"))
 
 
-_Job = tuple[Callable[[Tx], Any], Future[Any]]
+_Job = tuple[Callable[[Tx], Any], Future[Any], float]  # the last is when it was queued
+_Step = Callable[[], object]
 
 
 class Store:
-    def __init__(self, connection: sa.Connection, clock: Callable[[], float] = time.time) -> None:
+    def __init__(self, database: Database, clock: Callable[[], float] | None = None) -> None:
         self.on_rollback: Callable[[], None] = lambda: None  # lets caches drop what they read meanwhile
         self.on_room: Callable[[], None] = lambda: None  # the disk was full, and is no longer
-        self._db = connection
-        self._sqlite = cast(sqlite3.Connection, connection.connection.driver_connection)
-        self.path = Path(os.fsdecode(self._sqlite.execute(_FILE).fetchone()[0]))
-        self.room = Room(self.path)
-        self._was_short = False
+        # These two run within each batch's transaction, and an error in either fails the batch.
+        self.before_batch: Callable[[Tx], None] | None = None
+        self.after_batch: Callable[[Tx], None] | None = None
+        self.is_shared, self.path, self.room = database.is_shared, database.path, database.room
+        self._database = database
+        self._clock = clock or database.now
+        self._outage: StoreError | None = None
+        self._retry_at = 0.0
+        self._is_closing = False
         self._copies: deque[tuple[Path, Future[None]]] = deque()
-        self._clock = clock
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="store", daemon=True)
         self._thread.start()
 
+    @property
+    def is_up(self) -> bool:
+        """As of the latest batch."""
+        return self._outage is None
+
     def submit(self, job: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         """Queue a job. It happens whole or not at all, and its result is given only once it is on disk."""
         future: Future[T] = Future()
-        self._jobs.put((lambda tx: job(tx, *args, **kwargs), future))
+        self._jobs.put((lambda tx: job(tx, *args, **kwargs), future, time.monotonic()))
         return future
 
     async def run(self, job: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await asyncio.wrap_future(self.submit(job, *args, **kwargs))
 
     def copy_to(self, path: Path) -> Future[None]:
-        """Copy the database as it is when the copying ends. Jobs go on meanwhile."""
+        """Copy a SQLite database as it is when the copying ends. Jobs go on meanwhile."""
         future: Future[None] = Future()
         self.submit(lambda tx: self._copies.append((path, future)))
         return future
 
     def close(self) -> None:
+        self._is_closing = True
         self._jobs.put(None)
         self._thread.join()
-        self._db.close()
+        self._database.close()
 
     def _serve(self) -> None:
         while first := self._jobs.get():
@@ -107,46 +117,51 @@ class Store:
                 self._copy(*self._copies.popleft())
 
     def _commit(self, first: _Job) -> None:
-        self._tend()
+        if self._database.tend():
+            self.on_room()
         taken = [first]
         try:
-            with self._db.begin():
-                answers = self._run_batch(taken)
+            if db := self._begin(give_up_at=first[2] + _PATIENCE_SECONDS):
+                steps = self._run_hook(self.before_batch, db) + self._run_batch(db, taken)
+                steps += self._run_hook(self.after_batch, db)
+                self._database.commit()
+            else:
+                steps = _failing(taken, self._outage)
         except Exception as error:
-            self._note_failure(error)
-            answers = [partial(future.set_exception, _public(error)) for _, future in taken if not future.done()]
-        for answer in answers:
+            failure = self._database.abandon(error)
+            if isinstance(failure, StoreDownError):
+                self._note_outage(failure)
+            self.on_rollback()
+            steps = _failing(taken, failure)
+        for step in steps:
             try:
-                answer()
+                step()
             except Exception:
                 log.exception("a step after a commit failed")
 
-    def _tend(self) -> None:
-        with suppress(OSError, sqlite3.Error):  # the batch will meet the same trouble, and report it
-            if not self.room.tend():
-                return
-            if self._was_short and not self.room.shortage:
-                self.on_room()
-            self._was_short = bool(self.room.shortage)
-            if self._was_short:
-                # Reuse the log's space, and give the pages that a purge has freed back to the disk.
-                checkpoint = "PRAGMA wal_checkpoint(PASSIVE)"
-                self._sqlite.executescript(f"{checkpoint}; PRAGMA incremental_vacuum({2 * _PAGES_PER_STEP})")
+    def _begin(self, give_up_at: float) -> sa.Connection | None:
+        while True:
+            if not self._outage or time.monotonic() >= self._retry_at:
+                try:
+                    db = self._database.begin()
+                except StoreDownError as error:
+                    self._note_outage(error)
+                else:
+                    if self._outage:
+                        log.info("the store is back")
+                        self._outage = None
+                    return db
+            if self._is_closing or time.monotonic() >= give_up_at:
+                return None
+            time.sleep(_RETRY_SECONDS)
 
-    def _note_failure(self, error: Exception) -> None:
-        if _may_lack_room(error):
-            log.warning(_public(error).cause)
-            with suppress(OSError):
-                self.room.spend()
-        elif "malformed" in str(error):
-            log.error(_public(error).cause)
-        else:
-            log.error("the store could not commit", exc_info=error)
-        self.on_rollback()
+    def _note_outage(self, error: StoreDownError) -> None:
+        if not self._outage:
+            log.warning(error.cause)
+        self._outage, self._retry_at = error, time.monotonic() + _RETRY_SECONDS
 
     def _copy(self, path: Path, future: Future[None]) -> None:
-        def serve_a_batch(*progress: int) -> None:
-            # SQLite carries what this same connection writes into the copy, so the copying need not start again.
+        def serve_a_batch() -> None:
             if self._jobs.empty():
                 return
             if job := self._jobs.get():
@@ -158,42 +173,53 @@ class Store:
         if not future.set_running_or_notify_cancel():
             return
         try:
-            with closing(sqlite3.connect(path)) as copy:
-                copy.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = OFF; PRAGMA synchronous = 0")
-                self._sqlite.backup(copy, pages=_PAGES_PER_STEP, progress=serve_a_batch)
-        except (sqlite3.Error, StoreError) as error:
-            future.set_exception(StoreError(f"the broker cannot copy its store to {path}: {error}"))
+            self._database.copy(path, serve_a_batch)
+        except StoreError as error:
+            future.set_exception(error)
         else:
             future.set_result(None)
 
-    def _run_batch(self, taken: list[_Job]) -> list[Callable[[], object]]:
+    def _run_hook(self, hook: Callable[[Tx], None] | None, db: sa.Connection) -> list[_Step]:
+        if hook is None:
+            return []
+        tx = Tx(db, self._clock())
+        hook(tx)
+        return tx.after_commit
+
+    def _run_batch(self, db: sa.Connection, taken: list[_Job]) -> list[_Step]:
         # On a full disk a job that only reads must not fail with one that writes.
         deadline = 0.0 if self.room.shortage else time.monotonic() + _BATCH_SECONDS
-        answers = self._run_job(*taken[0])
+        steps = self._run_job(db, taken[0])
         while time.monotonic() < deadline and not self._jobs.empty():
             job = self._jobs.get()
             if job is None:
                 self._jobs.put(None)
                 break
             taken.append(job)
-            answers += self._run_job(*job)
-        return answers
+            steps += self._run_job(db, job)
+        return steps
 
-    def _run_job(self, job: Callable[[Tx], Any], future: Future[Any]) -> list[Callable[[], object]]:
+    def _run_job(self, db: sa.Connection, job: _Job) -> list[_Step]:
+        work, future, _ = job
         if not future.set_running_or_notify_cancel():
             return []
-        tx = Tx(self._db, self._clock())
-        self._db.exec_driver_sql("SAVEPOINT job")
+        tx = Tx(db, self._clock())
+        self._database.begin_job()
         try:
-            answers = [partial(future.set_result, job(tx))]
-            return [*tx.after_commit, *answers]
-        except sa.exc.OperationalError:
-            raise  # a full disk, say, after which SQLite may have undone the whole batch
+            answer = partial(future.set_result, work(tx))
+            return [*tx.after_commit, answer]
         except Exception as error:
-            self._db.exec_driver_sql("ROLLBACK TO job")
+            if self._database.fails_batch(error):
+                raise
+            self._database.undo_job()
             if not isinstance(error, TowlineError):
                 self.on_rollback()
             return [partial(future.set_exception, error)]
+
+
+def _failing(jobs: list[_Job], error: StoreError | None) -> list[_Step]:
+    # A copy for each, since an error that is raised again and again gathers every traceback.
+    return [partial(future.set_exception, copy(error)) for _, future, _ in jobs if not future.done()]
 
 
 def slices(values: Iterable[T]) -> Iterator[list[T]]:
@@ -201,15 +227,3 @@ def slices(values: Iterable[T]) -> Iterator[list[T]]:
     remaining = iter(values)
     while some := list(islice(remaining, 900)):
         yield some
-
-
-def _may_lack_room(error: Exception) -> bool:
-    """SQLite reports a quota that is used up as an I/O error."""
-    name = getattr(getattr(error, "orig", None), "sqlite_errorname", "")
-    return name in ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_FSYNC", "SQLITE_IOERR_SHMSIZE")
-
-
-def _public(error: Exception) -> StoreError:
-    cause = error.orig if isinstance(error, sa.exc.DBAPIError) else error
-    fix = MAKE_ROOM if _may_lack_room(error) else "Its log has the details, and `towline check` looks for damage."
-    return StoreError(f"the broker cannot write to its store: {cause}", fix=fix)

@@ -19,7 +19,10 @@ from towline_core.errors import InputError
 _PAGE = 5000
 _KNOWN = sa.select(*additions.c["label", "first", "size"]).where(additions.c.bundle_id == sa.bindparam("bundle"))
 _BY_LABEL = _KNOWN.where(additions.c.label.in_(sa.bindparam("labels")))
-_RECORD = additions.insert().prefix_with("OR REPLACE")
+_RECORD = sa.text(
+    "INSERT INTO addition (bundle_id, label, first, size) VALUES (:bundle_id, :label, :first, :size) "
+    "ON CONFLICT (bundle_id, label) DO UPDATE SET size = excluded.size"
+)
 _LATEST_PART = (
     sa.select(*parts.c["id", "first", "template"])
     .where(parts.c.bundle_id == sa.bindparam("bundle"))

@@ -10,11 +10,11 @@ from towline_broker.tasks import checkpoints
 
 _MOST_ATTEMPTS = 1000
 
-ACCOUNT = pilots.c.description["account"].as_string().label("account")
+ACCOUNT = pilots.c.account
 # A pilot that somebody started in a batch job of their own has no allocation.
 JOB_ID = sa.func.coalesce(
     sa.select(allocations.c.job_id).where(allocations.c.id == pilots.c.allocation_id).scalar_subquery(),
-    pilots.c.description["job_id"].as_string(),
+    pilots.c.job_id,
 ).label("job_id")
 
 

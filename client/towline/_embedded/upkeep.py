@@ -1,13 +1,14 @@
-"""Back up, restore and check the broker of a TOWLINE_HOME. This process reads and writes the files, not the broker."""
+"""Back up, restore, check and move a TOWLINE_HOME's store. This process reads and writes it, not the broker."""
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from towline._api import Api
 from towline._embedded.personal import running_login
-from towline._embedded.stores import known_stores, remember_store
+from towline._embedded.stores import default_store, known_stores, remember_store
 from towline._embedded.tenancy import TakenError, find_tenant, is_here, taken, tenancy
 from towline._home import private_folder
 from towline_broker.operations.backup import Written, write_backup
@@ -15,46 +16,61 @@ from towline_broker.operations.check import Report, check_snapshot, unreadable
 from towline_broker.operations.layout import other_files
 from towline_broker.operations.manifest import FILES, TOKEN, read_manifest
 from towline_broker.operations.reading import Snapshot, read_database, require_store, snapshot_of
-from towline_broker.operations.repair import repair
+from towline_broker.operations.repair import Changes, repair
 from towline_broker.operations.restore import Restored, restore_backup
-from towline_broker.store.blob_files import BlobFiles
-from towline_broker.store.files import connect_to_copy, is_on_local_disk
+from towline_broker.store.files import connect_to_copy, is_on_local_disk, moved_to, setting
+from towline_broker.store.folder_shelf import OwnShelf
+from towline_broker.store.locations import public, require_driver
 from towline_broker.store.room import Room
+from towline_broker.store.shelf import Shelf
+from towline_broker.store.shelves import shelf_of
 from towline_core.errors import InputError, TowlineError
+
+if TYPE_CHECKING:
+    from towline_broker.operations.move import Moved
 
 _SNAPSHOT_SECONDS = 3600.0
 
 
 class Upkeep:
-    def __init__(self, home: Path, database: Path | None = None) -> None:
+    """With a store in PostgreSQL, `_database` is only where a backup would be restored."""
+
+    def __init__(self, home: Path, location: Path | str | None = None) -> None:
         self._home = home
         self._folder = home / "broker"
-        self._blobs = BlobFiles(self._folder / "blobs")
-        self._database = database or known_stores(home)[0]
+        self._own_blobs = OwnShelf(self._folder / "blobs")
+        location = location or known_stores(home)[0]
+        self._url = location if isinstance(location, str) else None
+        self._database = location if isinstance(location, Path) else default_store(home)
+        self.is_shared = self._url is not None
+        if self.is_shared:
+            require_driver()
 
     def back_up(self, backup: Path) -> Written:
         self._refuse_inside(backup)
-        require_store(self._database)
         files = other_files(self._folder, self._database)
         others = {f"{FILES}/{path.relative_to(self._folder)}": path for path in files} | {TOKEN: self._home / TOKEN}
         try:
-            with self._blobs.held():
-                return write_backup(backup, self._reading(), self._blobs, others)
+            with ExitStack() as holds:
+                return write_backup(backup, self._reading_with_blobs(holds), others)
         except (OSError, sqlite3.OperationalError) as error:
             fix = "Check its permissions and its disk's free space. Any earlier backup there is as it was."
             raise TowlineError(f"cannot back up to {backup}: {_said(error)}", fix=fix) from None
         except sqlite3.DatabaseError as error:
             fix = "Any earlier backup there is as it was. `towline check` says what to do."
-            raise TowlineError(f"the store {self._database} is damaged: {error}", fix=fix) from None
+            raise TowlineError(
+                f"the store {public(self._url or self._database)} is damaged: {error}", fix=fix
+            ) from None
 
     def restore(self, backup: Path) -> Restored:
         self._refuse_inside(backup)
         read_manifest(backup)
         with self._alone("restore a backup"):
-            if self._blobs.is_held():
+            if self._own_blobs.is_held():
                 raise TowlineError(f"a backup or check of {self._home} is under way", fix="Wait for it.")
+            folder, token = private_folder(self._folder), self._home / TOKEN
             try:
-                restored = restore_backup(backup, private_folder(self._folder), self._database, self._home / TOKEN)
+                restored = restore_backup(backup, folder, self._database, token, self._replaced_store())
             except OSError as error:
                 fix = "Nothing has been deleted. It needs room for the backup beside what it replaces."
                 raise TowlineError(f"cannot restore {backup}: {_said(error)}", fix=fix) from None
@@ -62,38 +78,99 @@ class Upkeep:
         return restored
 
     def check(self) -> Report:
-        require_store(self._database)
         try:
-            with self._blobs.held(), self._reading() as snapshot:
-                return self._checked(snapshot, is_served=find_tenant(self._home) is not None)
+            with ExitStack() as holds, self._reading_with_blobs(holds) as (snapshot, shelf):
+                return self._checked(snapshot, shelf, is_served=bool(self._url or find_tenant(self._home)))
         except sqlite3.DatabaseError as error:
             return unreadable(error)
 
     def repair(self) -> list[str]:
-        require_store(self._database)
         try:
-            with self._alone("repair the store"), read_database(self._database) as snapshot:
-                return repair(snapshot.db, self._blobs, self._checked(snapshot, is_served=False))
+            with self._mending() as (snapshot, changes):
+                shelf = self._shelf_in(snapshot)
+                return repair(changes, shelf, self._checked(snapshot, shelf, is_served=False))
         except sqlite3.OperationalError as error:
             raise TowlineError(f"cannot repair the store: {error}", fix="Check its disk's free space.") from None
         except sqlite3.DatabaseError:
             return []
 
-    def _checked(self, snapshot: Snapshot, *, is_served: bool) -> Report:
-        report = check_snapshot(snapshot, self._blobs, is_served=is_served)
-        if any(path.exists() and path.resolve() != self._database.resolve() for path in known_stores(self._home)):
+    def move_to(self, url: str) -> "Moved":
+        if self._url:
+            raise InputError(f"this store is in PostgreSQL already, at {public(self._url)}")
+        if not moved_to(self._database):
+            require_store(self._database)
+        require_driver()
+        from towline_broker.operations.move import move_store
+
+        try:
+            with self._alone("move the store"):
+                return move_store(self._database, url)
+        except (OSError, sqlite3.Error) as error:
+            fix = "Make sure that no broker serves it, run `towline check`, and repeat the command."
+            raise TowlineError(f"cannot move the store {self._database}: {_said(error)}", fix=fix) from None
+
+    def _checked(self, snapshot: Snapshot, shelf: Shelf, *, is_served: bool) -> Report:
+        report = check_snapshot(snapshot, shelf, is_served=is_served)
+        files = {each.resolve() for each in known_stores(self._home) if isinstance(each, Path) and each.exists()}
+        if shelf.location == self._own_blobs.location and files - {None if self._url else self._database.resolve()}:
             report.orphans.clear()  # they may be that other store's
         return report
+
+    def _shelf_in(self, snapshot: Snapshot) -> Shelf:
+        return shelf_of(setting(snapshot.db, "blobs"), setting(snapshot.db, "identity") or "", self._own_blobs.folder)
+
+    @contextmanager
+    def _reading_with_blobs(self, holds: ExitStack) -> Iterator[tuple[Snapshot, Shelf]]:
+        """Blobs must be held before the store is read, which alone knows for certain where they are."""
+        shelf: Shelf = self._own_blobs
+        if self._url:
+            from towline_broker.store.postgres.transfer import settings_of
+
+            settings = settings_of(self._url)
+            shelf = shelf_of(settings.get("blobs"), settings.get("identity", ""), self._own_blobs.folder)
+        else:
+            require_store(self._database)
+        while True:
+            holds.enter_context(shelf.held())
+            with self._reading() as snapshot:
+                held, shelf = shelf, self._shelf_in(snapshot)
+                if (type(held), held.location) == (type(shelf), shelf.location):
+                    yield snapshot, shelf
+                    return
+
+    def _replaced_store(self) -> AbstractContextManager[Snapshot]:
+        if not self._url:
+            return read_database(self._database)
+        from towline_broker.operations.shared_store import read_shared, require_stopped
+
+        require_stopped(self._url, "restore a backup")
+        return read_shared(self._url)
+
+    @contextmanager
+    def _mending(self) -> Iterator[tuple[Snapshot, Changes]]:
+        if self._url:
+            from towline_broker.operations.shared_store import mending
+
+            with mending(self._url) as both:
+                yield both
+        else:
+            require_store(self._database)
+            with self._alone("repair the store"), read_database(self._database) as snapshot:
+                yield snapshot, Changes(snapshot.db)
 
     @contextmanager
     def _reading(self) -> Iterator[Snapshot]:
         with ExitStack() as stack:
             record = find_tenant(self._home)
-            if record and not is_here(record):
+            if self._url:
+                from towline_broker.operations.shared_store import read_shared
+
+                yield stack.enter_context(read_shared(self._url))
+            elif record and not is_here(record):
                 raise taken(self._home, record)
-            if is_on_local_disk(self._database.parent):
+            elif is_on_local_disk(self._database.parent):
                 yield stack.enter_context(read_database(self._database))
-            elif record and self._database.resolve() == known_stores(self._home)[0].resolve():
+            elif record and self._database.resolve() == Path(known_stores(self._home)[0]).resolve():
                 yield stack.enter_context(self._brokers_copy())
             else:
                 stack.enter_context(self._alone("read this store"))

@@ -1,5 +1,6 @@
-"""`backup`, `restore` and `check`."""
+"""`backup`, `restore`, `check` and `move-store`."""
 
+import shlex
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,7 +13,6 @@ from towline._warnings import warn
 from towline.cli.arguments import AsJson
 from towline.cli.output import ON_VARIABLE, report
 from towline.cli.placing import chosen_place
-from towline.cli.serving import _database
 from towline_core.errors import InputError
 from towline_core.wording import counted, listed
 from towline_wire.units import format_size
@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from towline_broker.operations.check import Report
 
 Database = Annotated[
-    str | None, typer.Option(metavar="URL", help="sqlite:///PATH. Default: the store that this home last served.")
+    str | None,
+    typer.Option(metavar="URL", help="sqlite:///PATH or postgresql://... Default: what this home last served."),
 ]
 
 _MOST_SHOWN = 20
@@ -56,11 +57,13 @@ def restore(
     as_json: AsJson = False,
 ) -> None:
     """Put a backup in TOWLINE_HOME, whose broker must be stopped. What was there is moved aside."""
-    restored = _upkeep("restore", db).restore(backup.absolute())
+    upkeep = _upkeep("restore", db)
+    restored = upkeep.restore(backup.absolute())
     created, replaced = restored.manifest.created, list(map(str, restored.replaced))
     lines = [f"Restored the backup of {time.strftime('%F %T', time.localtime(created))}."]
     lines += [f"What was there is now in {' and '.join(replaced)}."] if replaced else []
-    lines.append(f"Start the broker as before. The next bundle will be number {restored.next_bundle}.")
+    start = "It is in SQLite: use `towline move-store` next." if upkeep.is_shared else "Start the broker as before."
+    lines.append(f"{start} The next bundle will be number {restored.next_bundle}.")
     document = {
         "created": created,
         "replaced": replaced,
@@ -103,6 +106,28 @@ def check(
         raise typer.Exit(1)
 
 
+def move_store(
+    url: Annotated[str, typer.Argument(metavar="POSTGRESQL_URL", help="Of an empty database.")],
+    db: Database = None,
+    as_json: AsJson = False,
+) -> None:
+    """Move the SQLite store of TOWLINE_HOME, whose broker must be stopped, into PostgreSQL."""
+    upkeep = _upkeep("move-store", db)
+    from towline_broker.store.locations import locate, public
+
+    target = locate(url)
+    if isinstance(target, Path):
+        raise InputError("a store can only be moved into PostgreSQL", fix="Write postgresql://USER@HOST/NAME.")
+    moved = upkeep.move_to(target)
+    lines = (
+        f"Moved {counted(moved.bundles, 'bundle')} and {counted(moved.tasks, 'task')}, and read every row back.",
+        f"The old store is now {moved.old_file}, and is yours to remove.",
+        f"Start the broker as before, with --db {shlex.quote(public(target))}",
+    )
+    document = {"bundles": moved.bundles, "tasks": moved.tasks, "replaced": str(moved.old_file)}
+    report(as_json, document, "\n".join(lines))
+
+
 def _findings(found: "Report") -> list[str]:
     lines = []
     for problem in found.problems[:_MOST_SHOWN]:
@@ -127,8 +152,9 @@ def _upkeep(command: str, db: str | None) -> "Upkeep":
         raise InputError(f"`{command}` concerns this machine, and cannot act on a login node", fix=fix)
     # It needs file locks that Windows lacks.
     from towline._embedded.upkeep import Upkeep
+    from towline_broker.store.locations import locate
 
-    return Upkeep(home_folder(), _database(db))
+    return Upkeep(home_folder(), None if db is None else locate(db))
 
 
-COMMANDS = (backup, restore, check)
+COMMANDS = (backup, restore, check, move_store)

@@ -91,6 +91,7 @@ def upgrade() -> None:
         sa.Column("digest", sa.String(), nullable=False),
         sa.Column("size", sa.BigInteger(), nullable=False),
         sa.Column("data", sa.LargeBinary()),
+        sa.Column("suffix", sa.String()),
         sa.PrimaryKeyConstraint("owner_id", "digest"),
     )
     op.create_table(
@@ -149,6 +150,14 @@ def upgrade() -> None:
     )
     op.create_index("chunk_by_first", "chunk", ["bundle_id", "first"], unique=True)
     op.create_table(
+        "claim",
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("holder", sa.String(), nullable=False),
+        sa.Column("until", sa.Float(), nullable=False),
+        sa.Column("details", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_table(
         "concurrency_limit",
         sa.Column("name", sa.String(), nullable=False),
         sa.Column("amount", sa.Float(), nullable=False),
@@ -190,6 +199,7 @@ def upgrade() -> None:
     op.create_index("event_deliveries", "event", ["bundle_id", "id"], **_where("delivered IS NOT NULL"))
     op.create_index("event_endings", "event", ["bundle_id", "id"], **_where("cause IN (2, 3, 6, 8)"))
     op.create_index("event_undelivered", "event", ["bundle_id", "id"], **_where("delivered = 0"))
+    op.create_index("event_unusual", "event", ["bundle_id", "idx", "id"], **_where("cause > 2"))
     op.create_table(
         "holding",
         sa.Column("id", sa.Integer(), nullable=False),
@@ -203,6 +213,16 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("ix_holding_allocation_id", "holding", ["allocation_id"])
+    op.create_table(
+        "loose_blob",
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("upload", sa.String()),
+        sa.Column("writer", sa.String()),
+        sa.Column("due", sa.Float(), nullable=False),
+        sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_index("ix_loose_blob_due", "loose_blob", ["due"])
+    op.create_index("ix_loose_blob_upload", "loose_blob", ["upload"])
     op.create_table(
         "loss",
         sa.Column("bundle_id", sa.Integer(), nullable=False),
@@ -226,6 +246,13 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("bundle_id", "idx", "number"),
     )
     op.create_table(
+        "notice",
+        sa.Column("number", sa.Integer(), nullable=False, autoincrement=False),
+        sa.Column("time", sa.Float(), nullable=False),
+        sa.Column("body", sa.String(), nullable=False),
+        sa.PrimaryKeyConstraint("number"),
+    )
+    op.create_table(
         "part",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("bundle_id", sa.Integer(), nullable=False),
@@ -245,6 +272,8 @@ def upgrade() -> None:
         sa.Column("allocation_id", sa.Integer()),
         sa.Column("site", sa.String(), nullable=False),
         sa.Column("host", sa.String(), nullable=False),
+        sa.Column("account", sa.String()),
+        sa.Column("job_id", sa.String()),
         sa.Column("joined", sa.Float(), nullable=False),
         sa.Column("left", sa.Float()),
         sa.Column("last_sync", sa.Integer(), nullable=False),
@@ -462,32 +491,29 @@ def upgrade() -> None:
         sa.Column("weight", sa.Float(), nullable=False),
         sa.PrimaryKeyConstraint("name"),
     )
-    op.execute(
-        "CREATE TRIGGER blob_added AFTER INSERT ON blob BEGIN UPDATE user SET stored_bytes = stored_bytes + new.size "
-        "WHERE id = new.owner_id; END"
-    )
-    op.execute(
-        "CREATE TRIGGER blob_deleted AFTER DELETE ON blob BEGIN UPDATE user SET stored_bytes = stored_bytes - "
-        "old.size WHERE id = old.owner_id; END"
-    )
-    op.execute(
-        "CREATE TRIGGER blob_changed AFTER UPDATE OF size ON blob BEGIN UPDATE user SET stored_bytes = stored_bytes -"
-        " old.size WHERE id = old.owner_id; UPDATE user SET stored_bytes = stored_bytes + new.size WHERE id = "
-        "new.owner_id; END"
-    )
-    op.execute(
-        "CREATE TRIGGER attempt_added AFTER INSERT ON attempt BEGIN UPDATE user SET stored_bytes = stored_bytes + "
-        "length(new.outputs) WHERE new.outputs IS NOT NULL AND id = (SELECT owner_id FROM bundle WHERE id = "
-        "new.bundle_id); END"
-    )
-    op.execute(
-        "CREATE TRIGGER attempt_deleted AFTER DELETE ON attempt BEGIN UPDATE user SET stored_bytes = stored_bytes - "
-        "length(old.outputs) WHERE old.outputs IS NOT NULL AND id = (SELECT owner_id FROM bundle WHERE id = "
-        "old.bundle_id); END"
-    )
-    op.execute(
-        "CREATE TRIGGER attempt_changed AFTER UPDATE OF outputs ON attempt BEGIN UPDATE user SET stored_bytes = "
-        "stored_bytes - length(old.outputs) WHERE old.outputs IS NOT NULL AND id = (SELECT owner_id FROM bundle WHERE"
-        " id = old.bundle_id); UPDATE user SET stored_bytes = stored_bytes + length(new.outputs) WHERE new.outputs IS"
-        " NOT NULL AND id = (SELECT owner_id FROM bundle WHERE id = new.bundle_id); END"
-    )
+    _count_bytes("blob", "size", "{0}.size WHERE id = {0}.owner_id")
+    is_owner = "{0}.outputs IS NOT NULL AND id = (SELECT owner_id FROM bundle WHERE id = {0}.bundle_id)"
+    _count_bytes("attempt", "outputs", "length({0}.outputs) WHERE " + is_owner)
+    if op.get_bind().dialect.name == "postgresql":
+        highest = "SELECT coalesce(max(id), 0) + 1 FROM bundle"
+        op.execute(f"CREATE FUNCTION next_bundle() RETURNS bigint LANGUAGE sql AS '{highest}'")
+        op.execute("ALTER TABLE bundle ALTER id DROP IDENTITY, ALTER id SET DEFAULT next_bundle()")
+        op.execute("ALTER TABLE task SET (autovacuum_vacuum_scale_factor = 0.002, autovacuum_vacuum_threshold = 5000)")
+
+
+def _count_bytes(table: str, column: str, amount: str) -> None:
+    add = f'UPDATE "user" SET stored_bytes = stored_bytes + {amount.format("new")};'
+    subtract = f'UPDATE "user" SET stored_bytes = stored_bytes - {amount.format("old")};'
+    has_new, has_old = f"new.{column} IS NOT NULL", f"old.{column} IS NOT NULL"
+    for name, event, condition, steps in (
+        (f"{table}_added", "INSERT", has_new, add),
+        (f"{table}_deleted", "DELETE", has_old, subtract),
+        (f"{table}_changed", f"UPDATE OF {column}", f"{has_old} OR {has_new}", f"{subtract} {add}"),
+    ):
+        trigger = f"CREATE TRIGGER {name} AFTER {event} ON {table}"
+        if op.get_bind().dialect.name == "sqlite":
+            op.execute(f"{trigger} WHEN {condition} BEGIN {steps} END")
+        else:
+            body = f"BEGIN {steps} RETURN NULL; END"
+            op.execute(f"CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql AS $$ {body} $$")
+            op.execute(f"{trigger} FOR EACH ROW WHEN ({condition}) EXECUTE FUNCTION {name}()")
