@@ -1,0 +1,1 @@
+"""Towline beside its peers. `__main__` has the command."""
