@@ -6,7 +6,7 @@ import pytest
 import sqlalchemy as sa
 
 from support.pool import LEASE
-from towline_broker.pilots.sync import sync
+from towline_broker.pilots.sync import Call, sync_together
 from towline_broker.store.writer import StoreError
 from towline_core.site import Shape
 from towline_wire.units import GB
@@ -14,7 +14,7 @@ from towline_wire.units import GB
 
 def sync_in_vain(pool, pilot):
     def job(tx):
-        sync(tx, pool.broker, pilot.caller, pilot.request())
+        sync_together(tx, pool.broker, [Call(pilot.caller, pilot.request())])
         raise sa.exc.OperationalError("COMMIT", None, sqlite3.OperationalError("disk I/O error"))
 
     with pytest.raises(StoreError):

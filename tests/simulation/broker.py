@@ -10,6 +10,7 @@ from simulation.disk import ThreadlessStore
 from simulation.timeline import Loop, Process
 from towline_broker.broker import Broker
 from towline_broker.chores import chores
+from towline_broker.pilots.desk import SyncDesk
 from towline_broker.pilots.membership import restore_sessions
 from towline_broker.routes.base import error_response
 from towline_broker.routes.pilots import routes
@@ -33,7 +34,8 @@ class BrokerProcess(Process):
         self.store = ThreadlessStore(self._disk, self.wall_time)
         self.broker = Broker(self.store, BlobStore(world.folder / "blobs"), world.lease, self.loop.call_soon)
         self.do(restore_sessions, self.broker)
-        self._app = SimpleNamespace(state=SimpleNamespace(drivers=SimpleNamespace(broker=self.broker)))
+        state = SimpleNamespace(drivers=SimpleNamespace(broker=self.broker), desk=SyncDesk(self.broker))
+        self._app = SimpleNamespace(state=state)
         self.soon(self._begin)
 
     def do(self, job, *args, **kwargs):

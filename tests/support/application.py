@@ -19,6 +19,7 @@ from fastapi.routing import iter_route_contexts
 from support.pool import LEASE, Pool
 from towline_broker.broker import Broker
 from towline_broker.listeners import Listeners
+from towline_broker.pilots.desk import SyncDesk
 from towline_broker.pilots.membership import restore_sessions
 from towline_broker.routes.app import create_app
 from towline_broker.routes.base import Activity
@@ -157,7 +158,7 @@ class Application(Pool):
         shutil.rmtree(self._folder / "blobs")
         shutil.copytree(self._folder / "saved", self._folder / "blobs")
         self._start_broker()
-        self.app.state.drivers = self.drivers
+        self.app.state.drivers, self.app.state.desk = self.drivers, SyncDesk(self.broker)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from towline_broker import accounts
 from towline_broker.broker import Broker
 from towline_broker.pilots import leases, membership
-from towline_broker.pilots.sync import sync
+from towline_broker.pilots.sync import Call, sync_together
 from towline_broker.sites import allocations, describing, management, planning
 from towline_broker.store import tables
 from towline_broker.store.blobs import BlobStore
@@ -180,7 +180,10 @@ class Pilot:
     def deliver(self, request):
         """The broker's reply, with both messages as JSON carries them."""
         received = msgspec.convert(json.loads(json.dumps(request)), SyncRequest)
-        return json.loads(json.dumps(self._pool.do(sync, self._pool.broker, self.caller, received)))
+        (answer,) = self._pool.do(sync_together, self._pool.broker, [Call(self.caller, received)])
+        if isinstance(answer, Exception):
+            raise answer
+        return json.loads(json.dumps(answer))
 
     def sync(self):
         """Report, start what fits, and report that too."""

@@ -1,11 +1,13 @@
 """Who is calling, by the token that they show."""
 
 import hashlib
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
 
+from towline_broker.store.prepared import Among, Prepared
 from towline_broker.store.tables import tokens, users
 from towline_broker.store.writer import Tx
 from towline_core.errors import AccessError, NotFoundError
@@ -19,6 +21,11 @@ _HOLDERS = sa.select(
 ).join(users, users.c.id == tokens.c.user_id)
 _BY_DIGEST = _HOLDERS.where(tokens.c.digest == sa.bindparam("digest"))
 _BY_ID = _HOLDERS.where(tokens.c.id == sa.bindparam("token"))
+_COUNT_GOOD = Prepared(
+    _HOLDERS.with_only_columns(sa.func.count()).where(
+        Among(tokens.c.id, "tokens"), tokens.c.revoked.is_(None), ~users.c.disabled
+    )
+)
 
 
 @dataclass(frozen=True)
@@ -70,6 +77,19 @@ def confirm(tx: Tx, caller: Caller) -> None:
 
 def confirm_token(tx: Tx, token_id: int) -> sa.Row[Any]:
     return _holding(tx.db.execute(_BY_ID, {"token": token_id}).first(), tx.now)
+
+
+def refusals(tx: Tx, token_ids: Collection[int]) -> dict[int, AccessError]:
+    """Take note that pilots have shown these tokens again, and say which no longer hold."""
+    refused = {}
+    if _COUNT_GOOD.rows(tx, tokens=list(token_ids))[0][0] < len(token_ids):
+        for token_id in token_ids:
+            try:
+                confirm_token(tx, token_id)
+            except AccessError as error:
+                refused[token_id] = error
+    recent_uses(tx).update({token_id: tx.now for token_id in token_ids if token_id not in refused})
+    return refused
 
 
 def end_tokens(tx: Tx, condition: sa.ColumnElement[bool], how: str) -> None:

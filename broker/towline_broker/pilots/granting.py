@@ -1,24 +1,27 @@
 """Lend tasks to a pilot, and wake the pilots that would get some."""
 
 import secrets
-from itertools import groupby
+from collections import defaultdict
+from dataclasses import dataclass, field
+from itertools import groupby, islice
 from typing import Any
 
 import sqlalchemy as sa
 
 from towline_broker.broker import Broker
 from towline_broker.pilots.seats import hand_out
-from towline_broker.scheduling.allot import AHEAD_SECONDS, allot
+from towline_broker.scheduling.allot import AHEAD_SECONDS, Allotment, allot
 from towline_broker.scheduling.demand import load_queue
 from towline_broker.scheduling.matching import layout
-from towline_broker.scheduling.pool import Session, size_of
+from towline_broker.scheduling.pool import Session
 from towline_broker.scheduling.shares import load_shares
+from towline_broker.store.prepared import Prepared
 from towline_broker.store.tables import IS_READY, Loan, allocations, pilots, seats, tasks
 from towline_broker.store.writer import Tx
 from towline_broker.tasks.catalog import Group, Template
 from towline_broker.tasks.checkpoints import archives_of
 from towline_broker.tasks.late_values import resolve
-from towline_broker.tasks.ledger import add_tallies
+from towline_broker.tasks.ledger import add_all_tallies
 from towline_broker.tasks.policy import HELD_UNEXPANDABLE, Verdict
 from towline_core.errors import InputError
 from towline_core.lifecycle import Cause
@@ -28,46 +31,71 @@ from towline_wire.sync import Grants
 _OF_GROUP = (tasks.c.group_id == sa.bindparam("group"), IS_READY)
 # After a restore the counts leap, or a pilot could be granted again what it still holds from after the backup.
 _GRANTS = sa.case((tasks.c.grants < sa.bindparam("floor"), sa.bindparam("floor")), else_=tasks.c.grants)
-_NEXT_READY = (
+_NEXT_READY = Prepared(
     sa.select(tasks.c.idx, _GRANTS.label("grants"), tasks.c.attempts)
     .where(*_OF_GROUP)
     .order_by(tasks.c.idx)
     .limit(sa.bindparam("count"))
 )
-_LEND = (
+_LEND = Prepared(
     tasks.update()
-    .where(*_OF_GROUP, tasks.c.idx <= sa.bindparam("last"))
+    .where(*_OF_GROUP, tasks.c.idx.between(sa.bindparam("first"), sa.bindparam("last")))
     .values(loan=Loan.LENT.value, grants=_GRANTS + 1, pilot_id=sa.bindparam("pilot"), started=False)
 )
 
 
-def grant(tx: Tx, broker: Broker, session: Session, known_templates: set[int]) -> list[Grants]:
+@dataclass(slots=True)
+class _Lending:
+    """Some of a group's next tasks, for one pilot, or with no session for a gang."""
+
+    session: Session | None
+    group: Group
+    count: int
+    is_ahead: bool = False
+    chosen: dict[int, tuple[int, int]] = field(default_factory=dict)  # by index, the grants and attempts so far
+
+
+def grant(tx: Tx, broker: Broker, known_templates: dict[Session, set[int]]) -> dict[Session, list[Grants]]:
+    """Deal to these pilots in turn, and then lend each group's tasks to all of them at once."""
+    if not known_templates:
+        return {}
+    queue, shares = load_queue(tx, broker.catalog), load_shares(tx)
+    lendings: list[_Lending] = []
+    for session in known_templates:
+        lendings += _carry_out(tx, broker, session, allot(session, queue, shares, broker.pool, tx.now))
+        queue.drop_reservations()
+    _take_next(tx, broker, lendings)
+    granted = {session: list(hand_out(tx, broker, session)) if session.seats else [] for session in known_templates}
+    for lending in lendings:
+        assert lending.session
+        granted[lending.session] += _batches(tx, broker, lending.session, lending, known_templates[lending.session])
+    return granted
+
+
+def _carry_out(tx: Tx, broker: Broker, session: Session, allotment: Allotment) -> list[_Lending]:
+    """Gives what is left to lend."""
     pool = broker.pool
-    allotment = allot(session, load_queue(tx, broker.catalog), load_shares(tx), pool, tx.now)
     pool.book(session, allotment.lanes, allotment.draining_for)
     _bind(tx, session, allotment.bound_to)
-    if (allotment.grants or allotment.gangs) and not session.groups and session.allocation_id:
+    if not (allotment.grants or allotment.gangs or allotment.ahead):
+        return []
+    if not session.groups and session.allocation_id:
         tx.update(allocations, session.allocation_id, worked=True)
     for group in (*allotment.grants, *(group for group, _ in allotment.gangs)):
         pool.turn += 1
-        pool.last_served[size_of(group)] = pool.turn
+        pool.last_served[group.size] = pool.turn
     for group, members in allotment.gangs:
         _lend_to_gang(tx, broker, members, group)
-    granted = list(hand_out(tx, broker, session)) if session.seats else []
-    for group, count in allotment.grants.items():
-        session.held[group] = session.held.get(group, 0) + count
-        granted += _lend(tx, broker, session, group, count, known_templates)
-    for group, count in allotment.ahead.items():
-        session.held[group] += count
-        for batch in _lend(tx, broker, session, group, count, known_templates):
-            batch["keep"] = 2 * AHEAD_SECONDS
-            granted.append(batch)
-    return granted
+    lendings = [_Lending(session, group, count) for group, count in allotment.grants.items()]
+    lendings += [_Lending(session, group, count, is_ahead=True) for group, count in allotment.ahead.items()]
+    for lending in lendings:
+        session.held[lending.group] = session.held.get(lending.group, 0) + lending.count
+    return lendings
 
 
 def wake_for_work(tx: Tx, broker: Broker) -> None:
     """Deal the queue out on paper, and wake only the pilots that get something."""
-    with_room = [session for session in broker.pool.answering() if session.free.cpus > 0]
+    with_room = list(broker.pool.answering_with_room())
     if not with_room:
         return
     queue, shares = load_queue(tx, broker.catalog), load_shares(tx)
@@ -85,17 +113,28 @@ def _bind(tx: Tx, session: Session, user_id: int | None) -> None:
         tx.update(pilots, session.id, bound_to=user_id)
 
 
-def _take_next(tx: Tx, broker: Broker, group: Group, count: int, pilot_id: int | None) -> dict[int, sa.Row[Any]]:
-    given = {"group": group.id, "floor": broker.grant_floor}
-    chosen: dict[int, Any] = {row.idx: row for row in tx.db.execute(_NEXT_READY, {**given, "count": count})}
-    tx.db.execute(_LEND, {**given, "last": max(chosen), "pilot": pilot_id})
-    add_tallies(tx, group.id, ready=-len(chosen))
-    return chosen
+def _take_next(tx: Tx, broker: Broker, lendings: list[_Lending]) -> None:
+    """Choose each one's tasks, and mark them as lent."""
+    by_group: defaultdict[int, list[_Lending]] = defaultdict(list)
+    for lending in lendings:
+        by_group[lending.group.id].append(lending)
+    spans = []
+    for group_id, its in by_group.items():
+        given = {"group": group_id, "floor": broker.grant_floor}
+        ready = iter(_NEXT_READY.rows(tx, **given, count=sum(lending.count for lending in its)))
+        for lending in its:
+            chosen = lending.chosen = {index: (grants, tries) for index, grants, tries in islice(ready, lending.count)}
+            pilot_id = lending.session.id if lending.session else None
+            spans.append({**given, "first": min(chosen), "last": max(chosen), "pilot": pilot_id})
+    _LEND.run_for_each(tx, spans)
+    taken = {group_id: {"ready": -sum(len(each.chosen) for each in its)} for group_id, its in by_group.items()}
+    add_all_tallies(tx, taken)
 
 
 def _lend_to_gang(tx: Tx, broker: Broker, members: list[Session], group: Group) -> None:
-    leader = members[0]
-    ((index, template, row),) = broker.catalog.items(tx, group.bundle, _take_next(tx, broker, group, 1, None))
+    leader, lending = members[0], _Lending(None, group, 1)
+    _take_next(tx, broker, [lending])
+    ((index, template, row),) = broker.catalog.items(tx, group.bundle, lending.chosen)
     if (command := _resolved(tx, broker, leader, group, template, index, row)) is None:
         return
     if group.needs.checkpoints:
@@ -114,15 +153,18 @@ def _lend_to_gang(tx: Tx, broker: Broker, members: list[Session], group: Group) 
     broker.wake(tx, [member.id for member in members[1:]])
 
 
-def _lend(tx: Tx, broker: Broker, session: Session, group: Group, count: int, known: set[int]) -> list[Grants]:
-    chosen = _take_next(tx, broker, group, count, session.id)
+def _batches(tx: Tx, broker: Broker, session: Session, lending: _Lending, known: set[int]) -> list[Grants]:
+    group, chosen = lending.group, lending.chosen
 
     def batch(part: int | None, command: Any, items: list[tuple[int, Any]]) -> Grants:
-        lent = [(index, chosen[index].grants + 1, chosen[index].attempts + 1, row) for index, row in items]
+        lent = [(index, chosen[index][0] + 1, chosen[index][1] + 1, row) for index, row in items]
         resources = list(group.resources)
-        return Grants(
+        grants = Grants(
             bundle=group.bundle, owner=group.owner_id, part=part, template=command, resources=resources, tasks=lent
         )
+        if lending.is_ahead:
+            grants["keep"] = 2 * AHEAD_SECONDS
+        return grants
 
     batches = []
     saved = archives_of(tx, group.bundle, chosen) if group.needs.checkpoints else {}

@@ -1,13 +1,13 @@
 """Pilots join, hold a lease, and leave or are lost."""
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sa
 
 from towline_broker.accounts import Caller, ForbiddenError
-from towline_broker.accounts.callers import confirm_token
 from towline_broker.accounts.issuing import issue_for
 from towline_broker.accounts.providers import provided_by
 from towline_broker.accounts.retirement import PILOT_GRACE, retire_pilot_token
@@ -20,6 +20,7 @@ from towline_broker.scheduling.offers import NO_SITE, Offer, Terms, pilot_offer
 from towline_broker.scheduling.pool import Session
 from towline_broker.sites.registry import KnownSite, shape_key
 from towline_broker.sites.setbacks import note_joined
+from towline_broker.store.prepared import Among, Prepared
 from towline_broker.store.tables import IS_LENT, Loan, allocations, pilots, sites, tasks, tokens
 from towline_broker.store.writer import Tx
 from towline_core.errors import InputError
@@ -32,16 +33,21 @@ from towline_wire.text import one_line
 HELD_BY_PILOT = (tasks.c.pilot_id == sa.bindparam("pilot"), IS_LENT)
 
 _is_lasting = (tasks.c.state == State.RUNNING.value) & (tasks.c.since < sa.bindparam("before"))
-_HOLDINGS = (
-    sa.select(
-        tasks.c.group_id, sa.func.count(), sa.func.sum(sa.cast(_is_lasting, sa.Integer)), sa.func.max(tasks.c.loan)
+_HOLDINGS = Prepared(
+    sa.select(*tasks.c["pilot_id", "group_id"], sa.func.count(), sa.func.count(sa.case((_is_lasting, 1))))
+    .add_columns(sa.func.max(tasks.c.loan))
+    .where(Among(tasks.c.pilot_id, "pilots"), IS_LENT)
+    .group_by(*tasks.c["pilot_id", "group_id"])
+    .order_by(*tasks.c["pilot_id", "group_id"])
+)
+_STARTS = Prepared(
+    sa.select(tasks.c.since).where(
+        *HELD_BY_PILOT, tasks.c.group_id == sa.bindparam("group"), tasks.c.state == State.RUNNING.value
     )
-    .where(*HELD_BY_PILOT)
-    .group_by(tasks.c.group_id)
 )
-_STARTS = sa.select(tasks.c.since).where(
-    *HELD_BY_PILOT, tasks.c.group_id == sa.bindparam("group"), tasks.c.state == State.RUNNING.value
-)
+_PILOTS = pilots.select().where(Among(pilots.c.id, "pilots")).order_by(pilots.c.id)
+_TOKEN = sa.select(*tokens.c["terms", "user_id", "bundle_id", "allocation_id"]).where(tokens.c.id == sa.bindparam("id"))
+_ALLOCATION = allocations.select().where(allocations.c.id == sa.bindparam("id"))
 _REVOKED = sa.select(*tasks.c["bundle_id", "idx", "grants"]).where(*HELD_BY_PILOT, tasks.c.loan == Loan.REVOKED.value)
 
 
@@ -68,7 +74,7 @@ def join(
         raise InputError("a pilot must offer at least one CPU")
     description["resources"] = description["resources"][: len(Resources._fields)]
     pilot_offer(description, Terms(None), None, None)  # refuses malformed expressions
-    allocation_id = tx.db.scalar(sa.select(tokens.c.allocation_id).where(tokens.c.id == caller.token_id))
+    allocation_id = tx.db.execute(_TOKEN, {"id": caller.token_id}).one().allocation_id
     return tx.insert(
         pilots,
         name=name,
@@ -77,6 +83,8 @@ def join(
         allocation_id=allocation_id,
         site=_note_arrival(tx, broker, allocation_id, description) if allocation_id else NO_SITE,
         host=one_line(description["host"])[:255],
+        account=one_line(description["account"])[:255],
+        job_id=one_line(description.get("job_id") or "")[:255] or None,
         joined=tx.now,
         first_time_left=time_left,
         description=description,
@@ -84,12 +92,10 @@ def join(
 
 
 def open_session(tx: Tx, broker: Broker, pilot_id: int) -> Session:
-    row = tx.db.execute(pilots.select().where(pilots.c.id == pilot_id)).one()
-    confirm_token(tx, row.token_id)  # it may have been revoked since this sync was let in
-    return _add_session(tx, broker, row)
+    return add_session(tx, broker, tx.db.execute(_PILOTS, {"pilots": [pilot_id]}).one())
 
 
-def _add_session(tx: Tx, broker: Broker, row: sa.Row[Any]) -> Session:
+def add_session(tx: Tx, broker: Broker, row: sa.Row[Any]) -> Session:
     first_time_left = math.inf if row.first_time_left is None else row.first_time_left
     session = Session(
         *(row.id, row.name, row.token_id, row.owner_id, row.host),
@@ -113,9 +119,10 @@ def restore_sessions(tx: Tx, broker: Broker) -> None:
     """Every pilot that has not left, and that we do not know of, gets a whole lease to report back."""
     broker.rolled_back = False
     present = set(tx.db.scalars(sa.select(pilots.c.id).where(pilots.c.left.is_(None))))
-    for pilot_id in sorted(present - broker.pool.sessions.keys()):
-        session = _add_session(tx, broker, tx.db.execute(pilots.select().where(pilots.c.id == pilot_id)).one())
-        read_holdings(tx, broker, session)
+    rows = tx.db.execute(_PILOTS, {"pilots": sorted(present - broker.pool.sessions.keys())}).all()
+    restored = [add_session(tx, broker, row) for row in rows]
+    read_holdings(tx, broker, restored)
+    for session in restored:
         broker.pool.book(session, dict(session.held), None)
 
 
@@ -141,7 +148,7 @@ def offer_of(tx: Tx, broker: Broker, pilot: sa.Row[Any]) -> Offer:
         site = broker.sites.all(tx)[allocation.site_id]
         terms, nodes = terms_of(site, allocation), allocation.shape["nodes"]
         return pilot_offer(pilot.description, terms, site.spec, allocation.walltime, nodes)
-    token = tx.db.execute(tokens.select().where(tokens.c.id == pilot.token_id)).one()
+    token = tx.db.execute(_TOKEN, {"id": pilot.token_id}).one()
     users = token.terms["users"]
     bundles = frozenset({token.bundle_id}) if token.bundle_id else None
     terms = Terms(None if users is None else frozenset(users), token.terms["trusted"], bundles)
@@ -156,23 +163,27 @@ def terms_of(site: KnownSite, allocation: sa.Row[Any]) -> Terms:
     return replace(terms, users=own if terms.users is None else own & terms.users)
 
 
-def read_holdings(tx: Tx, broker: Broker, session: Session) -> list[GrantId]:
-    """Bring the session up to date with the store, and give the grants that its pilot must stop."""
-    rows = tx.db.execute(_HOLDINGS, {"pilot": session.id, "before": tx.now - 2 * PREFETCH_SECONDS}).all()
-    session.held = {broker.catalog.group(tx, group_id): count for group_id, count, _, _ in rows}
-    session.lasting = {broker.catalog.group(tx, group_id): lasting or 0 for group_id, _, lasting, _ in rows}
-    session.started = {
-        group: list(tx.db.scalars(_STARTS, {"pilot": session.id, "group": group.id}))
-        for group in session.held
-        if group.needs.own_inputs
-    }
-    if session.offer.nodes > 1:
-        seated = [(broker.catalog.group(tx, seat.group_id), seat.ranks) for seat in open_seats(tx, session).values()]
-        broker.pool.seat(session, [(group, group.needs.resources(ranks)) for group, ranks in seated])
-    # A pilot that comes back after its lease takes up its tasks again, and may no longer be accepted.
-    if not recall_unaccepted(tx, broker, session) and all(loan != Loan.REVOKED for *_, loan in rows):
-        return []
-    return [(bundle, index, count) for bundle, index, count in tx.db.execute(_REVOKED, {"pilot": session.id})]
+def read_holdings(tx: Tx, broker: Broker, sessions: Collection[Session]) -> dict[Session, list[GrantId]]:
+    """Bring the sessions up to date with the store, and give the grants that their pilots must stop."""
+    by_id, stopping = {session.id: session for session in sessions}, set()
+    rows = _HOLDINGS.rows(tx, pilots=list(by_id), before=tx.now - 2 * PREFETCH_SECONDS)
+    for session in sessions:
+        session.held, session.lasting, session.started = {}, {}, {}
+    for pilot_id, group_id, count, lasting, loan in rows:
+        session, group = by_id[pilot_id], broker.catalog.group(tx, group_id)
+        session.held[group], session.lasting[group] = count, lasting
+        if group.needs.own_inputs:
+            session.started[group] = [since for (since,) in _STARTS.rows(tx, pilot=pilot_id, group=group_id)]
+        if loan == Loan.REVOKED:
+            stopping.add(session)
+    for session in sessions:
+        if session.offer.nodes > 1:
+            seated = [(broker.catalog.group(tx, s.group_id), s.ranks) for s in open_seats(tx, session).values()]
+            broker.pool.seat(session, [(group, group.needs.resources(ranks)) for group, ranks in seated])
+        # A pilot that comes back after its lease takes up its tasks again, and may no longer be accepted.
+        if recall_unaccepted(tx, broker, session):
+            stopping.add(session)
+    return {session: [tuple(row) for row in tx.db.execute(_REVOKED, {"pilot": session.id})] for session in stopping}
 
 
 def remove_pilot(tx: Tx, broker: Broker, session: Session, why: str) -> None:
@@ -205,4 +216,4 @@ def _note_arrival(tx: Tx, broker: Broker, allocation_id: int, description: Pilot
 
 
 def _allocation(tx: Tx, allocation_id: int) -> sa.Row[Any]:
-    return tx.db.execute(allocations.select().where(allocations.c.id == allocation_id)).one()
+    return tx.db.execute(_ALLOCATION, {"id": allocation_id}).one()

@@ -10,10 +10,10 @@ from towline_broker.pilots import health, seats
 from towline_broker.scheduling.matching import mismatch
 from towline_broker.scheduling.pool import Session
 from towline_broker.store.blobs import used
-from towline_broker.store.tables import IS_LENT, Loan, attempts, tasks
+from towline_broker.store.tables import Loan, attempts
 from towline_broker.tasks import checkpoints, poison, probation
 from towline_broker.tasks.catalog import find_or_add_group
-from towline_broker.tasks.ledger import Ledger, Task
+from towline_broker.tasks.ledger import Ledger, Task, TaskKey
 from towline_broker.tasks.policy import HELD_FOR_RUNTIME, Verdict, judge_end
 from towline_core.lifecycle import Cause, State
 from towline_wire.sync import GrantId, Payload, Result, SyncRequest, payloads
@@ -23,6 +23,7 @@ from towline_wire.units import format_duration
 _WHOLE_LIFE = 0.85
 # How often a task is tried, free of charge, when it is its node that says it is at fault.
 _TRIES_ON_BAD_NODES = 3
+_UNSETTLED = (State.QUEUED, State.RUNNING)
 _INTERRUPTIONS = {
     "evicted": "its pilot on {} was evicted",
     "walltime": "its pilot on {} ran out of wall time",
@@ -30,13 +31,27 @@ _INTERRUPTIONS = {
 }
 
 
-def take_reports(ledger: Ledger, broker: Broker, session: Session, request: SyncRequest) -> list[GrantId]:
-    """Gives the grants that the pilot claims to hold but no longer has a right to."""
+def take_reports(ledger: Ledger, broker: Broker, requests: dict[Session, SyncRequest]) -> dict[Session, list[GrantId]]:
+    """Gives the grants that each pilot claims to hold but no longer has a right to."""
+    loaded = ledger.load(grant[:2] for request in requests.values() for grant in _mentioned(request))
+    unsettled = [task for task in loaded.values() if task.state in _UNSETTLED]
+    stale = {session: _take_report(ledger, broker, session, request, loaded) for session, request in requests.items()}
+    # For all at once, since the counts in the store lack the successes that this ledger holds.
+    _watch_first_tasks(ledger, unsettled)
+    return stale
+
+
+def _mentioned(request: SyncRequest) -> list[GrantId]:
+    grants = [grant for grant, _ in request["started"]]
+    for each in (*request["ended"], *request.get("checkpoints", ())):
+        grants.append(each["grant"])
+    return grants + request["inventory"]["grants"] if request["inventory"] else grants
+
+
+def _take_report(
+    ledger: Ledger, broker: Broker, session: Session, request: SyncRequest, loaded: dict[TaskKey, Task]
+) -> list[GrantId]:
     inventory = request["inventory"]["grants"] if request["inventory"] else []
-    mentioned = [*inventory, *(grant for grant, _ in request["started"]), *(end["grant"] for end in request["ended"])]
-    mentioned += [saved["grant"] for saved in request.get("checkpoints", ())]
-    loaded = ledger.load((bundle, index) for bundle, index, _ in mentioned)
-    unsettled = [task for task in loaded.values() if task.state in (State.QUEUED, State.RUNNING)]
 
     def claim(grant: GrantId) -> Task | None:
         task = loaded.get(grant[:2])
@@ -58,10 +73,9 @@ def take_reports(ledger: Ledger, broker: Broker, session: Session, request: Sync
     for result in request["ended"]:
         if task := claim(result["grant"]):
             _end(ledger, broker, session, task, result, session.host)
-    _watch_first_tasks(ledger, unsettled)
     if request["inventory"]:
         held = set(inventory)
-        for task in ledger.select(tasks.c.pilot_id == session.id, IS_LENT):
+        for task in ledger.lent_to(session.id):
             if task.loan and (task.bundle_id, task.idx, task.grants) not in held:
                 take_back(ledger, task, f"its pilot on {session.host} no longer had it")
     return stale

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from towline_broker.broker import Broker
 from towline_broker.scheduling.pool import Session
+from towline_broker.store.prepared import Prepared
 from towline_broker.store.tables import Loan, seats, tasks
 from towline_broker.store.writer import Tx
 from towline_broker.tasks.ledger import Ledger
@@ -17,16 +18,19 @@ from towline_wire.sync import GrantId, Grants, Result
 _AFTERMATH_SECONDS = 30.0
 _OF_THE_CAUSE = ("outcome", "exit_code", "signal", "error", "exceeded", "blames_node")
 
+_IS_OPEN = (seats.c.pilot_id == sa.bindparam("pilot"), seats.c.result.is_(None))
 _OPEN = (
     sa.select(seats, *tasks.c["grants", "attempts", "started", "loan"])
     .join(tasks, (tasks.c.bundle_id == seats.c.bundle_id) & (tasks.c.idx == seats.c.idx))
-    .where(seats.c.pilot_id == sa.bindparam("pilot"), seats.c.result.is_(None))
+    .where(*_IS_OPEN)
 )
+_ANY_OPEN = Prepared(sa.select(seats.c.idx).where(*_IS_OPEN))
 
 
 def open_seats(tx: Tx, session: Session) -> dict[GrantId, sa.Row[Any]]:
-    rows = tx.db.execute(_OPEN, {"pilot": session.id}) if session.offer.nodes > 1 else ()
-    return {(row.bundle_id, row.idx, row.grants): row for row in rows}
+    if session.offer.nodes == 1 or not _ANY_OPEN.rows(tx, pilot=session.id):
+        return {}
+    return {(row.bundle_id, row.idx, row.grants): row for row in tx.db.execute(_OPEN, {"pilot": session.id})}
 
 
 def is_called_off(seat: sa.Row[Any], now: float) -> bool:

@@ -11,6 +11,8 @@ from towline_core.lifecycle import Cause, State
 def recall_unaccepted(tx: Tx, broker: Broker, session: Session) -> int:
     """Void its grants from users who do not accept its owner. Gives how many of its `groups` those are."""
     terms = session.offer.terms
+    if terms.accepted_by is None:
+        return 0
     unaccepted = [group for group in session.groups if not terms.is_accepted_by(group.owner)]
     if unaccepted:
         with broker.ledger(tx) as ledger:

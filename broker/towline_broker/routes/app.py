@@ -8,10 +8,12 @@ from fastapi.exceptions import RequestValidationError
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
+from towline_broker.pilots.desk import SyncDesk
 from towline_broker.routes import (
     agents,
     attempts,
     bundles,
+    dashboard,
     drafts,
     growing,
     live,
@@ -21,17 +23,20 @@ from towline_broker.routes import (
     pool,
     purges,
     runs,
+    shell,
+    signing_in,
     sites,
     underway,
     usage,
     users,
 )
-from towline_broker.routes.base import Activity, Json, error_response
+from towline_broker.routes.base import Activity, Json, TheBroker, error_response
 from towline_broker.routes.document import describe
-from towline_broker.routes.gate import OPEN_PATH, Gatekeeper
+from towline_broker.routes.gate import Gatekeeper
 from towline_broker.settings import RequestLimits
 from towline_broker.sites.driver import SiteDrivers
 from towline_core.errors import InputError, TowlineError
+from towline_wire.brokers import HEALTH_ROUTE
 
 # FastAPI would hand requests that fail, with what they hold, to any collector that the environment names.
 _NO_TELEMETRY: Any = dict.fromkeys(("tracing", "metrics", "logs", "auto_configure"), False)
@@ -48,13 +53,15 @@ def create_app(drivers: SiteDrivers, activity: Activity, limits: RequestLimits) 
         telemetry=_NO_TELEMETRY,
     )
     app.openapi = cache(partial(describe, app))  # type: ignore[method-assign]
-    app.state.drivers = drivers
+    app.state.drivers, app.state.desk = drivers, SyncDesk(drivers.broker)
+    app.state.activity = activity
     app.add_middleware(Gatekeeper, store=drivers.broker.store, activity=activity, limits=limits)
-    app.add_api_route(OPEN_PATH, _health)
+    app.add_api_route(HEALTH_ROUTE, _health)
     for module in (
         agents,
         attempts,
         bundles,
+        dashboard,
         drafts,
         growing,
         live,
@@ -63,6 +70,8 @@ def create_app(drivers: SiteDrivers, activity: Activity, limits: RequestLimits) 
         pool,
         purges,
         runs,
+        shell,
+        signing_in,
         sites,
         underway,
         usage,
@@ -75,7 +84,10 @@ def create_app(drivers: SiteDrivers, activity: Activity, limits: RequestLimits) 
     return app
 
 
-async def _health() -> Response:
+async def _health(broker: TheBroker) -> Response:
+    """It runs no job, so that a broker that is only busy still answers at once."""
+    if not broker.store.is_up:
+        return Json({"cause": "the broker cannot reach its database", "fix": None}, 503)
     return Json({"status": "ok"})
 
 

@@ -24,27 +24,34 @@ class Callers:
     def __init__(self, store: Store, rate: float, most_held: int) -> None:
         self._store, self._rate, self._most_held = store, rate, most_held
         self._allowances: dict[tuple[str, int, int | None], Allowance] = {}
-        self._by_digest: dict[str, Allowance] = {}  # of the tokens that were good when they were last shown
+        self._by_digest: dict[str, tuple[Caller, Allowance]] = {}  # of the tokens that were good when last shown
         # One for all addresses: a guesser may have many, and may share one with honest callers.
         self._strangers = Bucket(_BAD_TOKENS_PER_SECOND, time.monotonic())
         self._unsifted: dict[str, str] = {}  # tokens, by digest
         self._sifting: asyncio.Task[dict[str, Caller | AccessError]] | None = None
 
-    async def admit(self, token: str, cost: float) -> tuple[Caller, Allowance]:
+    async def admit(self, token: str, cost: float, *, checked_later: bool = False) -> tuple[Caller, Allowance]:
+        """With `checked_later`, a token that was good last time is let in. Its request's own job must check it."""
         if not token:
             raise AccessError(
                 "this request carries no token", fix="Ask the broker's admin for one, then use `towline login URL`."
             )
         digest = token_digest(token)
-        allowance = self._by_digest.get(digest)
-        if allowance is None:
+        if digest not in self._by_digest:
             return await self._admit_stranger(token, digest, cost)
+        caller, allowance = self._by_digest[digest]
         allowance.spend(cost, time.monotonic())
+        if checked_later and caller.role == "pilot":
+            return caller, allowance
         try:
             return await self._store.run(authenticate, token), allowance
         except AccessError:
-            self._by_digest.pop(digest, None)
+            self.forget(token)
             raise
+
+    def forget(self, token: str) -> None:
+        """It may no longer hold."""
+        self._by_digest.pop(token_digest(token), None)
 
     async def _admit_stranger(self, token: str, digest: str, cost: float) -> tuple[Caller, Allowance]:
         if self._strangers.seconds_until(1, time.monotonic()):
@@ -55,7 +62,8 @@ class Callers:
             self._strangers.refund(1)
         if len(self._by_digest) >= _TOKENS_REMEMBERED:
             self._by_digest.clear()
-        allowance = self._by_digest[digest] = self._allowance_of(caller)
+        allowance = self._allowance_of(caller)
+        self._by_digest[digest] = caller, allowance
         allowance.spend(cost, time.monotonic())
         return caller, allowance
 

@@ -6,16 +6,19 @@ from contextlib import nullcontext
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from towline_broker.accounts.callers import ForbiddenError, confirm
+from towline_broker.accounts.callers import Caller, ForbiddenError, confirm
+from towline_broker.pilots.desk import SyncDesk
 from towline_broker.routes.base import Activity, error_response
 from towline_broker.routes.bodies import BodyRules, check_size, checked_json, read_body
 from towline_broker.routes.callers import Callers
+from towline_broker.routes.messages import read_sync, reply_bytes
+from towline_broker.routes.purposes import check_purpose, is_open
 from towline_broker.routes.rates import Allowance
 from towline_broker.settings import RequestLimits
 from towline_broker.store.writer import Store
-from towline_core.errors import TowlineError
-
-OPEN_PATH = "/healthz"
+from towline_core.errors import AccessError, InputError, TowlineError
+from towline_wire.sync import SYNC_ROUTE
+from towline_wire.units import KB
 
 _ROLES = {"/v1/pilot/": "pilot", "/v1/agent/": "site"}
 # Of a pilot's call or a file's transfer. Honest work makes many of these, one for each sync or file.
@@ -23,6 +26,8 @@ _LIGHT_COST = 0.1
 _LARGEST_BODIES_AT_ONCE = 4
 # A body that is slower than this may have been held back until after its token was revoked.
 _TRUSTED_SECONDS = 0.5
+# Up to this size, a sync from a known token is read before the store has seen the token again.
+_SMALL_SYNC = 256 * KB
 
 
 class Gatekeeper:
@@ -31,10 +36,11 @@ class Gatekeeper:
     def __init__(self, app: ASGIApp, store: Store, activity: Activity, limits: RequestLimits) -> None:
         self._app, self._store, self._activity = app, store, activity
         self._rules = BodyRules(limits.size)
+        self._sync_rule = self._rules.find("POST", SYNC_ROUTE)
         self._callers = Callers(store, limits.rate, _LARGEST_BODIES_AT_ONCE * self._rules.largest)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["path"] == OPEN_PATH:
+        if scope["type"] != "http" or is_open(scope["method"], scope["path"]):
             return await self._app(scope, receive, send)
         try:
             await self._admit(scope, receive, send)
@@ -44,17 +50,40 @@ class Gatekeeper:
             pass
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers, role = dict(scope["headers"]), role_for(scope["path"])
+        headers = dict(scope["headers"])
         scheme, _, token = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
+        token = token.strip() if scheme.lower() == "bearer" else ""
+        if scope["path"] == SYNC_ROUTE and scope["method"] == "POST" and b"transfer-encoding" not in headers:
+            size = int(headers.get(b"content-length", 0))
+            if size <= _SMALL_SYNC:
+                await self._sync(scope["app"].state.desk, receive, send, token, size)
+                return
+        role = role_for(scope["path"])
         cost = _LIGHT_COST if role == "pilot" or "/blobs/" in scope["path"] else 1.0
-        caller, allowance = await self._callers.admit(token.strip() if scheme.lower() == "bearer" else "", cost)
-        if caller.role != role:
-            raise ForbiddenError(f"this is a {caller.role}'s token, and a {role}'s is needed")
+        caller, allowance = await self._callers.admit(token, cost)
+        _check_role(caller, role)
+        check_purpose(token, scope["method"], scope["path"])
         scope["caller"] = caller
         if caller.expires_in is not None:
             send = _warning_of_expiry(send, caller.expires_in)
         with nullcontext() if role == "pilot" or b"towline-passive" in headers else self._activity.serving():
             await self._pass_on(scope, receive, send, headers, allowance)
+
+    async def _sync(self, desk: SyncDesk, receive: Receive, send: Send, token: str, size: int) -> None:
+        """The same checks and the same work as its route's. The framework's layers would cost as much again."""
+        caller, allowance = await self._callers.admit(token, _LIGHT_COST, checked_later=True)
+        _check_role(caller, "pilot")
+        try:
+            with allowance.holding(size):
+                body = checked_json(await read_body(receive, self._sync_rule), self._sync_rule, numbers=False)
+                reply = reply_bytes(await desk.sync(caller, read_sync(body)))
+        except (AccessError, InputError):
+            self._callers.forget(token)
+            await self._store.run(confirm, caller)
+            raise
+        headers = [(b"content-length", b"%d" % len(reply)), (b"content-type", b"application/json")]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        await send({"type": "http.response.body", "body": reply})
 
     async def _pass_on(
         self, scope: Scope, receive: Receive, send: Send, headers: dict[bytes, bytes], allowance: Allowance
@@ -76,6 +105,11 @@ class Gatekeeper:
 def role_for(path: str) -> str:
     """Whose token a path needs."""
     return next((role for start, role in _ROLES.items() if path.startswith(start)), "user")
+
+
+def _check_role(caller: Caller, role: str) -> None:
+    if caller.role != role:
+        raise ForbiddenError(f"this is a {caller.role}'s token, and a {role}'s is needed")
 
 
 def _warning_of_expiry(send: Send, seconds: float) -> Send:

@@ -1,14 +1,15 @@
 """Read what a pilot sends. A value that is let in here is stored, and later read on behalf of other people."""
 
+import json
 import operator
-from functools import reduce
+from functools import cache, reduce
 from types import UnionType
 from typing import Annotated, Any, NotRequired, TypedDict, Union, get_args, get_origin, get_type_hints, is_typeddict
 
 import msgspec
 
 from towline_core.errors import InputError
-from towline_wire.sync import SyncRequest
+from towline_wire.sync import SyncReply, SyncRequest
 
 _Integer = Annotated[int, msgspec.Meta(gt=-(2**62), lt=2**62)]
 _Real = Annotated[float, msgspec.Meta(ge=-1e15, le=1e15)]
@@ -52,15 +53,20 @@ class StartFailure(msgspec.Struct):
     output: str
 
 
+_decoder = cache(msgspec.json.Decoder)
+
+
 def read_message(body: bytes, kind: Any) -> Any:
     try:
-        return msgspec.json.decode(body, type=kind)
+        return _decoder(kind).decode(body)
     except (ValueError, msgspec.DecodeError) as error:
         raise InputError(f"this is not a pilot's message: {error}") from None
 
 
 def read_sync(body: bytes) -> SyncRequest:
     request: SyncRequest = read_message(body, BoundedSync)
+    if "\0" in request["pilot"]:
+        raise InputError("a pilot's id cannot hold a NUL character")
     if not all("grant" in result and "outcome" in result for result in request["ended"]):
         raise InputError("each result must name its grant and its outcome")
     if request["inventory"]:
@@ -68,6 +74,13 @@ def read_sync(body: bytes) -> SyncRequest:
         description["resources"] = _resources(description["resources"])
         description["attributes"] = {name: each for name, each in description["attributes"].items() if _fits(each)}
     return request
+
+
+def reply_bytes(reply: SyncReply) -> bytes:
+    try:
+        return msgspec.json.encode(reply)
+    except UnicodeEncodeError:  # a file name that is not UTF-8 holds lone surrogates, which need escapes
+        return json.dumps(reply).encode()
 
 
 def _resources(offered: list[Any]) -> list[int]:

@@ -11,9 +11,8 @@ from starlette.routing import Route
 
 from towline_broker.accounts import ForbiddenError
 from towline_broker.broker import Broker, wait_for
-from towline_broker.pilots.sync import sync
 from towline_broker.routes.base import Json, blob_response
-from towline_broker.routes.messages import BoundedSync, Parking, StartFailure, read_message, read_sync
+from towline_broker.routes.messages import BoundedSync, Parking, StartFailure, read_message, read_sync, reply_bytes
 from towline_broker.sites.allocations import record_start_failure
 from towline_broker.store import blobs
 from towline_broker.store.tables import bundles, pilots, seats, tasks
@@ -52,8 +51,8 @@ class PilotOperation(NamedTuple):
 
 
 async def _sync(request: Request) -> Response:
-    broker: Broker = request.app.state.drivers.broker
-    return Json(await broker.store.run(sync, broker, request.scope["caller"], read_sync(await request.body())))
+    reply = await request.app.state.desk.sync(request.scope["caller"], read_sync(await request.body()))
+    return Response(reply_bytes(reply), media_type="application/json")
 
 
 async def _wake(request: Request) -> Response:

@@ -7,20 +7,25 @@ A task that spans nodes has no lane. It is dealt when this pilot and enough of i
 
 import heapq
 import math
-from collections import Counter, deque
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from towline_broker.scheduling.demand import Demand, Queue
 from towline_broker.scheduling.matching import layout, rank, room_needed
-from towline_broker.scheduling.pool import Pool, Session, Size, size_of
+from towline_broker.scheduling.pool import Pool, Session
 from towline_broker.scheduling.shares import Shares
-from towline_broker.tasks.catalog import Group
+from towline_broker.tasks.catalog import Group, Size
+from towline_wire.resources import Resources
 
 # A lane gets its next task when the one that runs is expected to end within this time.
 AHEAD_SECONDS = 60.0
 
+# A line's place in its owner's order, its first demand that is wanted, and the rest.
+_Turn = tuple[tuple[int, ...], Demand, Iterator[Demand]]
 
-@dataclass
+
+@dataclass(slots=True)
 class Allotment:
     grants: dict[Group, int] = field(default_factory=dict)
     ahead: dict[Group, int] = field(default_factory=dict)  # granted before there is room, to fetch their inputs
@@ -32,7 +37,16 @@ class Allotment:
 
 def allot(session: Session, queue: Queue, shares: Shares, pool: Pool, now: float) -> Allotment:
     """Takes what it grants out of `queue`, and changes nothing else."""
+    if _stays_full(session, queue, pool):
+        return Allotment(lanes=session.lanes, bound_to=session.bound_to)
     return _Dealer(session, queue, shares, pool, now).deal()
+
+
+def _stays_full(session: Session, queue: Queue, pool: Pool) -> bool:
+    """Whether every lane still has its one long task, as in half the syncs of a busy pool."""
+    if pool.has_room(session) or session.held != session.lanes or session.draining_for or session.started:
+        return False
+    return all(group.id in queue.by_group and queue.by_group[group.id].depth == 1 for group in session.held)
 
 
 class _Dealer:
@@ -40,9 +54,10 @@ class _Dealer:
         self._session, self._queue, self._shares, self._pool, self._now = session, queue, shares, pool, now
         self._result = Allotment(bound_to=session.bound_to)
         self._room = session.beside_seats
-        self._peers = {peer: peer.free for peer in pool.peers(session) if peer.working}
-        self._user_cores = Counter(pool.user_cores)
-        self._more_size_cores: Counter[Size] = Counter()
+        self._peers = [peer for peer in pool.peers(session) if peer.working]
+        self._room_of_peers: dict[Session, Resources] = {}  # that this deal has seated
+        self._user_cores = defaultdict(int, pool.user_cores)
+        self._more_size_cores: defaultdict[Size, int] = defaultdict(int)
         self._backlog: dict[int, int] = {}  # short tasks that it holds, and that no lane has been dealt for yet
         self._left_to_others: dict[int, int] = {}
         self._present = {group.owner_id for group in session.groups}
@@ -62,24 +77,33 @@ class _Dealer:
         self._first_room = self._room
 
     def deal(self) -> Allotment:
-        waiting = [d for d in self._queue.demands if self._wants(d)] if self._room.cpus > 0 else []
-        # Whoever the pilot has been emptied for goes first, or the wait would have been for nothing.
-        for demand in waiting:
-            if self._is_awaited(demand.group):
-                self._serve(demand)
-        turns = self._turns(waiting)
-        while turns and self._room.cpus > 0:
-            user = min(turns, key=lambda user: self._shares.claim(user, self._user_cores))
-            _, line = heapq.heappop(turns[user])
-            if not self._serve(line[0]):
-                line.popleft()
-            if line:
-                heapq.heappush(turns[user], (self._order(line[0].group), line))
-            elif not turns[user]:
-                del turns[user]
+        if self._room.cpus > 0:
+            self._fill()
         for group in () if self._result.draining_for else self._session.started:
             self._grant_ahead(group)
         return self._result
+
+    def _fill(self) -> None:
+        # Whoever the pilot has been emptied for goes first, or the wait would have been for nothing.
+        awaited = {each.draining_for.id for each in (self._session, *self._peers) if each.draining_for}
+        for demand in filter(None, map(self._queue.by_group.get, sorted(awaited))):
+            if self._wants(demand) and self._is_awaited(demand.group):
+                self._serve(demand)
+        turns: dict[int, list[_Turn]] = {}
+        for line in self._queue.lines:
+            rest = filter(self._wants, line)
+            if first := next(rest, None):
+                heapq.heappush(turns.setdefault(first.group.owner_id, []), (self._order(first.group), first, rest))
+        while turns and self._room.cpus > 0:
+            user = min(turns, key=self._claim) if len(turns) > 1 else next(iter(turns))
+            _, demand, rest = heapq.heappop(turns[user])
+            if first := demand if self._serve(demand) else next(rest, None):
+                heapq.heappush(turns[user], (self._order(first.group), first, rest))
+            elif not turns[user]:
+                del turns[user]
+
+    def _claim(self, user: int) -> tuple[float, float]:
+        return self._shares.claim(user, self._user_cores)
 
     def _grant_ahead(self, group: Group) -> None:
         demand = self._queue.by_group.get(group.id)
@@ -92,7 +116,7 @@ class _Dealer:
         count = ending - self._backlog.get(group.id, 0)
         if count <= 0 or not self._session.suits(demand, self._now) or not self._has_next_turn(demand):
             return
-        others = (other for other in self._pool.answering() if other is not self._session)
+        others = (other for other in self._pool.answering_with_room() if other is not self._session)
         elsewhere = sum(group.resources.copies_in(other.free) for other in others if other.suits(demand, self._now))
         if (count := min(count, demand.ready - elsewhere)) > 0:
             self._take(demand, count)
@@ -100,9 +124,9 @@ class _Dealer:
 
     def _has_next_turn(self, demand: Demand) -> bool:
         """Whether nothing else could be dealt the lane first."""
-        line = (demand.group.needs.priority, size_of(demand.group))
+        line = (demand.group.needs.priority, demand.group.size)
         rivals = (other.group for other in self._queue.demands if other is not demand and self._wants(other))
-        is_first = all((each.needs.priority, size_of(each)) == line and each.id > demand.group.id for each in rivals)
+        is_first = all((each.needs.priority, each.size) == line and each.id > demand.group.id for each in rivals)
         return is_first and self._session.has_time(demand, self._now + min(AHEAD_SECONDS, demand.runtime or 0.0))
 
     def _wants(self, demand: Demand) -> bool:
@@ -113,17 +137,8 @@ class _Dealer:
         draining = sum(peer.draining_for == group for peer in self._peers)
         return group == self._session.draining_for or 0 < draining < len(layout(group, self._session.offer, self._now))
 
-    def _turns(self, waiting: list[Demand]) -> dict[int, list[tuple[tuple[int, ...], deque[Demand]]]]:
-        lines: dict[tuple[int, Size], deque[Demand]] = {}
-        for demand in waiting:
-            lines.setdefault((demand.group.needs.priority, size_of(demand.group)), deque()).append(demand)
-        turns: dict[int, list[tuple[tuple[int, ...], deque[Demand]]]] = {}
-        for line in lines.values():
-            heapq.heappush(turns.setdefault(line[0].group.owner_id, []), (self._order(line[0].group), line))
-        return turns
-
     def _order(self, group: Group) -> tuple[int, ...]:
-        size = size_of(group)
+        size = group.size
         cores = self._pool.size_cores[size] + self._more_size_cores[size]
         return -group.needs.priority, cores, self._pool.last_served.get(size, 0), group.id
 
@@ -157,11 +172,11 @@ class _Dealer:
         group = demand.group
         part = room_needed(group, self._session.offer, self._now)
         willing = [peer for peer in self._peers if self._would_join(peer, demand)]
-        ready = [peer for peer in willing if self._pool.is_answering(peer) and part.fit_in(self._peers[peer])]
+        ready = [peer for peer in willing if self._pool.is_answering(peer) and part.fit_in(self._room_of(peer))]
         if part.fit_in(self._room) and len(ready) >= nodes - 1:
             members = sorted(ready, key=lambda peer: peer.draining_for != group)[: nodes - 1]
             self._result.gangs.append((group, [self._session, *members]))
-            self._peers |= {peer: self._peers[peer].less(part) for peer in members}
+            self._room_of_peers |= {peer: self._room_of(peer).less(part) for peer in members}
             self._room = self._room.less(part)
             self._take(demand, 1)
             self._count(group, 1)
@@ -179,6 +194,9 @@ class _Dealer:
             self._count(group, 1)
         return False
 
+    def _room_of(self, peer: Session) -> Resources:
+        return self._room_of_peers.get(peer) or peer.free
+
     def _would_join(self, peer: Session, demand: Demand) -> bool:
         group = demand.group
         owners = {each.owner_id for each in peer.groups}
@@ -194,7 +212,7 @@ class _Dealer:
 
     def _depth(self, demand: Demand, remaining: int) -> int:
         # Toward a bundle's end, what is left is spread over the pool rather than stocked here.
-        lanes = self._pool.size_cores[size_of(demand.group)] // demand.group.resources.cpus
+        lanes = self._pool.size_cores[demand.group.size] // demand.group.resources.cpus
         return min(demand.depth, math.ceil(remaining / max(lanes, demand.group.resources.copies_in(self._room))))
 
     def _available(self, demand: Demand) -> int:
@@ -203,7 +221,7 @@ class _Dealer:
             ours = self._appeal(group, self._session)
             self._left_to_others[group.id] = sum(
                 group.resources.copies_in(other.free)
-                for other in self._pool.answering()
+                for other in self._pool.answering_with_room()
                 if not other.draining_for and self._appeal(group, other) > ours and other.suits(demand, self._now)
             )
         available = self._queue.available(demand) - self._left_to_others.get(group.id, 0)
@@ -238,4 +256,4 @@ class _Dealer:
 
     def _count(self, group: Group, lanes: int) -> None:
         self._user_cores[group.owner_id] += lanes * group.resources.cpus
-        self._more_size_cores[size_of(group)] += lanes * group.resources.cpus
+        self._more_size_cores[group.size] += lanes * group.resources.cpus

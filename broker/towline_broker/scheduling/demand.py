@@ -3,13 +3,15 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import sqlalchemy as sa
 
+from towline_broker.store.prepared import Prepared
 from towline_broker.store.recovery_tables import probations
 from towline_broker.store.tables import HAS_WORK, IS_STOPPED, bundles, concurrency_limits, task_groups, users
 from towline_broker.store.writer import Tx
-from towline_broker.tasks.catalog import Catalog, Group
+from towline_broker.tasks.catalog import Catalog, Group, Size
 
 # A pilot holds this much work beyond what it runs, so that it never waits for a sync.
 PREFETCH_SECONDS = 1.0
@@ -23,8 +25,12 @@ _COUNTS = (
     .join(users, users.c.id == bundles.c.owner_id)
     .outerjoin(probations, probations.c.bundle_id == _c.bundle_id)
 )
-_DRAFTED = _COUNTS.with_only_columns(_c.id, _c.ready + _c.held + _c.waiting).order_by(_c.id)
-_PUBLISHED = _COUNTS.where(HAS_WORK, bundles.c.published).order_by(_c.id)
+_DRAFTED = Prepared(
+    _COUNTS.with_only_columns(_c.id, _c.ready + _c.held + _c.waiting)
+    .where(_c.bundle_id == sa.bindparam("draft"))
+    .order_by(_c.id)
+)
+_PUBLISHED = Prepared(_COUNTS.where(HAS_WORK, bundles.c.published).order_by(_c.id))
 
 
 @dataclass(slots=True, eq=False)
@@ -76,8 +82,17 @@ class Queue:
     def __post_init__(self) -> None:
         self.by_group = {demand.group.id: demand for demand in self.demands}
         self.in_use: defaultdict[str, float] = defaultdict(float)
+        self._reserved: list[tuple[str, float]] = []
         for demand in self.demands:
             self._use_caps(demand, demand.lent)
+
+    @cached_property
+    def lines(self) -> list[list[Demand]]:
+        """Among one user's tasks of equal priority, those of one size go in order."""
+        lines: dict[tuple[int, Size], list[Demand]] = {}
+        for demand in self.demands:
+            lines.setdefault((demand.group.needs.priority, demand.group.size), []).append(demand)
+        return list(lines.values())
 
     def limit(self, demand: Demand, cap: str) -> float:
         if cap.startswith("#"):
@@ -90,6 +105,8 @@ class Queue:
 
     def available(self, demand: Demand) -> int:
         """How many of its tasks could be lent now."""
+        if not demand.caps:
+            return max(0, demand.ready)
         return max(0, int(min([demand.ready, *(self.allowed(demand, cap) for cap in demand.caps)])))
 
     def could_ever_lend(self, demand: Demand) -> bool:
@@ -100,6 +117,13 @@ class Queue:
         for cap, amount in demand.group.needs.concurrency_limits.items():
             if self.allowed(demand, cap) < 1:
                 self.in_use[cap] += amount
+                self._reserved.append((cap, amount))
+
+    def drop_reservations(self) -> None:
+        """They hold within one pilot's deal. The next pilot may be unable to run what they were for."""
+        while self._reserved:
+            cap, amount = self._reserved.pop()
+            self.in_use[cap] -= amount
 
     def take(self, demand: Demand, count: int) -> None:
         demand.ready -= count
@@ -113,8 +137,8 @@ class Queue:
 
 def load_queue(tx: Tx, catalog: Catalog, *, draft: int | None = None) -> Queue:
     """All published work, or else all the tasks of one draft."""
-    query = _PUBLISHED if draft is None else _DRAFTED.where(_c.bundle_id == draft)
-    demands = [Demand(catalog.group(tx, group_id), *counts) for group_id, *counts in tx.db.execute(query).all()]
+    rows = _PUBLISHED.rows(tx) if draft is None else _DRAFTED.rows(tx, draft=draft)
+    demands = [Demand(catalog.group(tx, group_id), *counts) for group_id, *counts in rows]
     capped = any(demand.group.needs.concurrency_limits for demand in demands)
     return Queue(demands, load_limits(tx) if capped else {})
 

@@ -10,17 +10,9 @@ from dataclasses import dataclass, field
 from towline_broker.news import News
 from towline_broker.scheduling.demand import Demand
 from towline_broker.scheduling.matching import Place
-from towline_broker.tasks.catalog import Group
+from towline_broker.tasks.catalog import Group, Size
 from towline_wire.resources import Resources
 from towline_wire.sync import Glimpse, GrantId, Peek
-
-# Among one user's tasks of equal priority, those of one size go in order, and sizes take turns.
-Size = tuple[int, Resources]
-
-
-def size_of(group: Group) -> Size:
-    return group.owner_id, group.resources
-
 
 # A site's id and a host's name. A pilot that was started by hand is a node by itself, under its own id.
 Node = tuple[int | None, str | int]
@@ -134,12 +126,13 @@ class Pool:
         self.turn = 0
         self.suspects: dict[int, list[Record]] = {}  # by bundle
         self.set_aside: dict[Node, tuple[float, int, int]] = {}  # until when, for which time, and over which bundle
+        self._with_room: dict[int, Session] = {}  # so that nobody has to look at thousands that are full
         self._by_allocation: dict[int | None, list[Session]] = {}  # of several nodes
 
     def add(self, session: Session) -> None:
         self.news.tell("pilot", session.id)
         session.heard_at = self.clock
-        self.sessions[session.id] = self.by_name[session.name] = session
+        self.sessions[session.id] = self.by_name[session.name] = self._with_room[session.id] = session
         if session.offer.nodes > 1:
             self._by_allocation.setdefault(session.allocation_id, []).append(session)
 
@@ -148,6 +141,7 @@ class Pool:
         self.seat(session, [])
         self.sessions.pop(session.id, None)
         self.by_name.pop(session.name, None)
+        self._with_room.pop(session.id, None)
         if peers := self.peers(session):
             self._by_allocation[session.allocation_id] = peers
         else:
@@ -159,30 +153,43 @@ class Pool:
 
     def seat(self, session: Session, seats: list[tuple[Group, Resources]]) -> None:
         self.news.tell("pilot", session.id)
-        self._count(session, -1)
-        session.seats = seats
-        self._count(session, +1)
+        if seats != session.seats:
+            self._count(session, -1)
+            session.seats = seats
+            self._count(session, +1)
+            self._note_room(session)
 
     def book(self, session: Session, lanes: dict[Group, int], draining_for: Group | None) -> None:
         self.news.tell("pilot", session.id)
-        self._count(session, -1)
-        session.lanes, session.draining_for = lanes, draining_for
-        self._count(session, +1)
+        if (lanes, draining_for) != (session.lanes, session.draining_for):
+            self._count(session, -1)
+            session.lanes, session.draining_for = lanes, draining_for
+            self._count(session, +1)
+            self._note_room(session)
 
-    def answering(self) -> Iterator[Session]:
-        """The pilots that take tasks and would hear of them now. One that has just died must not hold work back."""
-        return filter(self.is_answering, self.sessions.values())
+    def answering_with_room(self) -> Iterator[Session]:
+        """Those with a free CPU that would hear of a task now. One that has just died must not hold work back."""
+        return filter(self.is_answering, map(self._with_room.__getitem__, sorted(self._with_room)))
+
+    def has_room(self, session: Session) -> bool:
+        return session.id in self._with_room
 
     def is_answering(self, session: Session) -> bool:
         return session.working and (session.parked or self.clock < max(session.heard_at + 2, session.parked_elsewhere))
+
+    def _note_room(self, session: Session) -> None:
+        if session.free.cpus > 0 and self.sessions.get(session.id) is session:
+            self._with_room[session.id] = session
+        else:
+            self._with_room.pop(session.id, None)
 
     def _count(self, session: Session, sign: int) -> None:
         waited_for = [(session.draining_for, 1)] if session.draining_for else []
         for group, lanes in (*session.lanes.items(), *waited_for):
             self.user_cores[group.owner_id] += sign * lanes * group.resources.cpus
-            self.size_cores[size_of(group)] += sign * lanes * group.resources.cpus
+            self.size_cores[group.size] += sign * lanes * group.resources.cpus
         for group, taken in session.seats:
             self.user_cores[group.owner_id] += sign * taken.cpus
-            self.size_cores[size_of(group)] += sign * taken.cpus
+            self.size_cores[group.size] += sign * taken.cpus
         if session.draining_for:
             self.draining[session.draining_for.id] += sign

@@ -7,15 +7,19 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
+from towline_broker.store.prepared import Prepared
 from towline_broker.store.tables import user_groups, users
 from towline_broker.store.writer import Tx
 
 HALF_LIFE = 86400.0
 
-_USERS = sa.select(*users.c["id", "name", "group_name", "recent_cores", "recent_at"], user_groups.c.weight).outerjoin(
-    user_groups, user_groups.c.name == users.c.group_name
+_USERS = Prepared(
+    sa.select(*users.c["id", "name", "group_name", "recent_cores", "recent_at"], user_groups.c.weight).outerjoin(
+        user_groups, user_groups.c.name == users.c.group_name
+    )
 )
-_RECENT = sa.select(*users.c["recent_cores", "recent_at"]).where(users.c.id == sa.bindparam("user"))
+_RECENT = Prepared(sa.select(*users.c["recent_cores", "recent_at"]).where(users.c.id == sa.bindparam("user")))
+_SET_RECENT = Prepared(users.update().where(users.c.id == sa.bindparam("user")))
 
 
 @dataclass(frozen=True)
@@ -49,10 +53,8 @@ class Shares:
 def load_shares(tx: Tx) -> Shares:
     return Shares(
         {
-            row.id: Share(
-                row.name, decayed(row.recent_cores, tx.now - row.recent_at), row.group_name, row.weight or 1.0
-            )
-            for row in tx.db.execute(_USERS)
+            user_id: Share(name, decayed(cores, tx.now - at), group, weight or 1.0)
+            for user_id, name, group, cores, at, weight in _USERS.rows(tx)
         }
     )
 
@@ -63,6 +65,6 @@ def decayed(cores: float, seconds: float) -> float:
 
 def charge(tx: Tx, user_id: int, core_seconds: float) -> None:
     """Scaled so that N cores in use for ever come to N recent cores."""
-    cores, at = tx.db.execute(_RECENT, {"user": user_id}).one()
+    ((cores, at),) = _RECENT.rows(tx, user=user_id)
     recent = decayed(cores, tx.now - at) + core_seconds * math.log(2) / HALF_LIFE
-    tx.update(users, user_id, recent_cores=recent, recent_at=tx.now)
+    _SET_RECENT.run(tx, user=user_id, recent_cores=recent, recent_at=tx.now)

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 import sqlalchemy as sa
 
 from towline_broker.news import News
+from towline_broker.store.prepared import Prepared
 from towline_broker.store.tables import bundles, chunks, parts, task_groups, users
 from towline_broker.store.workflow_tables import dependencies
 from towline_broker.store.writer import Tx
@@ -18,8 +19,10 @@ from towline_wire.resources import Resources
 from towline_wire.template import Filler, Row, compile_template
 
 V = TypeVar("V")
+# An owner, and what each task asks for. Among one user's tasks of equal priority, sizes take turns.
+Size = tuple[int, Resources]
 
-_CHUNK_AT = (
+_CHUNK_AT = Prepared(
     sa.select(chunks.c.id, chunks.c.part_id, chunks.c.first, chunks.c.size)
     .where(chunks.c.bundle_id == sa.bindparam("bundle"), chunks.c.first <= sa.bindparam("index"))
     .order_by(chunks.c.first.desc())
@@ -61,6 +64,10 @@ class Group:
     @cached_property
     def resources(self) -> Resources:
         return self.needs.resources()
+
+    @cached_property
+    def size(self) -> Size:
+        return self.owner_id, self.resources
 
     @cached_property
     def ad(self) -> Ad:
@@ -113,6 +120,11 @@ class _Cache(Generic[V]):
                 self._values.popitem(last=False)
         return self._values[key]
 
+    def found(self, key: Hashable) -> V | None:
+        if (value := self._values.get(key)) is not None:
+            self._values.move_to_end(key)
+        return value
+
     def forget(self, key: Hashable) -> None:
         self._values.pop(key, None)
 
@@ -135,7 +147,7 @@ class Catalog:
             self._news.tell("group", group_id)
 
     def group(self, tx: Tx, group_id: int) -> Group:
-        return self._groups.get(group_id, lambda: _load_group(tx, group_id))
+        return self._groups.found(group_id) or self._groups.get(group_id, lambda: _load_group(tx, group_id))
 
     def template(self, tx: Tx, part_id: int) -> Template:
         def load() -> Template:
@@ -150,9 +162,9 @@ class Catalog:
         span = range(0)
         for index in indexes:
             if index not in span:
-                chunk = tx.db.execute(_CHUNK_AT, {"bundle": bundle, "index": index}).one()
-                span = range(chunk.first, chunk.first + chunk.size)
-                template, rows = self.template(tx, chunk.part_id), self._chunk_rows(tx, chunk.id)
+                ((chunk_id, part_id, first, size),) = _CHUNK_AT.rows(tx, bundle=bundle, index=index)
+                span = range(first, first + size)
+                template, rows = self.template(tx, part_id), self._chunk_rows(tx, chunk_id)
             yield index, template, rows[index - span.start] if rows else ()
 
     def _chunk_rows(self, tx: Tx, chunk_id: int) -> list[Row] | None:

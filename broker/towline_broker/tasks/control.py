@@ -9,6 +9,7 @@ from towline_broker.broker import Broker
 from towline_broker.store.tables import IS_LENT, bundles, chunks, parts, tasks
 from towline_broker.store.writer import Tx
 from towline_broker.tasks import checkpoints, probation
+from towline_broker.tasks.bulk import move_unlent
 from towline_broker.tasks.catalog import find_or_add_group
 from towline_broker.tasks.ledger import Ledger, Task
 from towline_broker.tasks.listing import state_counts
@@ -48,11 +49,15 @@ async def move_tasks(
         verdict.apply(ledger, task)
         ledger.recall(task)
 
+    def move_page(tx: Tx, page: range) -> int:
+        moved = move_unlent(tx, broker, bundle, page, verdict)
+        return moved + (_change(tx, broker, bundle, page, TRANSITIONS[cause][0], move) if moved < len(page) else 0)
+
     if cause == Cause.RELEASED:
         await broker.store.run(probation.end, bundle)
     # Pilots take the lowest indexes first, so a stop that starts at the top gives them nothing new to start.
     stops = cause in (Cause.CANCELLED, Cause.HELD)
-    return await _change(broker, bundle, indexes, TRANSITIONS[cause][0], move, record, from_the_top=stops)
+    return await _in_pages(broker, indexes, move_page, record, from_the_top=stops)
 
 
 async def edit_tasks(
@@ -72,7 +77,8 @@ async def edit_tasks(
             ledger.recall(task)
         task.group_id = new_groups[task.group_id]
 
-    return await _change(broker, bundle, indexes, frozenset(State) - {State.DONE}, edit, record)
+    undone = frozenset(State) - {State.DONE}
+    return await _in_pages(broker, indexes, lambda tx, page: _change(tx, broker, bundle, page, undone, edit), record)
 
 
 async def discard_checkpoints(broker: Broker, bundle: sa.Row[Any], indexes: range, record: Record) -> int:
@@ -116,25 +122,22 @@ def _edited(needs: Needs, changes: dict[str, Any]) -> Needs:
     return Needs.checked(values)
 
 
-async def _change(
-    broker: Broker,
-    bundle: int,
-    indexes: range,
-    states: frozenset[State],
-    change: Change,
-    record: Record,
-    *,
-    from_the_top: bool = False,
+def _change(tx: Tx, broker: Broker, bundle: int, page: range, states: frozenset[State], change: Change) -> int:
+    in_page = (tasks.c.bundle_id == bundle, tasks.c.idx >= page.start, tasks.c.idx < page.stop)
+    with broker.ledger(tx) as ledger:
+        chosen = ledger.select(*in_page, tasks.c.state.in_([state.value for state in states]))
+        for task in chosen:
+            change(ledger, task)
+    return len(chosen)
+
+
+async def _in_pages(
+    broker: Broker, indexes: range, job: Callable[[Tx, range], int], record: Record, *, from_the_top: bool = False
 ) -> int:
     def change_page(tx: Tx, page: range) -> int:
         if record and page == pages[0]:
             record(tx)
-        in_page = (tasks.c.bundle_id == bundle, tasks.c.idx >= page.start, tasks.c.idx < page.stop)
-        with broker.ledger(tx) as ledger:
-            chosen = ledger.select(*in_page, tasks.c.state.in_([state.value for state in states]))
-            for task in chosen:
-                change(ledger, task)
-        return len(chosen)
+        return job(tx, page)
 
     pages = [indexes[offset : offset + _PAGE] for offset in range(0, len(indexes), _PAGE)]
     pages = pages[::-1] if from_the_top else pages

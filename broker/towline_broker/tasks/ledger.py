@@ -1,8 +1,8 @@
 """The one way to change tasks: load some, move them, and flush. It keeps the counts and the history true."""
 
 import json
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from operator import attrgetter
 from typing import Any
@@ -10,8 +10,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from towline_broker.scheduling.shares import charge
-from towline_broker.store.tables import Loan, attempts, events, placements, seats, task_groups, tasks
-from towline_broker.store.writer import Tx, slices
+from towline_broker.store.prepared import Among, Prepared
+from towline_broker.store.tables import IS_LENT, Loan, attempts, events, placements, seats, task_groups, tasks
+from towline_broker.store.writer import Tx
 from towline_broker.tasks import parents
 from towline_broker.tasks.catalog import Catalog, Group
 from towline_broker.usage.meter import Meter
@@ -52,22 +53,28 @@ class Task:
 _COLUMNS = tuple(field.name for field in fields(Task))
 _values = attrgetter(*_COLUMNS)
 _SELECT = sa.select(*tasks.c[_COLUMNS])
-_BY_INDEX = _SELECT.where(tasks.c.bundle_id == sa.bindparam("bundle"), tasks.c.idx.in_(sa.bindparam("indexes")))
-_UPDATE_TASK = tasks.update().where(tasks.c.bundle_id == sa.bindparam("b"), tasks.c.idx == sa.bindparam("i"))
+_BY_INDEX = Prepared(_SELECT.where(tasks.c.bundle_id == sa.bindparam("bundle"), Among(tasks.c.idx, "indexes")))
+_LENT_TO = Prepared(sa.select(*tasks.c["bundle_id", "idx"]).where(tasks.c.pilot_id == sa.bindparam("pilot"), IS_LENT))
+_UPDATE_TASK = Prepared(tasks.update().where(tasks.c.bundle_id == sa.bindparam("b"), tasks.c.idx == sa.bindparam("i")))
 _UPDATE_KEYS = ("b", "i", *_COLUMNS[2:])
-_UPDATE_ATTEMPT = attempts.update().where(
-    attempts.c.bundle_id == sa.bindparam("b"),
-    attempts.c.idx == sa.bindparam("i"),
-    attempts.c.number == sa.bindparam("n"),
+_UPDATE_ATTEMPT = Prepared(
+    attempts.update().where(
+        attempts.c.bundle_id == sa.bindparam("b"),
+        attempts.c.idx == sa.bindparam("i"),
+        attempts.c.number == sa.bindparam("n"),
+    )
 )
-_ADD_TALLIES = (
+_BLANK_ATTEMPT = dict.fromkeys((*_MEASURES, "outputs"))
+_ADD_ATTEMPT, _ADD_PLACEMENT, _ADD_EVENT = (Prepared(each.insert().inline()) for each in (attempts, placements, events))
+_IS_GROUP = task_groups.c.id == sa.bindparam("group")
+_ADD_TALLIES = Prepared(
     task_groups.update()
-    .where(task_groups.c.id == sa.bindparam("group"))
+    .where(_IS_GROUP)
     .values({name: task_groups.c[name] + sa.bindparam(f"more_{name}") for name in _TALLIES})
 )
-_RUNTIMES = sa.select(*task_groups.c["samples", "typical_runtime", "longest_runtime"]).where(
-    task_groups.c.id == sa.bindparam("group")
-)
+_NO_TALLIES = {f"more_{name}": 0 for name in _TALLIES}
+_RUNTIMES = Prepared(sa.select(*task_groups.c["samples", "typical_runtime", "longest_runtime"]).where(_IS_GROUP))
+_SET_RUNTIMES = Prepared(task_groups.update().where(_IS_GROUP))
 
 
 class Ledger:
@@ -82,7 +89,7 @@ class Ledger:
         self._closed_attempts: list[dict[str, Any]] = []
         self._placements: list[dict[str, Any]] = []
         self._events: list[dict[str, Any]] = []
-        self._tallies: defaultdict[int, Counter[str]] = defaultdict(Counter)
+        self._tallies: defaultdict[int, defaultdict[str, float]] = defaultdict(lambda: defaultdict(int))
         self._charges: defaultdict[int, float] = defaultdict(float)
         self._runtimes: defaultdict[int, list[float]] = defaultdict(list)
         self._lower_bounds: dict[int, float] = {}
@@ -94,15 +101,17 @@ class Ledger:
 
     def load(self, keys: Iterable[TaskKey]) -> dict[TaskKey, Task]:
         """Those of the tasks that exist."""
-        by_bundle = defaultdict(list)
-        for bundle, index in keys:
-            by_bundle[bundle].append(index)
-        found = {}
+        wanted, by_bundle = dict.fromkeys(keys), defaultdict(list)
+        for key in wanted:
+            if key not in self._loaded:
+                by_bundle[key[0]].append(key[1])
         for bundle, indexes in by_bundle.items():
-            for some in slices(indexes):
-                rows = self.tx.db.execute(_BY_INDEX, {"bundle": bundle, "indexes": some})
-                found.update({(bundle, task.idx): task for task in self._track(rows)})
-        return found
+            self._track(_BY_INDEX.rows(self.tx, bundle=bundle, indexes=indexes))
+        return {key: self._loaded[key][0] for key in wanted if key in self._loaded}
+
+    def lent_to(self, pilot_id: int) -> list[Task]:
+        """As the store has it. This ledger may have taken some back since."""
+        return list(self.load(map(tuple, _LENT_TO.rows(self.tx, pilot=pilot_id))).values())
 
     def select(self, *conditions: Any, limit: int | None = None) -> list[Task]:
         return self._track(self.tx.db.execute(_SELECT.where(*conditions).limit(limit)))
@@ -119,7 +128,7 @@ class Ledger:
     ) -> None:
         group = self.group(task)
         waits = group.has_parents and cause in (Cause.RELEASED, Cause.RETRIED) and self._must_wait(task)
-        task.state = next_state(task.state, cause, waits=waits)
+        task.state = int(next_state(task.state, cause, waits=waits))
         # A reason may quote a file name that is not UTF-8, which a text column cannot hold.
         task.reason = reason = reason and reason.encode(errors="backslashreplace").decode()
         task.since = self.tx.now if at is None else at
@@ -131,7 +140,7 @@ class Ledger:
                 "bundle_id": task.bundle_id,
                 "idx": task.idx,
                 "time": task.since,
-                "cause": cause.value,
+                "cause": int(cause),
                 "attempt": task.attempts if in_attempt else None,
                 "reason": reason,
                 "hold_code": task.hold_code,
@@ -153,8 +162,7 @@ class Ledger:
         task.attempts += 1
         task.first_started = task.first_started or at
         key = {"bundle_id": task.bundle_id, "idx": task.idx}
-        blank = dict.fromkeys((*_MEASURES, "outputs"))
-        self._new_attempts[task.bundle_id, task.idx] = {**key, "number": task.attempts, "started": at, **blank}
+        self._new_attempts[task.bundle_id, task.idx] = {**key, "number": task.attempts, "started": at, **_BLANK_ATTEMPT}
         for position, (pilot_id, cpus) in enumerate(self._holders(task)):
             self._placements.append(
                 {**key, "attempt": task.attempts, "position": position, "pilot_id": pilot_id, "cpus": cpus}
@@ -189,22 +197,17 @@ class Ledger:
             after = _values(task)
             if after != before:
                 changed.append(dict(zip(_UPDATE_KEYS, after, strict=True)))
-                self._count(Task(*before), -1)
-                self._count(task, +1)
-        tallies = [
-            {"group": group, **{f"more_{name}": more[name] for name in _TALLIES}}
-            for group, more in self._tallies.items()
-        ]
+                self._count(*before[2:5], -1)
+                self._count(task.group_id, task.state, task.loan, +1)
         for statement, rows in (
             (_UPDATE_TASK, changed),
-            (attempts.insert(), list(self._new_attempts.values())),
+            (_ADD_ATTEMPT, list(self._new_attempts.values())),
             (_UPDATE_ATTEMPT, self._closed_attempts),
-            (placements.insert(), self._placements),
-            (events.insert(), self._events),
-            (_ADD_TALLIES, tallies),
+            (_ADD_PLACEMENT, self._placements),
+            (_ADD_EVENT, self._events),
         ):
-            if rows:
-                self.tx.db.execute(statement, rows)
+            statement.run_for_each(self.tx, rows)
+        add_all_tallies(self.tx, self._tallies)
         for group_id in self._runtimes.keys() | self._lower_bounds.keys():
             self._learn_runtime(group_id)
         for user_id, core_seconds in self._charges.items():
@@ -238,7 +241,7 @@ class Ledger:
             self._add_seconds(counted[0], -counted[1], 0.0)
 
     def _add_seconds(self, group: Group, runtime: float, cpu_time: float) -> None:
-        tallies: Any = self._tallies[group.id]
+        tallies = self._tallies[group.id]
         tallies["core_seconds"] += runtime * group.resources.cpus
         tallies["gpu_seconds"] += runtime * group.resources.gpus
         tallies["cpu_seconds"] += cpu_time
@@ -262,14 +265,14 @@ class Ledger:
     def _track(self, rows: Iterable[Any]) -> list[Task]:
         return [self._loaded.setdefault((row[0], row[1]), (Task(*row), tuple(row)))[0] for row in rows]
 
-    def _count(self, task: Task, step: int) -> None:
-        tallies = self._tallies[task.group_id]
-        tallies[_TALLIES[task.state]] += step
-        if task.state == State.QUEUED and task.loan == Loan.NONE:
+    def _count(self, group_id: int, state: int, loan: int, step: int) -> None:
+        tallies = self._tallies[group_id]
+        tallies[_TALLIES[state]] += step
+        if state == State.QUEUED and not loan:
             tallies["ready"] += step
 
     def _learn_runtime(self, group_id: int) -> None:
-        samples, typical, longest = self.tx.db.execute(_RUNTIMES, {"group": group_id}).one()
+        ((samples, typical, longest),) = _RUNTIMES.rows(self.tx, group=group_id)
         for runtime in self._runtimes[group_id]:
             samples += 1
             typical += (runtime - typical) / min(samples, _RUNTIME_MEMORY)
@@ -278,9 +281,19 @@ class Ledger:
         if samples:
             bound = self._lower_bounds.get(group_id, 0.0)
             typical, longest = max(typical, bound), max(longest, bound)
-            self.tx.update(task_groups, group_id, samples=samples, typical_runtime=typical, longest_runtime=longest)
+            _SET_RUNTIMES.run(
+                self.tx, group=group_id, samples=samples, typical_runtime=typical, longest_runtime=longest
+            )
 
 
 def add_tallies(tx: Tx, group_id: int, **more: int) -> None:
     """For tasks that are added or lent set-wise, without being loaded."""
-    tx.db.execute(_ADD_TALLIES, {"group": group_id, **{f"more_{name}": more.get(name, 0) for name in _TALLIES}})
+    add_all_tallies(tx, {group_id: more})
+
+
+def add_all_tallies(tx: Tx, by_group: Mapping[int, Mapping[str, float]]) -> None:
+    rows = [
+        {"group": group_id, **_NO_TALLIES, **{f"more_{name}": amount for name, amount in more.items()}}
+        for group_id, more in by_group.items()
+    ]
+    _ADD_TALLIES.run_for_each(tx, rows)

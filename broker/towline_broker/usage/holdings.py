@@ -1,31 +1,45 @@
 """For how long pilots and allocations were held. What their tasks did not use of that was idle."""
 
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from towline_broker.store.prepared import Among, Prepared
 from towline_broker.store.tables import allocations, pilots, sites, users
 from towline_broker.store.usage_tables import holdings, presences
 from towline_broker.store.writer import Tx
 from towline_wire.resources import Resources
 
-_HEAR = presences.update().where(presences.c.pilot_id == sa.bindparam("pilot")).values(heard=sa.bindparam("now"))
-_WHEREABOUTS = (
-    sa.select(holdings.c.site, holdings.c.holder_id, presences.c.heard)
+_OF_PILOTS = Among(presences.c.pilot_id, "pilots")
+_HEAR = Prepared(presences.update().where(_OF_PILOTS))
+_WHEREABOUTS = Prepared(
+    sa.select(presences.c.pilot_id, holdings.c.site, holdings.c.holder_id, presences.c.heard)
     .join(holdings, holdings.c.id == presences.c.holding_id)
-    .where(presences.c.pilot_id == sa.bindparam("pilot"))
+    .where(_OF_PILOTS)
 )
 _ALLOCATION_ENDED = sa.select(allocations.c.ended).where(
     allocations.c.id == pilots.c.allocation_id, pilots.c.id == sa.bindparam("pilot")
 )
+_PILOT = pilots.select().where(pilots.c.id == sa.bindparam("pilot"))
 _OF_ALLOCATION = holdings.select().where(holdings.c.allocation_id == sa.bindparam("allocation"))
 
 
-def note_heard(tx: Tx, pilot_id: int, dismissed: bool) -> None:
-    if dismissed and tx.db.scalar(_ALLOCATION_ENDED, {"pilot": pilot_id}):
-        return  # its spool is being brought home, long after its end
-    if not tx.db.execute(_HEAR, {"pilot": pilot_id, "now": tx.now}).rowcount:
-        _enter(tx, pilot_id)
+class Whereabouts(NamedTuple):
+    site: str
+    holder_id: int
+    heard: float
+
+
+def note_heard(tx: Tx, is_dismissed: Mapping[int, bool]) -> None:
+    """For each of these pilots, but not one whose spool is being brought home, long after its allocation's end."""
+    heard = [
+        pilot_id
+        for pilot_id, dismissed in is_dismissed.items()
+        if not (dismissed and tx.db.scalar(_ALLOCATION_ENDED, {"pilot": pilot_id}))
+    ]
+    if _HEAR.run(tx, pilots=heard, heard=tx.now) < len(heard):
+        whereabouts(tx, heard)
 
 
 def note_listed(tx: Tx, allocation: sa.Row[Any], state: str) -> None:
@@ -36,16 +50,17 @@ def note_listed(tx: Tx, allocation: sa.Row[Any], state: str) -> None:
         tx.db.execute(holdings.update().where(holdings.c.allocation_id == allocation.id).values(allocation_id=None))
 
 
-def whereabouts(tx: Tx, pilot_id: int) -> Any:
-    """The pilot's `site` and `holder_id`, and when it was last `heard`."""
-    found = tx.db.execute(_WHEREABOUTS, {"pilot": pilot_id}).first()
-    if found is None:
+def whereabouts(tx: Tx, pilot_ids: Collection[int]) -> dict[int, Whereabouts]:
+    """It enters those that are new."""
+    found = {row[0]: Whereabouts(*row[1:]) for row in _WHEREABOUTS.rows(tx, pilots=list(pilot_ids))}
+    new = [pilot_id for pilot_id in pilot_ids if pilot_id not in found]
+    for pilot_id in new:
         _enter(tx, pilot_id)
-    return found or whereabouts(tx, pilot_id)
+    return found | whereabouts(tx, new) if new else found
 
 
 def _enter(tx: Tx, pilot_id: int) -> None:
-    pilot = tx.db.execute(pilots.select().where(pilots.c.id == pilot_id)).one()
+    pilot = tx.db.execute(_PILOT, {"pilot": pilot_id}).one()
     offered = Resources(*pilot.description["resources"])
     cpus, gpus = offered.cpus, offered.gpus
     if pilot.allocation_id:
