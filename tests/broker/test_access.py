@@ -70,14 +70,22 @@ def test_only_the_rightful_get_through(world, route):
     assert (reply.status_code, shows in reply.content) == (200, True), reply.text
 
 
-def test_the_open_route_tells_nothing(world):
-    (route,) = (route for route, rule in RULES.items() if rule.audience == ANYONE)
-    assert world.send(call_for(route, world), None).json() == {"status": "ok"}
+def test_the_open_routes_tell_nothing(world):
+    for route in (route for route, rule in RULES.items() if rule.audience == ANYONE):
+        call = call_for(route, world)
+        reply = world.send(call, None)
+        assert (reply.status_code, leaks(world, call, reply, b"")) == (200, []), route
+    assert world.send(Call("GET", "/healthz"), None).json() == {"status": "ok"}
+
+
+@pytest.mark.parametrize("rest", ["v1/me", "%2e%2e/v1/me", "%2e%2e/pace.py", "/etc/passwd", "pages", ""])
+def test_nothing_else_is_reached_through_the_dashboards_files(world, rest):
+    assert world.send(Call("GET", f"/static/{rest}"), None).status_code == 404
 
 
 def test_other_methods_and_spellings_of_a_path_open_nothing(world):
     before, tried = world.contents(), {route.split()[1]: call_for(route, world) for route in RULES}
-    del tried["/healthz"]
+    del tried["/healthz"], tried["/"], tried["/static/{name}"]
     for path, call in tried.items():
         others = [Call(method, call.path) for method in METHODS if f"{method} {path}" not in RULES]
         detours = [Call(call.method, f"{start}/%2e%2e/%2e%2e{call.path}") for start in ("/healthz/x", "/v1/pilot")]

@@ -15,12 +15,18 @@ class Audience(NamedTuple):
     as_rightful: tuple[str, ...] = ()  # who have the same right, and so are not tried
     for_their_own: tuple[str, ...] = ()  # who may get through, but neither see nor change what is Roberta's
 
+    @property
+    def and_dashboard(self):
+        return self._replace(as_rightful=(*self.as_rightful, DASHBOARD.rightful))
+
 
 _OTHER_PILOTS = ("owner's other pilot", "owner's allocation", "admin's pilot", "other user's pilot")
 _OTHER_SITES = ("owner's other site", "other user's site")
 
 ANYONE = Audience(None)
 ADMIN = Audience("admin")
+CODE = Audience("owner's code")
+DASHBOARD = Audience("owner's dashboard")
 OWNER = Audience("owner")
 OWNER_OR_ADMIN = Audience("owner", ("admin",))
 EACH_USER = Audience("owner", ("admin",), ("other user",))
@@ -68,6 +74,8 @@ _ADDITIONS = {
     "protected": ["/job.sh"],
 }
 _BUNDLE = "/v1/bundles/{number}"
+_VIEW = "/v1/dashboard/bundles/{number}"
+_BOX = {"title": "A", "states": {"failed": 1}, "after": [], "trouble": "exit code 1", "task": 0}
 _PILOTS_BLOB = "/v1/pilot/{pilot}/tasks/{bundle}/{index}/blobs/{digest}"
 _UPSTREAM = "/v1/pilot/{pilot}/tasks/{bundle}/{index}/upstream/{parent}"
 
@@ -115,21 +123,21 @@ RULES = {
     f"GET {_BUNDLE}/running": Rule(OWNER_OR_ADMIN),
     f"GET {_BUNDLE}/tasks/{{index}}/checkpoint": Rule(OWNER),
     f"GET {_BUNDLE}/endings": Rule(OWNER_OR_ADMIN, _of_ended(), _PRIVATE),
-    "GET /v1/bundles": Rule(EACH_USER, shows=_PRIVATE),
+    "GET /v1/bundles": Rule(EACH_USER.and_dashboard, shows=_PRIVATE),
     f"GET {_BUNDLE}": Rule(OWNER_OR_ADMIN, shows=_PRIVATE),
     f"GET {_BUNDLE}/notes": Rule(OWNER, shows=_PRIVATE),
     f"GET {_BUNDLE}/tasks": Rule(OWNER_OR_ADMIN, shows=_PRIVATE),
-    f"GET {_BUNDLE}/tasks/{{index}}/streams": Rule(OWNER_OR_ADMIN, _of_ended(), _PRIVATE),
-    f"GET {_BUNDLE}/tasks/{{index}}/live": Rule(OWNER_OR_ADMIN, _given(query={"attempt": 1})),
+    f"GET {_BUNDLE}/tasks/{{index}}/streams": Rule(OWNER_OR_ADMIN.and_dashboard, _of_ended(), _PRIVATE),
+    f"GET {_BUNDLE}/tasks/{{index}}/live": Rule(OWNER_OR_ADMIN.and_dashboard, _given(query={"attempt": 1})),
     f"GET {_BUNDLE}/tasks/{{index}}/attempts": Rule(OWNER_OR_ADMIN, shows=_PRIVATE),
     f"DELETE {_BUNDLE}/checkpoints": Rule(OWNER_OR_ADMIN),
-    f"GET {_BUNDLE}/why": Rule(OWNER_OR_ADMIN),
-    f"GET {_BUNDLE}/advice": Rule(OWNER_OR_ADMIN, _of_ended()),
-    f"POST {_BUNDLE}/actions/{{action}}": Rule(OWNER_OR_ADMIN, _given(action="cancel")),
+    f"GET {_BUNDLE}/why": Rule(OWNER_OR_ADMIN.and_dashboard),
+    f"GET {_BUNDLE}/advice": Rule(OWNER_OR_ADMIN.and_dashboard, _of_ended()),
+    f"POST {_BUNDLE}/actions/{{action}}": Rule(OWNER_OR_ADMIN.and_dashboard, _given(action="cancel")),
     f"PATCH {_BUNDLE}/needs": Rule(OWNER_OR_ADMIN, _given(body={"priority": 5, "max_runtime": 60, "policy": {}})),
     f"GET {_BUNDLE}/deliveries": Rule(OWNER, _of_ended(), _PRIVATE),
     f"POST {_BUNDLE}/deliveries": Rule(OWNER, _of_ended(body={"events": [1, 2], "blobs": [[0, 1, digest(OUTPUT)]]})),
-    f"GET {_BUNDLE}/blobs/{{digest}}": Rule(OWNER_OR_ADMIN, _of_ended(digest=digest(OUTPUT)), _PRIVATE),
+    f"GET {_BUNDLE}/blobs/{{digest}}": Rule(OWNER_OR_ADMIN.and_dashboard, _of_ended(digest=digest(OUTPUT)), _PRIVATE),
     "POST /v1/purges": Rule(OWNER_OR_ADMIN, lambda world: {"body": {"bundles": [world.ended], "force": True}}),
     "PUT /v1/runs/{number}": Rule(OWNER, lambda world: {"body": [world.site_id]}),
     "DELETE /v1/runs/{number}": Rule(OWNER),
@@ -137,8 +145,8 @@ RULES = {
     # Sites
     "POST /v1/sites": Rule(ADMIN, _given(body=site_file("new"))),
     "POST /v1/site-agents": Rule(EACH_USER, _given(body={"site": site_file("cluster"), "sudo_rule": "none"})),
-    "GET /v1/sites": Rule(EACH_USER, shows=b"annexe"),
-    "GET /v1/sites/{name}": Rule(OWNER_OR_ADMIN, _given(name="roberta/cluster"), _PRIVATE),
+    "GET /v1/sites": Rule(EACH_USER.and_dashboard, shows=b"annexe"),
+    "GET /v1/sites/{name}": Rule(OWNER_OR_ADMIN.and_dashboard, _given(name="roberta/cluster"), _PRIVATE),
     "PATCH /v1/sites/{name}": Rule(OWNER_OR_ADMIN, _given(name="cluster", body={"mode": "draining", "within": 60})),
     "DELETE /v1/sites/{name}": Rule(OWNER_OR_ADMIN, _given(name="cluster")),
     "POST /v1/site-tests": Rule(OWNER_OR_ADMIN, _given(body={"site": "annexe"})),
@@ -146,13 +154,29 @@ RULES = {
     "DELETE /v1/site-tests/{tag}": Rule(OWNER_OR_ADMIN, lambda world: {"tag": world.test_tag}),
     # The pool
     "GET /v1/me": Rule(EACH_USER, shows=b"roberta"),
-    "GET /v1/pilots": Rule(EACH_USER, shows=_PRIVATE),
+    "GET /v1/pilots": Rule(EACH_USER.and_dashboard, shows=_PRIVATE),
     "POST /v1/pilot-tokens": Rule(EACH_USER, _given(body={"users": ["roberta"], "trusted": True})),
-    "GET /v1/usage": Rule(EACH_USER, shows=b"roberta"),
-    "GET /v1/usage/report": Rule(EACH_USER, shows=b"roberta"),
+    "GET /v1/usage": Rule(EACH_USER.and_dashboard, shows=b"roberta"),
+    "GET /v1/usage/report": Rule(EACH_USER.and_dashboard, shows=b"roberta"),
     "GET /v1/limits": Rule(EACH_USER),
     "PUT /v1/limits/{name}": Rule(ADMIN, _given(name="licence", body={"amount": 2})),
     "PUT /v1/groups/{name}": Rule(ADMIN, _given(name="physics", body={"weight": 2})),
+    # The dashboard
+    "GET /": Rule(ANYONE),
+    "HEAD /": Rule(ANYONE),
+    "GET /static/{name}": Rule(ANYONE, _given(name="main.js")),
+    "HEAD /static/{name}": Rule(ANYONE, _given(name="main.js")),
+    "POST /v1/dashboard/codes": Rule(EACH_USER),
+    "POST /v1/dashboard/session": Rule(CODE),
+    "GET /v1/dashboard/session": Rule(EACH_USER.and_dashboard, shows=b"roberta"),
+    "DELETE /v1/dashboard/session": Rule(DASHBOARD),
+    "GET /v1/dashboard/pool": Rule(EACH_USER.and_dashboard),
+    "GET /v1/dashboard/timeline": Rule(EACH_USER.and_dashboard),
+    "GET /v1/dashboard/allocations": Rule(OWNER_OR_ADMIN.and_dashboard, _given(query={"site": "roberta/cluster"})),
+    f"GET {_VIEW}": Rule(OWNER_OR_ADMIN.and_dashboard, shows=_PRIVATE),
+    f"PUT {_VIEW}/graph": Rule(OWNER, _of_growing(body=[_BOX, {**_BOX, "after": [0]}])),
+    f"GET {_VIEW}/tasks": Rule(OWNER_OR_ADMIN.and_dashboard, shows=_PRIVATE),
+    f"GET {_VIEW}/tasks/{{index}}": Rule(OWNER_OR_ADMIN.and_dashboard, shows=_PRIVATE),
     # Accounts
     "POST /v1/users": Rule(ADMIN, _given(body={"name": "carol", "admin": True, "group": "physics"})),
     "PATCH /v1/users/{name}": Rule(ADMIN, _given(name="roberta", body={"group": "physics", **_STANDING, **_QUOTAS})),

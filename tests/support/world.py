@@ -42,8 +42,8 @@ def piece(label, **needs):
 
 
 class World(Application):
-    def __init__(self, folder):
-        super().__init__(folder)
+    def __init__(self, folder, url=None):
+        super().__init__(folder, url=url)
         self.pilots = {}
         self.tokens = {"admin": self._token_of("alice"), "owner": self._token_of("roberta")}
         self._furnish_roberta(self.tokens["owner"])
@@ -52,6 +52,8 @@ class World(Application):
         robertas = self.contents()
         self._furnish_mallory()
         self.tokens["admin's pilot"] = self.ask(self.tokens["admin"], "POST", "/v1/pilot-tokens", {"trusted": True})
+        self.tokens["owner's code"] = self._code()
+        self.tokens["owner's dashboard"] = self.ask(self._code(), "POST", "/v1/dashboard/session")["token"]
         self._spoil_tokens()
         self.next_syncs = {who: pilot.request() for who, pilot in self.pilots.items()}
         for token in self.tokens.values():  # the store notes each one's first use
@@ -64,7 +66,7 @@ class World(Application):
         """Roberta's agent has a call waiting for it."""
 
         async def call_agent():
-            channel = self.drivers.agent(self.site_id, "cluster")
+            channel = self.drivers.agent(self.site_id)
             return asyncio.create_task(channel.call(Outpost.conclude, PRIVATE))
 
         super().put_back()
@@ -93,6 +95,9 @@ class World(Application):
 
     def _token_of(self, name):
         return self.do(issue_token, "user", self.user(name).user_id)
+
+    def _code(self):
+        return self.ask(self.tokens["owner"], "POST", "/v1/dashboard/codes")["code"]
 
     def _draft(self, token, key, size, mark=PRIVATE):
         number = self.ask(token, "PUT", f"/v1/drafts/{key}", {"name": mark})

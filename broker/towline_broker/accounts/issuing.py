@@ -56,11 +56,15 @@ def create_token(tx: Tx, caller: Caller, user: str | None, name: str | None, lif
     user_id = find_self_or_anyone(tx, caller, user).id
     if name is not None and not (name.isprintable() and 0 < len(name) <= 64):
         raise InputError(f"{name[:80]!r} cannot name a token", fix="Use 1 to 64 printable characters.")
+    check_token_count(tx, caller, user_id)
+    return _issue_to_user(tx, caller, user_id, name=name, expires=_expiry(tx, caller, lifetime))
+
+
+def check_token_count(tx: Tx, caller: Caller, user_id: int) -> None:
     held = sa.select(sa.func.count()).where(_c.user_id == user_id, _c.role == "user", _holds(tx))
     if not caller.admin and tx.db.execute(held).scalar_one() >= _MOST_USER_TOKENS:
         fix = "`towline token list` shows them, and `towline token revoke ID` ends one."
         raise TowlineError(f"you have {_MOST_USER_TOKENS} tokens, which is the most", fix=fix)
-    return _issue_to_user(tx, caller, user_id, name=name, expires=_expiry(tx, caller, lifetime))
 
 
 def rotate_token(tx: Tx, caller: Caller, token_id: int, lifetime: float | None) -> dict[str, Any]:
@@ -116,8 +120,8 @@ def describe(tx: Tx, caller: Caller, row: sa.Row[Any]) -> dict[str, Any]:
     }
 
 
-def _insert(tx: Tx, role: str, user_id: int, **scope: Any) -> tuple[int, str]:
-    secret = "tl_" + secrets.token_urlsafe(32)
+def _insert(tx: Tx, role: str, user_id: int, prefix: str = "tl_", **scope: Any) -> tuple[int, str]:
+    secret = prefix + secrets.token_urlsafe(32)
     return tx.insert(tokens, digest=token_digest(secret), role=role, user_id=user_id, created=tx.now, **scope), secret
 
 

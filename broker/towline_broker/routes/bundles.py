@@ -40,9 +40,15 @@ class Receipt(BaseModel):
 
 
 @router.get("")
-async def bundles(broker: TheBroker, caller: User, before: MaybeCount = None, run_key: str | None = None) -> Response:
+async def bundles(
+    broker: TheBroker,
+    caller: User,
+    before: MaybeCount = None,
+    run_key: str | None = None,
+    limit: Annotated[int, Query(ge=1, le=_BUNDLES_PER_PAGE)] = _BUNDLES_PER_PAGE,
+) -> Response:
     """A page of bundles, newest first."""
-    return Json(await broker.store.run(listing.list_bundles, broker, caller, before, _BUNDLES_PER_PAGE, run_key))
+    return Json(await broker.store.run(listing.list_bundles, broker, caller, before, limit, run_key))
 
 
 @router.get("/{number}")

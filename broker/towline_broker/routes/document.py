@@ -6,8 +6,9 @@ import msgspec
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 
-from towline_broker.routes.gate import OPEN_PATH, role_for
+from towline_broker.routes.gate import role_for
 from towline_broker.routes.pilots import OPERATIONS, PilotOperation
+from towline_broker.routes.purposes import is_open
 
 _NUMBER = {"type": "integer", "minimum": 0, "exclusiveMaximum": 10**18}
 _PARAMETERS = {
@@ -42,12 +43,12 @@ def describe(app: FastAPI) -> dict[str, Any]:
     for each in OPERATIONS:
         document["paths"].setdefault(each.path, {})[each.method.lower()] = _operation(each, {bytes: _BYTES, **as_json})
     for path, operations in document["paths"].items():
-        if path != OPEN_PATH:
-            components.setdefault("securitySchemes", {})[role_for(path)] = {"type": "http", "scheme": "bearer"}
-            for operation in operations.values():
+        for method, operation in operations.items():
+            operation["responses"].pop("422", None)
+            operation["responses"]["default"] = {"description": "Refused", "content": as_json[Refusal]}
+            if not is_open(method.upper(), path):
+                components.setdefault("securitySchemes", {})[role_for(path)] = {"type": "http", "scheme": "bearer"}
                 operation["security"] = [{role_for(path): []}]
-                operation["responses"].pop("422", None)
-                operation["responses"]["default"] = {"description": "Refused", "content": as_json[Refusal]}
     return document
 
 

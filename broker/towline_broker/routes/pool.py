@@ -1,18 +1,17 @@
 """The pool: its groups, pilots and limits."""
 
-import math
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body
+from fastapi import APIRouter, Body, Query
 from pydantic import BaseModel, Field
 from starlette.responses import Response
 
 from towline_broker import accounts
-from towline_broker.accounts import Caller, audit
+from towline_broker.accounts import audit
+from towline_broker.pilots.listing import list_pilots
 from towline_broker.pilots.membership import issue_pilot_token
 from towline_broker.routes.base import Admin, Json, TheBroker, User
 from towline_broker.scheduling import demand
-from towline_broker.scheduling.pool import Pool
 from towline_broker.store.writer import Tx
 
 router = APIRouter(prefix="/v1", tags=["pool"])
@@ -61,24 +60,7 @@ async def pilot_token(broker: TheBroker, caller: User, terms: PilotTerms) -> str
 
 
 @router.get("/pilots")
-async def pilots(broker: TheBroker, caller: User) -> Response:
-    return Json(await broker.store.run(_list_pilots, broker.pool, caller))
-
-
-def _list_pilots(tx: Tx, pool: Pool, caller: Caller) -> list[dict[str, Any]]:
-    return [
-        {
-            "pilot": session.id,
-            "owner": session.offer.terms.provider,
-            "host": session.host,
-            "site": session.offer.site,
-            **session.offer.resources._asdict(),
-            "busy_cpus": min(session.offer.resources.cpus, session.offer.resources.cpus - session.free.cpus),
-            "time_left": None if session.deadline == math.inf else max(0.0, session.deadline - tx.now),
-            "resting": session.resting,
-            "silent_for": pool.clock - session.heard_at,
-            "bundles": None if session.offer.terms.bundles is None else sorted(session.offer.terms.bundles),
-        }
-        for session in pool.sessions.values()
-        if caller.admin or session.owner_id == caller.user_id or session.offer.terms.serves(caller.name)
-    ]
+async def pilots(
+    broker: TheBroker, caller: User, site: str | None = None, limit: Annotated[int | None, Query(ge=1)] = None
+) -> Response:
+    return Json(await broker.store.run(list_pilots, broker.pool, caller, site, limit))

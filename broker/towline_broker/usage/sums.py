@@ -14,6 +14,10 @@ from towline_core.lifecycle import State
 
 PAGE = 5000
 
+_FIRST_SEAT = (seats.c.bundle_id == tasks.c.bundle_id, seats.c.idx == tasks.c.idx, seats.c.position == 0)
+# The pilot that a running task counts for.
+LEADER = sa.func.coalesce(tasks.c.pilot_id, sa.select(seats.c.pilot_id).where(*_FIRST_SEAT).scalar_subquery())
+
 
 class Span(NamedTuple):
     since: float
@@ -42,7 +46,7 @@ def periods(span: Span) -> Iterator[tuple[int, range]]:
 def ended(tx: Tx, period: int, numbers: range, span: Span) -> tuple[list[Use], range]:
     """Also gives the numbers that are left. A row that the span cuts counts in proportion."""
     of_period = tallies.c.period == period
-    stop = _page_end(tx, tallies.c.number, numbers, of_period)
+    stop = page_end(tx, tallies.c.number, numbers, of_period)
     share = _overlap(tallies.c.earliest, tallies.c.latest, span) / (tallies.c.latest - tallies.c.earliest)
     key = tallies.c["bundle_id", "owner_id", "site", "holder_id"]
     query = (
@@ -60,16 +64,13 @@ def ended(tx: Tx, period: int, numbers: range, span: Span) -> tuple[list[Use], r
 
 def running(tx: Tx, catalog: Catalog, span: Span) -> list[Use]:
     """Each attempt up to when its pilot was last heard, which is also how far that pilot counts as held."""
-    leader = sa.select(seats.c.pilot_id).where(
-        seats.c.bundle_id == tasks.c.bundle_id, seats.c.idx == tasks.c.idx, seats.c.position == 0
-    )
     started_within = (tasks.c.since >= span.since) & (tasks.c.since <= span.until)
     key = (tasks.c.group_id, holdings.c.site, holdings.c.holder_id)
     query = (
         sa.select(*key, sa.func.sum(sa.cast(started_within, sa.Integer)))
         .add_columns(sa.func.sum(_overlap(tasks.c.since, presences.c.heard, span)))
         .select_from(tasks)
-        .join(presences, presences.c.pilot_id == sa.func.coalesce(tasks.c.pilot_id, leader.scalar_subquery()))
+        .join(presences, presences.c.pilot_id == LEADER)
         .join(holdings, holdings.c.id == presences.c.holding_id)
         .where(IS_LENT, tasks.c.state == State.RUNNING.value)
         .group_by(*key)
@@ -100,7 +101,7 @@ def held(tx: Tx, ids: range, span: Span) -> list[sa.Row[Any]]:
     return list(tx.db.execute(sa.select(each.site, each.holder_id, *sums).group_by(each.site, each.holder_id)))
 
 
-def _page_end(tx: Tx, column: sa.ColumnElement[Any], numbers: range, condition: sa.ColumnElement[bool]) -> int:
+def page_end(tx: Tx, column: sa.ColumnElement[Any], numbers: range, condition: sa.ColumnElement[bool]) -> int:
     beyond = tx.db.scalar(
         sa.select(column).where(condition, column >= numbers.start).order_by(column).offset(PAGE).limit(1)
     )

@@ -11,6 +11,7 @@ from towline._bundle import Bundle
 from towline._dag.describing import read_subdag
 from towline._dag.files import DagFiles, Standing
 from towline._dag.scripts import Scripts
+from towline._dag.sketching import Sketcher
 from towline._dag.tasks import NodeTasks
 from towline._submit.growing import GrowingBundle
 from towline._warnings import warn
@@ -66,6 +67,7 @@ class _Driver:
         self._scheduler = Scheduler(dag, self._memory, self._read_subdag, sent, again=again)
         self._tasks = NodeTasks(growing, self._scheduler, files.plan(), self._warn)
         self._tasks.adopt(sent)
+        self._sketcher = Sketcher(bundle, self._scheduler.top)
 
     def run(self, on_round: Callable[[], object]) -> None:
         while self._listen(0.0):
@@ -80,8 +82,10 @@ class _Driver:
                 return self._end()
             if is_round_due:
                 self._show()
+                self._sketcher.send_if_due()
                 on_round()
                 if self._has_stalled():
+                    self._sketcher.send()
                     return self._show()
                 due = time.monotonic() + _POLL_SECONDS
             if not (self._tasks.can_submit or self._scheduler.scripts):
@@ -153,6 +157,7 @@ class _Driver:
         self._carry_out()
         if self._bundle.status().states.keys() & {*ACTIVE_LABELS, "held"}:
             self._bundle.cancel()  # those of nodes that an edit has removed
+        self._sketcher.send()
         self._growing.close()
         top = self._scheduler.top
         self._show(succeeded=top.returned == 0, is_complete=top.is_complete)

@@ -1,10 +1,10 @@
-"""Show a DAG as text, in steps from the top, and in Graphviz's DOT."""
+"""Show a DAG as text, in steps from the top, in Graphviz's DOT, and as boxes for the dashboard."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from towline_core.dag.model import Dag, Node
 from towline_core.dag.order import parents_first
@@ -17,6 +17,12 @@ _MOST_IN_DOT = 500
 _LAST_KEPT = 10
 _MOST_NAMED = 4
 _COLOURS = {"failed": "lightcoral", "active": "gold", "cancelled": "gray", "waiting": "white", "done": "palegreen"}
+
+
+class Box(NamedTuple):
+    title: str
+    nodes: list[str]
+    after: list[int]  # earlier boxes
 
 
 class Drawing:
@@ -80,6 +86,26 @@ class Drawing:
         ]
         final = self._dag.final and {"name": self._dag.final.name, "state": self._states.get(self._dag.final.name)}
         return {"nodes": nodes, "links": [after[vertex] for vertex in numbers], "final": final}
+
+    def boxes(self, most: int) -> list[Box]:
+        """Parents come first. The FINAL node comes after all that have no child."""
+        groups = self._groups(most - 1)
+        if len(groups) >= most:
+            middle = slice(most - _LAST_KEPT - 2, -_LAST_KEPT)
+            groups[middle] = [[*chain(*groups[middle])]]
+        own = {vertex: number for number, group in enumerate(groups) for vertex in group}
+        above: list[set[int]] = [set() for _ in self._steps]
+        for vertex in self._order:
+            for child in self._dag.children[vertex]:
+                above[child] |= {own[vertex]} if vertex in own else above[vertex]
+        boxes = []
+        for number, group in enumerate(groups):
+            after = {parent for vertex in group for parent in above[vertex]} - {number}
+            boxes.append(Box(self._title(group), [self._nodes[vertex].name for vertex in group], sorted(after)))
+        if final := self._dag.final:
+            last = set(range(len(boxes))).difference(*(box.after for box in boxes))
+            boxes.append(Box(f"FINAL {final.name}", [final.name], sorted(last)))
+        return boxes
 
     def _groups(self, most: int) -> list[list[int]]:
         """In order of their steps."""

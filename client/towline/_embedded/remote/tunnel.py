@@ -7,8 +7,8 @@ from collections.abc import Callable
 from towline._embedded.remote.link import Link
 from towline_core.errors import TowlineError
 
-# A command uses two at most. sshd allows ten sessions to a login, which other commands share.
-_MOST_LINKS = 3
+# A command uses two at most, and a browser six. sshd allows ten sessions to a login, which other commands share.
+_MOST_LINKS = 7
 
 
 class Tunnel:

@@ -1,0 +1,101 @@
+// One bundle: how far it is, why it is no further, and its tasks.
+
+import { here, link, varied } from "../address.js";
+import { h } from "../dom.js";
+import { watch } from "../feeds.js";
+import { counted, duration, moment, now, number, rate, sum } from "../format.js";
+import { actionButtons } from "../parts/actions.js";
+import { graph } from "../parts/graph.js";
+import { card, figures, heading, prose } from "../parts/layout.js";
+import { measureCards } from "../parts/measures.js";
+import { reasonList } from "../parts/reasons.js";
+import { STATES, countOf, legend, present, stateBar } from "../parts/states.js";
+import { tasksCard } from "../parts/task_table.js";
+
+// Grouping by cause reads every such task, and the broker does nothing else meanwhile.
+const MOST_GROUPED_UNASKED = 20_000;
+
+export function bundlePage(session, id) {
+  const bundle = watch(`dashboard/bundles/${id}`, { every: 2 });
+  if (!bundle) return null;
+  const nodes = bundle.graph?.of === "nodes" ? bundle.graph.boxes : null;
+  // One that is at rest changes only with its counts, so its other views wait for those.
+  const pacing = bundle.active
+    ? { every: 3, version: present(bundle.states).join() }
+    : { every: 30, version: JSON.stringify(bundle.states) };
+  const states = { ...bundle.states, paused: Number(bundle.paused) };
+  return [
+    heading(bundle.name ?? `Bundle ${bundle.bundle}`, {
+      above: [["Bundles", link("bundles")]],
+      below: `Bundle ${bundle.bundle}, submitted by ${bundle.owner} at ${moment(bundle.submitted)}`,
+      beside: actionButtons({ bundle: bundle.bundle, states, canRetry: !nodes && !bundle.purged }),
+    }),
+    progressCard(bundle, nodes),
+    whyCard(bundle, nodes, pacing),
+    bundle.graph && graphCard(bundle),
+    measureCards(bundle),
+    tasksCard(bundle, pacing),
+  ];
+}
+
+// A DAG goes by its nodes, since it may succeed although some of its tasks failed.
+function progressCard(bundle, nodes) {
+  const ofNodes = (state) => [state, sum(nodes.map((box) => box.states[state]))];
+  const [noun, counts] = nodes ? ["node", Object.fromEntries(STATES.map(ofNodes))] : ["task", bundle.states];
+  const [ended, unit] = rate(bundle.pace.rate ?? 0);
+  const notes = [
+    bundle.unfetched && !bundle.active && !bundle.open && `Its outputs await \`towline fetch ${bundle.bundle}\`.`,
+    bundle.purged && "Its files and logs have been purged.",
+  ];
+  return h("section.card", { "aria-label": "Progress" },
+    figures(
+      ["Done", number(counts.done ?? 0), `of ${counted(countOf(counts, ...STATES), noun)}${bundle.open && !nodes ? " so far" : ""}`],
+      ["Running", number(bundle.states.running ?? 0), bundle.states.running === 1 ? "task" : "tasks"],
+      bundle.pace.rate ? ["Recent rate", ended, `tasks ${unit}`] : ["Recent rate", null],
+      finishing(bundle, counts),
+    ),
+    h("div.whole", stateBar(counts), legend(counts)),
+    notes.map((note) => note && h("p.note", prose(note))),
+  );
+}
+
+function finishing({ active, open, paused, states, pace }, counts) {
+  if (!active) {
+    const isOver = !countOf(counts, "active", "queued", "held") && !open && !states.waiting;
+    const verdict = counts.failed ? "Failed" : counts.cancelled ? "Cancelled" : "Done";
+    return ["State", isOver ? verdict : paused ? "Paused" : counts.held ? "Held" : "Stopped"];
+  }
+  const name = "Time left (estimate)";
+  if (open) return [name, null, "more tasks may come"];
+  if (!pace.finish) return [name, null, "too few have ended lately"];
+  const left = pace.finish - now();
+  if (left < 1) return [name, null, "past what its rate suggested"];
+  return [name, `about ${duration(left < 60 ? Math.ceil(left) : 60 * Math.round(left / 60))}`, `until ${moment(pace.finish)}, at that rate`];
+}
+
+function whyCard(bundle, nodes, pacing) {
+  const troubled = countOf(bundle.states, "failed", "held", "cancelled");
+  const ofNodes = (nodes ?? []).filter((box) => box.states.failed).map((box) => nodeFailure(box, bundle.bundle));
+  const isCostly = troubled > MOST_GROUPED_UNASKED;
+  if (isCostly && !here().query.why) {
+    const ask = h("a.button", { href: varied({ why: "all" }) }, "Group them by cause");
+    return card("Why", h("p.quiet", `${counted(troubled, "task")} failed, are held or were cancelled.`), { beside: ask });
+  }
+  const isOwed = troubled || bundle.states.queued || bundle.states.waiting || bundle.states.running;
+  const ofTasks = isOwed ? watch(`bundles/${bundle.bundle}/why`, { ...pacing, every: isCostly ? Infinity : pacing.every }) : [];
+  const reasons = [...ofNodes, ...(ofTasks ?? []).filter(({ kind }) => !nodes || !["failed", "cancelled"].includes(kind))];
+  const options = { quotes: !bundle.purged, version: pacing.version };
+  return reasons.length > 0 && card("Why", reasonList(reasons, bundle.bundle, options));
+}
+
+function nodeFailure({ title, states, trouble, task }, number) {
+  const fix = `Once that is mended, \`towline retry ${number}\` goes on after what succeeded. Use it where the DAG was submitted.`;
+  return { kind: "failed", noun: "node", count: states.failed, message: `${title}: ${trouble}`, details: [], task, fix };
+}
+
+function graphCard({ bundle, graph: { of, boxes, is_cut: isCut } }) {
+  const note = of === "nodes"
+    ? `As the DAG's driver last told of it. In a large DAG, alike nodes share a box; \`towline graph --all ${bundle}\` lists each.`
+    : `Each bundle waits for those on its left.${isCut ? ` These are the nearest ${boxes.length}.` : ""}`;
+  return boxes.length > 0 && card("Graph", graph(boxes, bundle), { note });
+}
