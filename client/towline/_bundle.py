@@ -186,7 +186,9 @@ class Bundle:
             abandoned.set()
 
     def _act(self, action: str, task: int | None) -> int:
-        return int(self._api.call("POST", f"{self._route}/actions/{action}", index=task))
+        # A second retry would give one more try to the tasks that have failed again since the first.
+        call = self._api.call_once if action == "retry" else self._api.call
+        return int(call("POST", f"{self._route}/actions/{action}", index=task))
 
     def _courier(self) -> Courier | None:
         try:

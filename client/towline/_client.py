@@ -40,10 +40,13 @@ class Client:
     # Where no further pilot can join, a task that fits none is an error rather than a warning.
     _is_closed_pool = False
 
-    def __init__(self, url: str | None = None, token: str | None = None, *, pin: str | None = None) -> None:
+    def __init__(
+        self, url: str | Sequence[str] | None = None, token: str | None = None, *, pin: str | None = None
+    ) -> None:
+        """`url` may name several brokers of one pool, as a list or with commas."""
         self._home = home_folder()
         self._token = token or os.environ.get("TOWLINE_TOKEN")
-        self._login = chosen_login(self._home, url, token, pin)
+        self._login = chosen_login(self._home, url if url is None or isinstance(url, str) else _listed(url), token, pin)
 
     def __enter__(self) -> Self:
         return self
@@ -101,7 +104,7 @@ class Client:
         are done, and those whose `outputs()` are among the `inputs`.
         """
         files, taken = files_and_outputs(inputs)
-        parents, paired = parents_of(after, taken, self._url)
+        parents, paired = parents_of(after, taken, self._urls)
         listed = Items(items, paired if items is None and count is None else count)
         settings = {
             "cpus": cpus,
@@ -152,7 +155,7 @@ class Client:
                 raise InputError("a DAG cannot wait for other bundles", fix="Call their wait() first.")
             texts = {name: str(value) for name, value in (macros or {}).items()}
             return submit_dag(self, os.fspath(path), texts, allow_commands)
-        describe = waiting(file_describer(path, macros, allow_commands), *parents_of(after, [], self._url))
+        describe = waiting(file_describer(path, macros, allow_commands), *parents_of(after, [], self._urls))
         return self._submit(describe, late_values=True)
 
     def executor(
@@ -203,8 +206,8 @@ class Client:
             return Api(self._login)
         return Api(self._personal_login(), self._personal_login)
 
-    def _url(self) -> str:
-        return self._api.login.url
+    def _urls(self) -> list[str]:
+        return self._api.login.urls
 
     @cached_property
     def _engines(self) -> "weakref.WeakSet[Engine]":
@@ -256,6 +259,13 @@ class Client:
         except OSError as error:
             warn(f"cannot write the event log {error.filename}: {error.strerror}")
         return self._bundle(submission.number, description.count)
+
+
+def _listed(urls: Sequence[str]) -> str:
+    text = ",".join(map(str, urls))
+    if not text:
+        raise InputError("the list of brokers' URLs is empty", fix="Pass None for the saved login.")
+    return text
 
 
 def file_describer(path: Word, macros: Mapping[str, object] | None, allow_commands: bool) -> Describe:

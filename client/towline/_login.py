@@ -4,11 +4,11 @@ import hashlib
 import os
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from towline._home import home_folder, read_json, write_json
 from towline._warnings import warn
 from towline_core.errors import InputError
+from towline_wire.brokers import join_urls
 from towline_wire.tls import parse_pin
 from towline_wire.units import format_duration
 
@@ -21,10 +21,14 @@ _has_warned = False
 
 @dataclass(frozen=True)
 class Login:
-    url: str
+    url: str  # several, with commas, if several brokers serve
     token: str = field(repr=False)
     pin: str | None = None
     source: str = "argument"  # argument, environment, login, broker, personal or site
+
+    @property
+    def urls(self) -> list[str]:
+        return self.url.split(",")
 
 
 def checked_login(url: str, token: str | None, pin: str | None, source: str) -> Login:
@@ -40,14 +44,12 @@ def checked_login(url: str, token: str | None, pin: str | None, source: str) -> 
 
 
 def checked_url(url: str) -> str:
+    """One or several, as `Login.url` holds them."""
     try:
-        parts = urlsplit(url.strip())
-        is_valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        is_valid = False
-    if not is_valid:
-        raise InputError(f"{url!r} is not a broker's URL", fix="Write it like https://head.example.org:8650.")
-    return url.strip().rstrip("/")
+        return join_urls([url])
+    except ValueError as error:
+        fix = "Write it like https://head.example.org:8650, and several with commas between them."
+        raise InputError(str(error), fix=fix) from None
 
 
 def chosen_login(home: Path, url: str | None = None, token: str | None = None, pin: str | None = None) -> Login | None:
@@ -57,7 +59,7 @@ def chosen_login(home: Path, url: str | None = None, token: str | None = None, p
     url = url or os.environ.get("TOWLINE_URL") or saved.get("url")
     if not url:
         return None
-    if checked_url(url) != saved.get("url"):
+    if not set(checked_url(url).split(",")) <= set(saved.get("url", "").split(",")):
         saved = {}  # one broker's token is not for another's eyes
     token = token or os.environ.get("TOWLINE_TOKEN") or saved.get("token")
     return checked_login(url, token, pin or os.environ.get("TOWLINE_PIN") or saved.get("pin"), str(source))
@@ -79,6 +81,16 @@ def renewed(login: Login) -> Login | None:
         return None
     saved = ((read_json(home / "login.json") or {}).get("token"), read_json(home / "token.json"))
     return next((replace(login, token=token) for token in saved if token and _mark(token) == line[-1]), None)
+
+
+def moved(login: Login) -> Login | None:
+    """For a process that reaches none of its brokers: the same login, if it has been saved with other URLs since."""
+    if login.source not in ("login", "broker"):
+        return None
+    saved = read_json(home_folder() / "login.json") or {}
+    is_same = (saved.get("source"), saved.get("token"), saved.get("pin")) == ("login", login.token, login.pin)
+    is_usable = is_same and saved["url"].startswith("https:") == login.url.startswith("https:")
+    return replace(login, url=saved["url"]) if is_usable and saved["url"] != login.url else None
 
 
 def keep_rotated(home: Path, old: str, new: str) -> bool:

@@ -41,8 +41,8 @@ class Upstream:
         return replace(self, _names=tuple(chosen) if all(chosen) else (), _into=folder, _numbered=numbered)
 
 
-def parents_of(after: object, taken: list[Upstream], url: Callable[[], str]) -> tuple[list[Parent], int | None]:
-    """With how many tasks the submission must have, if it is paired with any. `url` gives the broker's."""
+def parents_of(after: object, taken: list[Upstream], urls: Callable[[], list[str]]) -> tuple[list[Parent], int | None]:
+    """With how many tasks the submission must have, if it is paired with any. `urls` gives the brokers'."""
     given = after if isinstance(after, Iterable) and not isinstance(after, str) else [] if after is None else [after]
     awaited = list(map(_as_upstream, given))
     if any(each._names is not None for each in awaited):
@@ -50,7 +50,7 @@ def parents_of(after: object, taken: list[Upstream], url: Callable[[], str]) -> 
     if any(each._names is None for each in taken):
         raise InputError("each() belongs in `after`", fix="For its files, put each().outputs() in `inputs`.")
     everything = [*awaited, *taken]
-    if foreign := [each._bundle for each in everything if each._bundle._api.login.url != url()]:
+    if foreign := [each._bundle for each in everything if set(urls()).isdisjoint(each._bundle._api.login.urls)]:
         raise InputError(f"bundle {foreign[0].number} is another broker's", fix="Submit both through one client.")
     if len(everything) > MAX_PARENTS:
         cause = f"a bundle may wait for at most {MAX_PARENTS:,} others"

@@ -7,10 +7,10 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
 
 from towline_core.classad import parse
 from towline_core.errors import InputError
+from towline_wire.brokers import join_urls
 from towline_wire.units import MB, format_duration, format_size
 
 T = TypeVar("T")
@@ -135,13 +135,9 @@ def broker_url(value: Value) -> str:
     example = '"https://head:8650"'
     text = value.text(example)
     try:
-        url = urlsplit(text)
-        sound = url.scheme in ("http", "https") and url.hostname and url.port != 0
+        return join_urls([text])
     except ValueError:
-        sound = False
-    if not sound or re.search(r"[\s@?#]", text):
-        raise value.must_be("an https:// or http:// address", example)
-    return text.rstrip("/")
+        raise value.must_be("an https:// or http:// address, or several of one kind with commas", example) from None
 
 
 def expression(value: Value) -> str:

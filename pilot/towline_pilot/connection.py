@@ -12,8 +12,9 @@ import time
 from collections.abc import Callable, Iterator
 from typing import BinaryIO, NamedTuple, cast
 
-from towline_pilot.ways import BLOCK, Link, Way, Ways
+from towline_pilot.ways import BLOCK, NETWORK_ERRORS, Link, Way, Ways
 from towline_wire import sync
+from towline_wire.brokers import AWAY_STATUSES, HEALTH_ROUTE
 from towline_wire.sync import GrantId, UpstreamPage
 
 _TRANSFER_TIMEOUT = 120.0
@@ -23,8 +24,8 @@ _TRIES_IF_DAMAGED = 3
 _RESUMED_BYTES = 4 << 20
 _LIMITS = (408, 413, 429, 431)
 _UNWANTED = "the task is no longer wanted"
-# UnicodeError is for a host name that cannot be encoded.
-_NETWORK_ERRORS = (OSError, http.client.HTTPException, UnicodeError)
+
+_Answer = tuple[Link, http.client.HTTPResponse]
 
 
 class BrokerError(Exception):
@@ -51,12 +52,20 @@ class UnreachableError(BrokerError):
         super().__init__(f"cannot reach the broker at {tried}")
 
 
+class _AwayError(http.client.HTTPException):
+    """The broker cannot reach its store, or a proxy cannot reach the broker."""
+
+
 class _Request(NamedTuple):
     method: str
     route: str
     timeout: float
     body: Callable[[Way], tuple[bytes | BinaryIO, int]] = lambda way: (b"", 0)  # with its size
     start: int = 0  # of the part of the answer that is wanted
+
+    @property
+    def is_parked(self) -> bool:
+        return self.route == sync.WAKE_ROUTE
 
 
 class Connection:
@@ -69,6 +78,8 @@ class Connection:
 
     def sync(self, request: sync.SyncRequest, timeout: float) -> sync.SyncReply:
         reply = self._post(sync.SYNC_ROUTE, lambda way: {**request, "relayed": way.relayed}, timeout)
+        if isinstance(reply, dict):
+            self._ways.lease = reply.get("lease", self._ways.lease)
         return cast(sync.SyncReply, reply)
 
     def park(self) -> bool:
@@ -77,7 +88,7 @@ class Connection:
 
     def greet(self) -> None:
         """Raises unless the broker is there."""
-        b"".join(self._exchange(_Request("GET", "/healthz", _GREETING_TIMEOUT)))
+        b"".join(self._exchange(_Request("GET", HEALTH_ROUTE, _GREETING_TIMEOUT)))
 
     def report_failure(self, output: str, timeout: float) -> None:
         self._post(sync.FAILURE_ROUTE, lambda way: {"output": output}, timeout)
@@ -168,46 +179,62 @@ class Connection:
     def _exchange(self, request: _Request) -> Iterator[bytes]:
         finished = False
         try:
-            response = self._ask_as_before(request) or self._ask_each_way(request)
+            failures: dict[Way, Exception] = {}
+            link, response = self._ask_as_before(request, failures) or self._ask_each_way(request, failures)
             surplus = request.start if response.status == 200 else 0  # a proxy may ignore the range
-            while block := response.read(BLOCK):
+            while block := self._read(link, response):
                 yield block[surplus:]
                 surplus = max(0, surplus - len(block))
             if response.length:
                 raise http.client.HTTPException("the answer was cut short")
             finished = True
-        except _NETWORK_ERRORS as error:
-            raise UnreachableError([(self._ways.current, error)]) from None
+        except NETWORK_ERRORS as error:
+            raise UnreachableError([(self._link.way if self._link else self._ways.current, error)]) from None
         finally:
             if not finished:
                 self.close()
 
-    def _ask_as_before(self, request: _Request) -> http.client.HTTPResponse | None:
+    def _read(self, link: Link, response: http.client.HTTPResponse) -> bytes:
+        if response.isclosed():
+            return b""
+        with self._ways.watching(link, is_parked=False):
+            return response.read(BLOCK)
+
+    def _ask_as_before(self, request: _Request, failures: dict[Way, Exception]) -> _Answer | None:
         """Every request is safe to repeat, so a connection that was closed meanwhile is no failure."""
         link = self._link
         if link is None or link.http.sock is None or link.way != self._ways.current:
             return None
         try:
-            return self._ask(link, request)
-        except socket.timeout:
-            raise
-        except _NETWORK_ERRORS:
-            return None
+            return link, self._ask(link, request)
+        except socket.timeout as error:
+            if request.is_parked or not self._ways.has_several_brokers:
+                raise
+            failures[link.way] = error
+        except _AwayError as error:
+            failures[link.way] = error
+        except NETWORK_ERRORS:
+            pass
+        return None
 
-    def _ask_each_way(self, request: _Request) -> http.client.HTTPResponse:
-        failures: list[tuple[Way, Exception]] = []
-        for way in self._ways.candidates():
+    def _ask_each_way(self, request: _Request, failures: dict[Way, Exception]) -> _Answer:
+        # A parked request seeks no way of its own. Its failure leads to a sync, and the next one follows that.
+        for way in [self._ways.current] if request.is_parked else self._ways.candidates():
+            if way in failures:
+                continue
             self.close()
             try:
                 self._link = self._ways.connect(way, request.timeout)
                 response = self._ask(self._link, request)
-            except _NETWORK_ERRORS as error:
-                failures.append((way, error))
+            except NETWORK_ERRORS as error:
+                failures[way] = error
             else:
-                self._ways.note_success(way)
-                return response
-        self._ways.note_all_failed()
-        raise UnreachableError(failures)
+                if not request.is_parked:
+                    self._ways.note_success(way)
+                return self._link, response
+        if not request.is_parked:
+            self._ways.note_all_failed()
+        raise UnreachableError(list(failures.items()))
 
     def _ask(self, link: Link, request: _Request) -> http.client.HTTPResponse:
         body, size = request.body(link.way)
@@ -215,8 +242,9 @@ class Connection:
         if request.start:
             headers["Range"] = f"bytes={request.start}-"
         link.http.sock.settimeout(request.timeout)
-        link.http.request(request.method, link.prefix + request.route, body, headers)
-        response = link.http.getresponse()
+        with self._ways.watching(link, is_parked=request.is_parked):
+            link.http.request(request.method, link.prefix + request.route, body, headers)
+            response = link.http.getresponse()
         if response.status == 429:
             time.sleep(_pause_asked_for(response))
         if response.status not in (200, 206):
@@ -252,7 +280,10 @@ def _error_from(response: http.client.HTTPResponse) -> Exception:
         cause = json.loads(response.read(65536))["cause"]
         if response.status in _LIMITS:
             return BusyError(cause)
+        if response.status in AWAY_STATUSES:
+            return _AwayError(cause)
         if response.status == 404:
             return MissingError(cause)
         return RefusedError(cause) if 400 <= response.status < 500 else BrokerError(cause)
-    return http.client.HTTPException(f"HTTP {response.status} {response.reason}")
+    kind = _AwayError if response.status in AWAY_STATUSES else http.client.HTTPException
+    return kind(f"HTTP {response.status} {response.reason}")

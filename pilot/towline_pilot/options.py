@@ -6,15 +6,15 @@ import argparse
 import os
 import re
 import sys
-from urllib.parse import urlsplit
 
 from towline_pilot.desktop.hours import Hours
 from towline_pilot.preemption import CLOUDS
+from towline_wire.brokers import checked_url, join_urls
 from towline_wire.tls import parse_pin
 
 
 class Options(argparse.Namespace):
-    url: list[str]
+    url: list[str]  # each may name several brokers
     relay_url: list[str]
     relay_file: str | None
     pin: str | None
@@ -77,17 +77,10 @@ def parse_unspool_options(argv: list[str]) -> Options:
     return _completed(parser, parser.parse_known_args(argv, Options())[0])
 
 
-def broker_url(text: str) -> str:
-    url = urlsplit(text)
-    if url.scheme not in ("http", "https") or not url.hostname or url.port == 0 or not re.fullmatch("[!-~]+", text):
-        raise ValueError(f"{text!r} is not a broker's URL")
-    return text.rstrip("/")
-
-
 def _calling_home(command: str, description: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(f"pilot.pyz {command}".strip(), description=description, allow_abbrev=False)
-    parser.add_argument("--url", type=broker_url, action="append", default=[], help="the broker; may be repeated")
-    parser.add_argument("--relay-url", type=broker_url, action="append", default=[], help="a relay; may be repeated")
+    parser.add_argument("--url", type=_urls, action="append", default=[], help="brokers, with commas; may be repeated")
+    parser.add_argument("--relay-url", type=checked_url, action="append", default=[], help="a relay; may be repeated")
     parser.add_argument("--relay-file", type=_path, help="holds the relay's current URL on its first line")
     parser.add_argument("--pin", type=parse_pin, help="the fingerprint of the broker's certificate")
     return parser
@@ -118,6 +111,13 @@ def _completed(parser: argparse.ArgumentParser, options: Options) -> Options:
         except OSError as error:
             parser.error(f"cannot read the token: {error}")
     return options
+
+
+def _urls(text: str) -> str:
+    try:
+        return join_urls([text])
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _path(text: str) -> str:

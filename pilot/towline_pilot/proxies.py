@@ -14,7 +14,11 @@ from towline_pilot.log import log
 class Proxy(NamedTuple):
     host: str
     port: int
-    headers: dict[str, str]  # its credentials, if any
+    secret: str | None  # its credentials, in base64
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"Proxy-Authorization": f"Basic {self.secret}"} if self.secret else {}
 
     def __repr__(self) -> str:
         return f"{self.host}:{self.port}"
@@ -47,8 +51,7 @@ def _parse(setting: str) -> Proxy:
     if scheme.lower() != "http" or not address.hostname or " " in place:
         raise ValueError
     secret = base64.b64encode(unquote_to_bytes(credentials if ":" in credentials else f"{credentials}:")).decode()
-    headers = {"Proxy-Authorization": f"Basic {secret}"} if credentials else {}
-    return Proxy(address.hostname, address.port or 80, headers)
+    return Proxy(address.hostname, address.port or 80, secret if credentials else None)
 
 
 def _covers(pattern: str, host: str, port: int | None) -> bool:

@@ -16,10 +16,12 @@ from urllib.parse import urlsplit
 from towline_core.site import SiteSpec
 from towline_sites.adapter import Adapter, OutageError
 from towline_sites.gateway import Gateway, HasGateways
+from towline_sites.onward import Onward
 from towline_sites.relay import Greeting, Relay
 from towline_sites.script import errand_script
 from towline_sites.shell import Shell
 from towline_sites.shell.words import word
+from towline_wire.brokers import split_urls
 
 _SETTLING_SECONDS = 120.0
 _MOST_NODES_NAMED = 8
@@ -27,7 +29,7 @@ _MOST_NODES_NAMED = 8
 
 @dataclass(frozen=True)
 class Address:
-    url: str
+    url: str  # several, with commas, if several brokers serve
     pin: str | None
 
 
@@ -66,7 +68,7 @@ class Ways:
         self._spec, self._adapter, self._home = spec, adapter, home
         self.gateways = adapter.gateways() if isinstance(adapter, HasGateways) else []
         is_apart = not home.is_here or any(gateway.shell.destination for gateway in self.gateways)
-        self._is_relayed = bool(self.gateways) and is_apart and not (spec.broker_url or "").startswith("http:")
+        self._is_relayed = bool(self.gateways) and is_apart and _may_name_relay(spec.broker_url)
         self._relays: list[Relay] = []
         self._memory = folder / "relays.json"  # queued jobs hold their relay's address, so it must stay the same
         self._remembering = threading.Lock()
@@ -78,10 +80,11 @@ class Ways:
     def keep_open(self) -> None:
         if self._relays or not self._is_relayed:
             return
-        gate = self._home.gate().url
+        gate = self._home.gate()
+        onward = partial(Onward, gate.url, gate.pin)
         self._remember()
         self._relays = [
-            Relay(gateway.shell, partial(self._relay_script, gateway, gate), gate, partial(self._note_port, gateway))
+            Relay(gateway.shell, partial(self._relay_script, gateway, gate), onward, partial(self._note_port, gateway))
             for gateway in self.gateways
         ]
 
@@ -134,10 +137,11 @@ class Ways:
             relay.settled.wait(deadline - time.monotonic())
         return [relay.greeting for relay in self._relays if relay.greeting and relay.tunnel]
 
-    def _relay_script(self, gateway: Gateway, gate: str) -> str:
+    def _relay_script(self, gateway: Gateway, gate: Address) -> str:
         memory = self._remember()
         had = memory["ports"].get(gateway.shell.destination or "")
-        args = [f"--scheme={urlsplit(gate).scheme}", f"--note={memory['note']}", *(["--wait"] if had else [])]
+        scheme = gate.url.partition(":")[0]
+        args = [f"--scheme={scheme}", f"--note={memory['note']}", *(["--wait"] if had else [])]
         if self._spec.broker_url:
             named = urlsplit(self._spec.broker_url)
             args += [f"--host={named.hostname}", f"--port={named.port or 443}"]
@@ -161,6 +165,11 @@ class Ways:
                 self._memory.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 self._memory.write_text(json.dumps(memory))
             return memory
+
+
+def _may_name_relay(broker_url: str | None) -> bool:
+    """Several URLs are brokers' own, and a relay must not take the port of one that is down."""
+    return broker_url is None or (broker_url.startswith("https:") and len(split_urls(broker_url)) == 1)
 
 
 def _direct_args(address: Address) -> list[str]:

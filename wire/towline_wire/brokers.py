@@ -8,8 +8,9 @@ from urllib.parse import urlsplit
 
 # What a broker that cannot reach its store answers, or a proxy whose broker is gone.
 AWAY_STATUSES = (502, 503, 504)
+HEALTH_ROUTE = "/healthz"
 
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 def split_urls(text: str) -> list[str]:
@@ -40,4 +41,4 @@ def checked_url(text: str) -> str:
 
 
 def is_loopback(url: str) -> bool:
-    return urlsplit(url).hostname in _LOOPBACK
+    return urlsplit(url).hostname in LOOPBACK

@@ -6,7 +6,7 @@ import ssl
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -15,17 +15,19 @@ from urllib.parse import urlsplit
 import msgspec
 
 from towline._api import Api
-from towline_core.errors import AccessError, InputError, TowlineError
+from towline._failures import combined
+from towline_core.errors import AccessError, InputError, TowlineError, UnreachableError
 from towline_core.site import SiteSpec
 from towline_pilot.zipapp import build_zipapp
 from towline_sites.calls import Answer, Call, carry_out
 from towline_sites.outpost import Order, Outpost
 from towline_sites.ways import Address
+from towline_wire.brokers import is_loopback, split_urls
 from towline_wire.sync import PARK_SECONDS
 from towline_wire.tls import client_context, fingerprint
 
 _RETRY_SECONDS = 2.0
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_GATE_SECONDS = 10.0
 
 
 class _Home:
@@ -34,9 +36,9 @@ class _Home:
     def __init__(self, api: Api) -> None:
         self.identity = str(api.get("me")["broker"])
         self.zipapp = cache(build_zipapp)
-        self.ask_for_gate: Callable[[], Address] | None = None
+        self.ask_for_gates: Callable[[], Address] | None = None
         self._login = Address(api.login.url, api.login.pin)
-        self._is_on_loopback = urlsplit(api.login.url).hostname in _LOOPBACK
+        self._is_on_loopback = all(map(is_loopback, api.login.urls))
         self.gate = cache(self._find_gate)
 
     def direct(self, spec: SiteSpec, route: str | None) -> Address:
@@ -45,10 +47,10 @@ class _Home:
         if self._is_on_loopback and route != "127.0.0.1":
             cause = f"the nodes of site {spec.name} cannot reach the broker at {self._login.url}"
             raise InputError(cause, fix="Set broker_url in the site file.")
-        return self._login
+        return self._login if route == "127.0.0.1" else _from_afar(self._login)
 
     def public(self) -> Address | None:
-        return None if self._is_on_loopback else self.gate()
+        return None if self._is_on_loopback else _from_afar(self.gate())
 
     def _find_gate(self) -> Address:
         """Under a relay's name a certificate can only be pinned, and plain HTTP is a last resort."""
@@ -56,19 +58,22 @@ class _Home:
             return self._login
         if self._login.url.startswith("https:"):
             return _pinned(self._login) or self._login
-        return (self._is_on_loopback and self.ask_for_gate and _pinned(self.ask_for_gate())) or self._login
+        return (self._is_on_loopback and self.ask_for_gates and _pinned(self.ask_for_gates())) or self._login
+
+
+def _from_afar(address: Address) -> Address:
+    """On a node, a loopback URL would lead to the node itself."""
+    return replace(address, url=",".join(url for url in split_urls(address.url) if not is_loopback(url)))
 
 
 def _pinned(address: Address) -> Address | None:
     """With the pin of its certificate, if it answers here and can be trusted."""
-    url = urlsplit(address.url)
-    try:
-        with socket.create_connection((url.hostname, url.port or 443), timeout=10) as plain:
+    for url in map(urlsplit, split_urls(address.url)):
+        with suppress(OSError), socket.create_connection((url.hostname, url.port or 443), timeout=10) as plain:
             secure: ssl.SSLSocket = client_context(address.pin).wrap_socket(plain, server_hostname=url.hostname)
             with secure:
                 return replace(address, pin=fingerprint(secure.getpeercert(binary_form=True) or b""))
-    except OSError:
-        return None
+    return None
 
 
 class Agent:
@@ -79,7 +84,7 @@ class Agent:
         self.sudo_rule = self._outpost.check()
         token = api.call("POST", "site-agents", {"site": spec.to_dict(), "sudo_rule": self.sudo_rule})
         self._api = Api(replace(api.login, token=token), timeout=2 * PARK_SECONDS)
-        home.ask_for_gate = lambda: Address(*self._api.get("agent/gate"))
+        home.ask_for_gates = self._ask_for_gates
         self._say = say
         self._calls: queue.SimpleQueue[Call] = queue.SimpleQueue()
         self._trouble: str | None = None
@@ -115,6 +120,19 @@ class Agent:
         with suppress(TowlineError):
             return int(Api(self._api.login, timeout=5.0).call("DELETE", "agent/token"))
         return 0
+
+    def _ask_for_gates(self) -> Address:
+        """Each broker opens its own."""
+        gates, failures = [], []
+        for url in self._api.login.urls:
+            with closing(Api(replace(self._api.login, url=url), timeout=_GATE_SECONDS)) as api:
+                try:
+                    gates.append(Address(*api.get("agent/gate")))
+                except UnreachableError as error:
+                    failures.append(error)
+        if not gates:
+            raise combined(failures)
+        return replace(gates[0], url=",".join(gate.url for gate in gates))
 
     def _work(self) -> None:
         while True:

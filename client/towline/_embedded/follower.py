@@ -7,12 +7,13 @@ import time
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from towline._api import Api, NoRoomError
+from towline._api import Api
 from towline._dag.background import keep_driven
 from towline._dag.files import dag_files
 from towline._deliver.courier import BACKLOG, Courier
 from towline._embedded.background import start_module
 from towline._embedded.personal import revive_after_crash
+from towline._failures import NoRoomError
 from towline._home import locked, private_folder
 from towline._login import Login
 from towline._status import Status, status_from

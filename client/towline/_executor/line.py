@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from towline._api import NoRoomError
 from towline._executor.tracker import Tracker
+from towline._failures import NoRoomError
 from towline._warnings import warn
 from towline_core.errors import UnreachableError
 

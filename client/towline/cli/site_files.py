@@ -1,7 +1,6 @@
 """Read a site file, and hand it to the broker."""
 
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from towline._api import Api
 from towline._client import Client
@@ -9,6 +8,7 @@ from towline._warnings import warn
 from towline_core.errors import InputError, Position, TowlineError
 from towline_core.site import SiteSpec
 from towline_core.site_file import read_site_file
+from towline_wire.brokers import is_loopback
 
 
 def read_site(path: Path) -> SiteSpec:
@@ -41,7 +41,7 @@ def add_site(client: Client, path: Path, spec: SiteSpec, *, standing: bool) -> i
 
 def shares_our_logins(api: Api) -> bool:
     """Only a broker on this machine can use a login that is made here."""
-    is_here = urlsplit(api.login.url).hostname in ("127.0.0.1", "localhost", "::1")
+    is_here = any(map(is_loopback, api.login.urls))
     return api.login.source in ("personal", "broker") or (is_here and bool(api.get("me")["admin"]))
 
 

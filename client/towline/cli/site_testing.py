@@ -33,7 +33,7 @@ def site_test(
     if spec and shares_our_logins(api):
         with suppress(TowlineError):  # the test's first step says what is wrong
             log_in(spec)
-    route = "site-tests/" + api.call("POST", "site-tests", {"site": spec.to_dict() if spec else site})
+    route = "site-tests/" + api.call_once("POST", "site-tests", {"site": spec.to_dict() if spec else site})
     try:
         steps = _follow(api, route, quietly=as_json)
     except KeyboardInterrupt:

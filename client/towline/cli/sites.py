@@ -145,7 +145,7 @@ def drain(
 @app.command()
 def remove(name: _Name, as_json: AsJson = False) -> None:
     """Forget a site, and cancel its allocations. Their tasks go back to the queue."""
-    left = connect()._api.call("DELETE", _route(name))
+    left = connect()._api.call_once("DELETE", _route(name))
     said = f"Removed site {name}. `towline site list` shows it until its allocations have ended."
     report(as_json, {"site": name, "state": "removed", "jobs_left": left}, said)
     if left:

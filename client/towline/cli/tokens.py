@@ -62,7 +62,8 @@ def create(
     as_json: AsJson = False,
 ) -> None:
     """Make a token, which lasts a year by default. It is shown only this once."""
-    made = chosen_client()._api.call("POST", "tokens", {"name": name, "user": user, "lifetime": _seconds(lifetime)})
+    asked = {"name": name, "user": user, "lifetime": _seconds(lifetime)}
+    made = chosen_client()._api.call_once("POST", "tokens", asked)
     report_token(as_json, made, _introduced(made))
 
 

@@ -30,7 +30,7 @@ def add(
     as_json: AsJson = False,
 ) -> None:
     """Add a user. The token lasts a year, and is shown only this once."""
-    added = connect()._api.call("POST", "users", {"name": name, "admin": admin, "group": group})
+    added = connect()._api.call_once("POST", "users", {"name": name, "admin": admin, "group": group})
     report_token(as_json, added, f"Added {name}, with a token for `towline login`.")
 
 

@@ -8,6 +8,7 @@ from towline_core.site import Shape, SiteSpec
 from towline_sites.adapter import TAG_PREFIX, Launch
 from towline_sites.script import Dialect, batch_script
 from towline_sites.shell.words import word
+from towline_wire.brokers import split_urls
 from towline_wire.sync import ZIPAPP_ROUTE
 from towline_wire.tls import parse_pin
 
@@ -19,7 +20,8 @@ def fetching_script(spec: SiteSpec, launch: Launch) -> str:
     """For the input of `bash -s`, which reads all of it before it runs any. It holds the token."""
     program = quote(files(__package__).joinpath("fetch.py").read_text(encoding="utf-8"))
     pin = next(map(parse_pin, _values(launch, "--pin=")), "")
-    arguments = " ".join(map(word, [ZIPAPP_ROUTE, pin, *_values(launch, "--url=")]))
+    urls = [url for given in _values(launch, "--url=") for url in split_urls(given)]
+    arguments = " ".join(map(word, [ZIPAPP_ROUTE, pin, *urls]))
     fetch = f'towline_token | "$towline_python" -I -S -c {program} {_PATIENCE} {arguments}'
     return f"{{\nexec </dev/null\n{batch_script(spec, launch, Dialect(fetch_zipapp=fetch))}\n}}\n"
 

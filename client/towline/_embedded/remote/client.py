@@ -56,7 +56,7 @@ class _TunnelledApi(Api):
         self._tell = tell
         self._has_told = False
 
-    def _failure(self, error: httpx.TransportError) -> TowlineError:
+    def _failure(self, url: str, error: httpx.TransportError) -> TowlineError:
         trouble = self._tunnel.trouble
         if trouble is None:
             return UnreachableError(f"the connection to {self._node.name} broke off", fix="Try again.")
