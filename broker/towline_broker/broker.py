@@ -84,6 +84,12 @@ class Broker:
             self.news.tell("wake", session.id)
             tx.after_commit.append(partial(self.call_on_loop, session.wakeup.set))
 
+    def tell_soon(self, topic: str, detail: object) -> None:
+        """From outside a job, without waiting for the next commit that happens anyway."""
+        if self.news.has_readers:
+            self.news.tell(topic, detail)
+            self.store.submit(lambda tx: None)
+
     def begin_closing(self) -> None:
         """Answer the parked requests, which would otherwise hold up the server's end."""
         self.closing = True

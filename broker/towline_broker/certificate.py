@@ -10,6 +10,8 @@ from pathlib import Path
 from towline_core.errors import InputError
 from towline_wire.tls import fingerprint
 
+OWN_CERTIFICATE = "certificate.pem"
+
 
 @dataclass(frozen=True)
 class Certificate:
@@ -31,13 +33,17 @@ class Certificate:
 def own_certificate(path: Path, host: str) -> Certificate:
     """Self-signed, and made once: those who pin it check no name and no date."""
     if not path.exists():
-        partial = path.with_suffix(".partial")
-        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-            file.write(_self_signed(host))
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        save_certificate(path, _self_signed(host))
     return Certificate(path)
+
+
+def save_certificate(path: Path, pem: bytes) -> None:
+    partial = path.with_suffix(".partial")
+    with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        file.write(pem)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
 
 
 def _self_signed(host: str) -> bytes:

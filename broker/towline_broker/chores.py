@@ -14,6 +14,7 @@ from towline_broker.routes.base import Activity
 from towline_broker.settings import Settings
 from towline_broker.sites.allocations import revoke_spool_tokens
 from towline_broker.sites.situation import open_allocations
+from towline_broker.store.database import StoreDownError
 from towline_broker.store.writer import Tx
 from towline_broker.tasks import dependants, intake, probation, retention, submission
 from towline_broker.tasks.periodic import PeriodicJudge
@@ -28,28 +29,19 @@ log = logging.getLogger(__name__)
 
 
 def chores(broker: Broker, settings: Settings) -> list[Coroutine[None, None, None]]:
+    """Brokers that share a store all do these, but for the housekeeping."""
     last_tick = time.monotonic()
 
     async def age() -> None:
         nonlocal last_tick
         # A long gap means that we were stopped or asleep, and pilots are not to blame for it.
         seconds, last_tick = min(time.monotonic() - last_tick, 2 * _TICK_SECONDS), time.monotonic()
-        await asyncio.gather(
-            broker.store.run(age_leases, broker, seconds), broker.store.run(intake.notice_absences, broker)
-        )
+        await broker.store.run(_tick, broker, seconds)
 
     async def wake() -> None:
         appeared = broker.work_appeared.next
         await broker.store.run(wake_for_work, broker)
         await wait_for(appeared, 2 * _TICK_SECONDS)
-
-    async def sweep() -> None:
-        await broker.store.run(revoke_spool_tokens)
-        while await broker.store.run(forget_ended_tokens):
-            pass
-        for draft in await broker.store.run(submission.abandoned_drafts):
-            await submission.discard(broker, draft)
-        await retention.collect(broker, settings.retention)
 
     async def hold_failing() -> None:
         await probation.hold_the_rest(broker)
@@ -60,22 +52,42 @@ def chores(broker: Broker, settings: Settings) -> list[Coroutine[None, None, Non
     async def note_uses() -> None:
         await broker.store.run(save_uses)
 
-    periodic = PeriodicJudge(broker).round
     return [
-        _repeat(age, _TICK_SECONDS),
-        _repeat(wake, 0),
-        _repeat(queue_dependants, 0),
-        _repeat(hold_failing, _TICK_SECONDS),
-        _repeat(note_uses, _USES_SECONDS),
-        _repeat(periodic, _PERIODIC_SECONDS),
-        _repeat(sweep, min(_SWEEP_SECONDS, settings.retention)),
+        repeat(age, _TICK_SECONDS),
+        repeat(wake, 0),
+        repeat(queue_dependants, 0),
+        repeat(hold_failing, _TICK_SECONDS),
+        repeat(note_uses, _USES_SECONDS),
+        *([] if settings.is_shared else housekeeping(broker, lambda: settings.retention)),
     ]
 
 
-async def _repeat(chore: Callable[[], Awaitable[None]], pause: float) -> None:
+def housekeeping(broker: Broker, kept_for: Callable[[], float]) -> list[Coroutine[None, None, None]]:
+    async def sweep() -> None:
+        await broker.store.run(revoke_spool_tokens)
+        while await broker.store.run(forget_ended_tokens):
+            pass
+        for draft in await broker.store.run(submission.abandoned_drafts):
+            await submission.discard(broker, draft)
+        await retention.collect(broker, kept_for())
+        await asyncio.sleep(min(_SWEEP_SECONDS, kept_for()))
+
+    return [repeat(PeriodicJudge(broker).round, _PERIODIC_SECONDS), repeat(sweep, 0)]
+
+
+def _tick(tx: Tx, broker: Broker, seconds: float) -> None:
+    if broker.store.is_shared:  # the others move the same clock
+        seconds = min(seconds, max(0.0, tx.now - broker.pool.aged_at))
+    age_leases(tx, broker, seconds)
+    intake.notice_absences(tx, broker)
+
+
+async def repeat(chore: Callable[[], Awaitable[None]], pause: float) -> None:
     while True:
         try:
             await chore()
+        except StoreDownError:  # the store has said so
+            await asyncio.sleep(_TICK_SECONDS)
         except Exception:
             log.exception("%s failed", chore.__qualname__)
             await asyncio.sleep(_TICK_SECONDS)
@@ -93,4 +105,4 @@ async def stop_when_idle(broker: Broker, activity: Activity, seconds: float, sto
             log.info("stopping: no client and no work that can progress")
             stopping.set()
 
-    await _repeat(check, min(5.0, seconds / 4))
+    await repeat(check, min(5.0, seconds / 4))

@@ -3,21 +3,24 @@
 import asyncio
 import contextlib
 import errno
-import ipaddress
 import json
 import socket
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import uvicorn
 from starlette.types import ASGIApp
 
-from towline_broker.certificate import Certificate, own_certificate
+from towline_broker.certificate import OWN_CERTIFICATE, Certificate, own_certificate
 from towline_broker.heads import BoundedProtocol
+from towline_broker.reach import Reach, is_loopback, unreachable, url_of
 from towline_broker.settings import Settings
 from towline_core.errors import InputError, TowlineError
 from towline_core.site import SiteSpec
+from towline_sites.ways import Address
+from towline_wire.brokers import split_urls
 
 _ALL_ADDRESSES = ("0.0.0.0", "::")
 # Longer than any pause between a pilot's syncs, so that it keeps its connection.
@@ -33,26 +36,36 @@ class _Server(uvicorn.Server):
 class Listeners:
     """Binds at once, so that a busy port is reported before anything else is done."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, own: Path | None = None) -> None:
+        """`own` is the certificate of its own making, which is used unless the settings name another."""
         self._settings = settings
+        self._own = own or settings.folder / OWN_CERTIFICATE
         self._ports_file = settings.folder / "ports.json"
         self._servers: list[tuple[_Server, asyncio.Task[None]]] = []
         self._gates: dict[tuple[str, int], int] = {}  # TLS listeners for sites: the address asked for, and its port
         self._remembered: dict[str, Any] = {"port": 0, "gates": []}
-        if settings.personal:
+        self._remembers = settings.personal or settings.is_shared
+        if self._remembers:
             with contextlib.suppress(FileNotFoundError, ValueError):
                 self._remembered = json.loads(self._ports_file.read_text())
+        if settings.personal:
             self._socket = _bind_preferring(settings.host, self._remembered["port"])
         else:
             self._socket = _bind(settings.host, settings.port)
         address, self._port = self._socket.getsockname()[:2]
-        self._on_loopback = _is_loopback(address)
-        self._secure = not self._on_loopback or settings.certificate is not None
+        on_loopback = is_loopback(address)
+        self._secure = not on_loopback or settings.certificate is not None
         self.pin = self._certificate().pin() if self._secure else None
         everywhere = address in _ALL_ADDRESSES
-        self.local_url = _url(self._secure, "127.0.0.1" if everywhere else address, self._port)
-        self.public_url = settings.public_url or _url(
+        self.local_url = url_of(self._secure, "127.0.0.1" if everywhere else address, self._port)
+        self.public_url = settings.public_url or url_of(
             self._secure, socket.gethostname() if everywhere else settings.host, self._port
+        )
+        self.reach = Reach(
+            *(self.local_url, self.public_url, self.pin, self._port),
+            is_named=settings.public_url is not None,
+            on_loopback=on_loopback,
+            everywhere=everywhere,
         )
 
     async def start(self, app: ASGIApp) -> None:
@@ -68,40 +81,29 @@ class Listeners:
             server.should_exit = True
         await asyncio.gather(*(task for _, task in self._servers))
 
-    async def for_site(self, spec: SiteSpec, route: str | None) -> tuple[str, str | None]:
+    async def for_site(self, spec: SiteSpec, route: str | None) -> Address:
         """`route` is this machine's address as the site's nodes reach it, if the site can tell."""
         personal = self._settings.personal
-        if url := spec.broker_url or self._settings.public_url:
-            named = urlsplit(url)
-            if personal and named.scheme == "https":
-                is_here = await asyncio.to_thread(_is_loopback, named.hostname or "")
+        if personal and spec.broker_url and spec.broker_url.startswith("https:"):
+            for named in map(urlsplit, split_urls(spec.broker_url)):
+                is_here = await asyncio.to_thread(is_loopback, named.hostname or "")
                 await self._open_gate("127.0.0.1" if is_here else "0.0.0.0", named.port or 443, named.port or 443)
-                return url, self._certificate().pin()
-            return url, self.pin if named.scheme == "https" else None
-        if route and _is_loopback(route):
-            return self.local_url, self.pin
-        if not self._on_loopback:
-            everywhere = self._settings.host in _ALL_ADDRESSES
-            return _url(True, route, self._port) if route and everywhere else self.public_url, self.pin
+            return Address(spec.broker_url, self._certificate().pin())
+        if address := self.reach.for_site(spec, route):
+            return address
         if not personal:
-            cause = f"the nodes of site {spec.name} cannot reach this broker, which listens on loopback only"
-            raise InputError(
-                cause, fix="Start it with `towline broker --host 0.0.0.0`, or set broker_url in the site file."
-            )
+            raise unreachable(spec)
         port = await self._open_gate(route or "0.0.0.0", 0, 0)
-        return _url(True, route or socket.gethostname(), port), self._certificate().pin()
+        return Address(url_of(True, route or socket.gethostname(), port), self._certificate().pin())
 
-    def for_anyone(self) -> tuple[str, str | None] | None:
-        """The URL that other machines may try, if there is one, and its pin."""
-        if self._on_loopback and not self._settings.public_url:
-            return None
-        return self.public_url, self.pin if self.public_url.startswith("https:") else None
+    async def for_anyone(self) -> Address | None:
+        return self.reach.for_anyone()
 
-    async def for_relays(self) -> tuple[str, str | None]:
+    async def for_relays(self) -> Address:
         """Always TLS, since a relay's connections have crossed a cluster's network."""
         if self._secure:
-            return self.local_url, self.pin
-        return _url(True, "127.0.0.1", await self._open_gate("127.0.0.1", 0, 0)), self._certificate().pin()
+            return Address(self.local_url, self.pin)
+        return Address(url_of(True, "127.0.0.1", await self._open_gate("127.0.0.1", 0, 0)), self._certificate().pin())
 
     async def _open_gate(self, host: str, asked: int, port: int) -> int:
         if (host, asked) not in self._gates:
@@ -112,7 +114,7 @@ class Listeners:
         return self._gates[host, asked]
 
     def _remember(self) -> None:
-        if self._settings.personal:
+        if self._remembers:
             ports = {"port": self._port, "gates": [[*address, port] for address, port in self._gates.items()]}
             partial = self._ports_file.with_suffix(".partial")
             with contextlib.suppress(OSError):  # it must start on a full disk, so that its user can make room
@@ -122,7 +124,7 @@ class Listeners:
     def _certificate(self) -> Certificate:
         if self._settings.certificate:
             return Certificate(self._settings.certificate, self._settings.key)
-        return own_certificate(self._settings.folder / "certificate.pem", socket.gethostname())
+        return own_certificate(self._own, socket.gethostname())
 
     async def _serve(self, bound: socket.socket, *, secure: bool) -> None:
         certificate = self._certificate() if secure else None
@@ -167,14 +169,3 @@ def _bind_preferring(host: str, port: int) -> socket.socket:
         return _bind(host, port)
     except TowlineError:
         return _bind(host, 0)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(socket.getaddrinfo(host, None)[0][4][0]).is_loopback
-    except OSError:
-        return False
-
-
-def _url(secure: bool, host: str, port: int) -> str:
-    return f"{'https' if secure else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"

@@ -3,7 +3,8 @@
 import asyncio
 import gc
 import math
-import signal
+import socket
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
@@ -18,9 +19,12 @@ from towline_broker.routes.app import create_app
 from towline_broker.routes.base import Activity
 from towline_broker.settings import Ready, Settings
 from towline_broker.sites.driver import SiteDrivers
-from towline_broker.store.blobs import BlobStore
-from towline_broker.store.engine import is_on_local_disk, open_database
-from towline_broker.store.writer import Store
+from towline_broker.stopping import run_until, stop_signal
+from towline_broker.store.blob_location import open_blobs
+from towline_broker.store.engine import open_store
+from towline_broker.team.certificates import shared_certificate
+from towline_broker.team.members import Member, Members
+from towline_broker.team.teammate import Teammate
 
 
 def serve(
@@ -32,20 +36,22 @@ def serve(
     on_ready: Callable[[Ready], None],
 ) -> None:
     """Until TERM or INT. `owner` names the first admin, whose token from an earlier start is `saved_token`."""
-    listeners = Listeners(settings)
-    database = settings.database or settings.folder / "towline.db"
-    clock = Clock()
-    store = Store(open_database(database, exclusive=not is_on_local_disk(database.parent)), clock)
+    database, clock = settings.database or settings.folder / "towline.db", Clock()
+    if settings.is_shared:
+        store = open_store(database)  # whose server tells all brokers the time
+        listeners = Listeners(settings, shared_certificate(store, settings.folder))
+    else:
+        listeners = Listeners(settings)
+        store = open_store(database, clock)
 
     async def run() -> None:
-        loop = asyncio.get_running_loop()
-        stopping = asyncio.Event()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            loop.add_signal_handler(number, stopping.set)
-        broker = Broker(store, BlobStore(settings.folder / "blobs"), settings.lease, loop.call_soon_threadsafe)
+        stopping, activity = stop_signal(), Activity()
+        blobs = open_blobs(store, settings.blobs, settings.folder)
+        broker = Broker(store, blobs, settings.lease, asyncio.get_running_loop().call_soon_threadsafe)
+        drivers = SiteDrivers(broker, listeners, settings.folder / "sites", cache(zipapp))
+        teammate = Teammate(drivers, Members(), settings.redis) if settings.is_shared else None
         await store.run(restore_sessions, broker)
         token = await store.run(owner_token, owner, saved_token)
-        drivers, activity = SiteDrivers(broker, listeners, settings.folder / "sites", cache(zipapp)), Activity()
         # A personal broker has nobody to protect from its user.
         limits = replace(settings.limits, rate=math.inf) if settings.personal else settings.limits
         app = create_app(drivers, activity, limits)
@@ -53,16 +59,19 @@ def serve(
         gc.freeze()
         on_ready(Ready(listeners.local_url, listeners.public_url, listeners.pin, token))
         await listeners.start(app)
-        running = [
-            asyncio.create_task(chore) for chore in (drivers.run(), clock.follow(broker), *chores(broker, settings))
-        ]
+        ongoing = chores(broker, settings)
+        if teammate:
+            gate, retention = await listeners.for_relays(), min(settings.retention, sys.float_info.max)
+            member = Member(socket.gethostname(), listeners.reach, gate, settings.lease, retention)
+            ongoing += await teammate.as_broker(member)
+        else:
+            ongoing += [drivers.run(), clock.follow(broker)]
         if settings.personal:
-            running.append(asyncio.create_task(stop_when_idle(broker, activity, settings.idle_exit, stopping)))
-        await stopping.wait()
-        for chore in running:
-            chore.cancel()
+            ongoing.append(stop_when_idle(broker, activity, settings.idle_exit, stopping))
+        await run_until(stopping, ongoing)
+        drivers.close()
         broker.begin_closing()
-        await listeners.stop()
+        await asyncio.gather(listeners.stop(), *([teammate.leave()] if teammate else []))
         await asyncio.to_thread(store.close)
 
     asyncio.run(run())

@@ -21,7 +21,7 @@ class Settings:
     host: str = "127.0.0.1"
     port: int = DEFAULT_PORT
     public_url: str | None = None
-    database: Path | None = None
+    database: Path | str | None = None  # an SQLite file, or the URL of a PostgreSQL database
     certificate: Path | None = None
     key: Path | None = None
     lease: float = DEFAULT_LEASE
@@ -30,6 +30,13 @@ class Settings:
     # A personal broker keeps its last port or takes any, listens wherever its sites need it to, and ends when idle.
     personal: bool = False
     idle_exit: float = 60.0
+    redis: str | None = None  # with it, workers see to sites and housekeeping
+    blobs: str | None = None
+
+    @property
+    def is_shared(self) -> bool:
+        """Other brokers may use the same store."""
+        return isinstance(self.database, str)
 
 
 @dataclass(frozen=True)

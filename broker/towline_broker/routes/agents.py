@@ -1,6 +1,7 @@
 """Site agents: a user enrols one, and it then asks for calls with a token that is good for nothing else."""
 
 import asyncio
+from dataclasses import astuple
 from typing import Annotated, Any
 
 import msgspec
@@ -42,13 +43,13 @@ async def enrol(
 @router.get("/agent/gate")
 async def gate(drivers: TheDrivers) -> list[str | None]:
     """A URL and a pin, by which an agent on the broker's own machine can offer TLS to its pilots."""
-    return list(await drivers.listeners.for_relays())
+    return list(astuple(await drivers.addresses.for_relays()))
 
 
 @router.get("/agent/call")
 async def next_call(drivers: TheDrivers, caller: User, request: Request, latest: str | None = None) -> Response:
     site = await drivers.broker.store.run(_site_of, drivers, caller)
-    asking = asyncio.ensure_future(drivers.agent(site.id, site.spec.name).next_call(latest))
+    asking = asyncio.ensure_future(drivers.agent(site.id).next_call(latest))
     leaving = asyncio.ensure_future(_disconnection(request))
     await asyncio.wait([asking, leaving], return_when=asyncio.FIRST_COMPLETED)
     leaving.cancel()
@@ -59,9 +60,10 @@ async def next_call(drivers: TheDrivers, caller: User, request: Request, latest:
 async def answer(drivers: TheDrivers, caller: User, answer: dict[str, Any]) -> None:
     site = await drivers.broker.store.run(_site_of, drivers, caller)
     try:
-        drivers.agent(site.id, site.spec.name).take_answer(msgspec.convert(answer, Answer))
+        drivers.agent(site.id).take_answer(msgspec.convert(answer, Answer))
     except msgspec.ValidationError as error:
         raise InputError(f"this is not an agent's answer: {error}") from None
+    await drivers.broker.store.run(lambda tx: None)  # which passes it on, if another process drives the site
 
 
 @router.delete("/agent/token")

@@ -7,13 +7,16 @@ from contextlib import contextmanager
 from typing import Annotated, Any
 
 from fastapi import Depends, Path, Request
-from starlette.responses import FileResponse, JSONResponse, Response
+from starlette.responses import JSONResponse, Response
 
 from towline_broker.accounts import Caller, ForbiddenError
 from towline_broker.broker import Broker
 from towline_broker.routes.bodies import StalledError, TooLargeError
+from towline_broker.routes.downloads import blob_response as blob_response
 from towline_broker.routes.rates import TooFastError
 from towline_broker.sites.driver import SiteDrivers
+from towline_broker.store.database import StoreDownError
+from towline_broker.store.shelf import ShelfError
 from towline_broker.store.writer import StoreError
 from towline_core.errors import AccessError, InputError, NotFoundError, TowlineError
 
@@ -25,6 +28,7 @@ _STATUSES = (
     (InputError, 400),
     (ForbiddenError, 403),
     (AccessError, 401),
+    ((StoreDownError, ShelfError), 503),
     (StoreError, 507),
 )
 
@@ -41,14 +45,6 @@ def error_response(error: TowlineError) -> Response:
     if isinstance(error, AccessError) and status != 403:
         headers["WWW-Authenticate"] = "Bearer"
     return Json({"cause": error.cause, "fix": error.fix}, status, headers)
-
-
-def blob_response(blob: Any) -> Response:
-    if isinstance(blob, bytes):
-        return Response(blob)
-    response = FileResponse(blob, media_type="application/octet-stream")
-    response.chunk_size = 1 << 20
-    return response
 
 
 class Activity:

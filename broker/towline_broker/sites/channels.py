@@ -5,7 +5,9 @@ import secrets
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Concatenate, ParamSpec, Protocol, TypeVar
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+
+import msgspec
 
 from towline_broker.broker import Signal, wait_for
 from towline_sites.adapter import OutageError
@@ -53,10 +55,14 @@ def absent_agent(site: str, *, uncertain: bool = False) -> OutageError:
 
 
 class AgentChannel:
-    """The agent dials out. It keeps asking while it works on a call, which is how we know that it is alive."""
+    """The agent dials out. It keeps asking while it works on a call, which is how we know that it is alive.
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    Its requests may come to other processes than the driver's. Each has a copy of this, and they `tell` and `hear`.
+    """
+
+    def __init__(self, tell: Callable[[str, Any], None]) -> None:
+        self.name = ""  # the site's, for whoever calls
+        self._tell = tell
         self._call: Call | None = None
         self._answer: Answer | None = None
         self._is_taken = self._is_closed = False
@@ -75,32 +81,52 @@ class AgentChannel:
         try:
             while self._answer is None:
                 if not self.is_connected:
-                    raise absent_agent(self._name, uncertain=self._is_taken)
+                    raise absent_agent(self.name, uncertain=self._is_taken)
+                self._tell("call", msgspec.to_builtins(self._call))  # again, for a broker that has just started
                 await wait_for(self._changed.next, 1.0)
         finally:
             self._call = None
+            self._tell("call", None)
         answer: T = unpack_answer(method, self._answer)
         return answer
 
     async def next_call(self, latest: str | None) -> Call | None:
         """Waits a while for one other than `latest`, which the agent has. So one that got lost is given again."""
         self._asking += 1
+        self._tell("heard", PARK_SECONDS)
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(PARK_SECONDS):
                     while not self._is_closed:
                         if self._call and self._call.id != latest:
                             self._is_taken = True
+                            self._tell("taken", self._call.id)
                             return self._call
                         await self._changed.next.wait()
             return None
         finally:
             self._asking -= 1
             self._heard_at = asyncio.get_running_loop().time()
+            self._tell("heard", 0.0)
 
     def take_answer(self, answer: Answer) -> None:
-        if self._call and self._call.id == answer.id:
-            self._answer = answer
+        plain = msgspec.to_builtins(answer)
+        self._tell("answer", plain)
+        self.hear("answer", plain)
+
+    def hear(self, what: str, detail: Any) -> None:
+        match what:
+            case "call":
+                self._call = msgspec.convert(detail, Call | None)
+            case "heard":  # and it may wait there for so many seconds
+                self._heard_at = asyncio.get_running_loop().time() + detail
+            case "taken" if self._call and self._call.id == detail:
+                self._is_taken = True
+            case "answer" if self._call and self._call.id == detail["id"]:
+                self._answer = msgspec.convert(detail, Answer)
+            case _:
+                return
+        if what in ("call", "answer"):
             self._changed.fire()
 
     def close(self) -> None:

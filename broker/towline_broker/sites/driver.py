@@ -3,21 +3,26 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from towline_broker.broker import Broker, wait_for
-from towline_broker.listeners import Listeners
 from towline_broker.pilots.leases import note_link
+from towline_broker.reach import Addresses
 from towline_broker.sites import allocations, planning
 from towline_broker.sites.channels import AgentChannel, Channel, ThreadChannel
 from towline_broker.sites.registry import KnownSite
+from towline_broker.store.writer import StoreError, Tx
 from towline_core.errors import TowlineError
 from towline_core.site import SiteSpec
 from towline_sites.outpost import Order, Outpost
 from towline_sites.ways import Address
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _STEP_SECONDS = 1.0
 _DORMANT_SECONDS = 3600.0
@@ -28,81 +33,104 @@ _OUTAGE_POLL_SECONDS = 10.0
 log = logging.getLogger(__name__)
 
 
+class Jobs(Protocol):
+    async def run(self, job: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+
+
 @dataclass(frozen=True)
 class _Home:
     """This broker, for the outposts' threads."""
 
     identity: str
     zipapp: Callable[[], bytes]
-    listeners: Listeners
+    addresses: Addresses
     loop: asyncio.AbstractEventLoop
     is_here: bool = True
 
     def direct(self, spec: SiteSpec, route: str | None) -> Address:
-        return Address(*asyncio.run_coroutine_threadsafe(self.listeners.for_site(spec, route), self.loop).result(60))
+        return asyncio.run_coroutine_threadsafe(self.addresses.for_site(spec, route), self.loop).result(60)
 
     def public(self) -> Address | None:
-        address = self.listeners.for_anyone()
-        return Address(*address) if address else None
+        return asyncio.run_coroutine_threadsafe(self.addresses.for_anyone(), self.loop).result(60)
 
     def gate(self) -> Address:
-        return Address(*asyncio.run_coroutine_threadsafe(self.listeners.for_relays(), self.loop).result(60))
+        return asyncio.run_coroutine_threadsafe(self.addresses.for_relays(), self.loop).result(60)
 
 
 class SiteDrivers:
-    def __init__(self, broker: Broker, listeners: Listeners, folder: Path, zipapp: Callable[[], bytes]) -> None:
+    def __init__(self, broker: Broker, addresses: Addresses, folder: Path, zipapp: Callable[[], bytes]) -> None:
         self.broker = broker
-        self.listeners = listeners
+        self.addresses = addresses
         self.zipapp = zipapp
         self._folder = folder
-        self._home = _Home(broker.identity, zipapp, listeners, asyncio.get_running_loop())
+        self.check_elsewhere: Callable[[SiteSpec], Awaitable[str | None] | None] = lambda spec: None
+        self._home = _Home(broker.identity, zipapp, addresses, asyncio.get_running_loop())
         self._agents: dict[int, AgentChannel] = {}
 
     async def check(self, spec: SiteSpec) -> str | None:
         """Raise unless the site could be used. Gives the sudo rule that it needs, if any."""
+        return await (self.check_elsewhere(spec) or self.check_here(spec))
+
+    async def check_here(self, spec: SiteSpec) -> str | None:
         with closing(self._thread_channel(spec, self._folder / spec.name / "check")) as channel:
             return await channel.call(Outpost.check)
 
+    def send_pilots_to(self, addresses: Addresses) -> None:
+        self._home = replace(self._home, addresses=addresses)
+
     def channel(self, site: KnownSite) -> Channel:
         if site.has_agent:
-            return self.agent(site.id, site.spec.name)
-        return self._thread_channel(site.spec, self._folder / site.spec.name / str(site.id))
+            agent = self.agent(site.id)
+            agent.name = site.spec.name
+            return agent
+        return self._thread_channel(site.spec, self.folder_of(site))
 
-    def agent(self, site_id: int, name: str) -> AgentChannel:
+    def folder_of(self, site: KnownSite) -> Path:
+        return self._folder / site.spec.name / str(site.id)
+
+    def agent(self, site_id: int) -> AgentChannel:
         if site_id not in self._agents:
-            self._agents[site_id] = AgentChannel(name)
+            self._agents[site_id] = AgentChannel(lambda what, detail: self._tell_of_agent(site_id, what, detail))
         return self._agents[site_id]
 
     def part_with_agent(self, site_id: int, *, is_replaced: bool = False) -> None:
         """What it was asked may or may not have been done, and its successor must not do that again."""
-        if agent := self._agents.get(site_id):
+        self._tell_of_agent(site_id, "parted", is_replaced)
+        self.hear_of_agent(site_id, "parted", is_replaced)
+
+    def hear_of_agent(self, site_id: int, what: str, detail: Any) -> None:
+        if what != "parted":
+            self.agent(site_id).hear(what, detail)
+        elif agent := self._agents.pop(site_id, None) if detail else self._agents.get(site_id):
             agent.close()
-        if is_replaced:
-            self._agents.pop(site_id, None)
+
+    def close(self) -> None:
+        for agent in self._agents.values():
+            agent.close()
 
     async def run(self) -> None:
+        """Drive every site, as a broker does that has its store to itself."""
         driven: set[int] = set()
-        try:
-            async with asyncio.TaskGroup() as drivers:
-                while True:
-                    changed = self.broker.sites_changed.next
-                    for site_id in set(await self.broker.store.run(self.broker.sites.all)) - driven:
-                        driven.add(site_id)
-                        drivers.create_task(_Driver(self, site_id).run())
-                    await changed.wait()
-        finally:
-            for agent in self._agents.values():
-                agent.close()
+        async with asyncio.TaskGroup() as drivers:
+            while True:
+                changed = self.broker.sites_changed.next
+                for site_id in set(await self.broker.store.run(self.broker.sites.all)) - driven:
+                    driven.add(site_id)
+                    drivers.create_task(Driver(self, site_id, self.broker.store).run())
+                await changed.wait()
+
+    def _tell_of_agent(self, site_id: int, what: str, detail: Any) -> None:
+        self.broker.tell_soon("agent", (site_id, what, detail))
 
     def _thread_channel(self, spec: SiteSpec, folder: Path) -> ThreadChannel:
         return ThreadChannel(lambda: Outpost(spec, folder, self._home))
 
 
-class _Driver:
-    def __init__(self, drivers: SiteDrivers, site_id: int) -> None:
+class Driver:
+    def __init__(self, drivers: SiteDrivers, site_id: int, store: Jobs) -> None:
         self._drivers = drivers
         self._broker = drivers.broker
-        self._store = drivers.broker.store
+        self._store = store
         self._site_id = site_id
         self._channel: Channel | None = None
         self._opened_for = 0.0  # the site's latest change at that time
@@ -116,10 +144,16 @@ class _Driver:
             changed = self._broker.sites_changed.next
             try:
                 pause = await self._step()
+            except StoreError:  # the store has said what is wrong
+                pause = _STEP_SECONDS
             except Exception:
                 log.exception("a step at site %d failed", self._site_id)
                 pause = _SLOWEST_POLL_SECONDS
             await wait_for(changed, pause)
+
+    def close(self) -> None:
+        if isinstance(self._channel, ThreadChannel):
+            self._channel.close()
 
     async def _step(self) -> float:
         """Gives the pause before the next step."""
@@ -146,8 +180,7 @@ class _Driver:
 
     def _channel_to(self, site: KnownSite) -> Channel:
         if self._channel is None or site.changed != self._opened_for:
-            if isinstance(self._channel, ThreadChannel):
-                self._channel.close()
+            self.close()
             self._channel, self._opened_for = self._drivers.channel(site), site.changed
             self._changed_at, self._polled_at = time.monotonic(), 0.0
         return self._drivers.channel(site) if site.has_agent else self._channel
@@ -185,6 +218,8 @@ class _Driver:
                 self._changed_at = time.monotonic()
                 output = await channel.call(Outpost.conclude, gone.tag)
                 await self._store.run(allocations.record_end, self._broker, gone.tag, output)
+        except StoreError:
+            raise
         except TowlineError as error:
             await self._store.run(allocations.record_outage, self._site_id, error)
         self._polled_at = time.monotonic()

@@ -1,4 +1,4 @@
-"""Run a broker from a TOWLINE_HOME. As a program, this is the personal broker."""
+"""Run a broker or a worker from a TOWLINE_HOME. As a program, this is the personal broker."""
 
 import getpass
 import os
@@ -23,7 +23,8 @@ def run_broker(home: Path, settings: Settings, on_ready: Callable[[Ready], objec
     refuse_on_windows("run a broker")
     log_to_stderr()
     database = settings.database or default_store(home)
-    Room(database.resolve()).spend_if_full()
+    if isinstance(database, Path):
+        Room(database.resolve()).spend_if_full()
     with tenancy(private_folder(home), personal=settings.personal) as record:
         # Imported only now, so that one that loses the race to start has not spent a second on it.
         with lasting_imports():
@@ -33,14 +34,15 @@ def run_broker(home: Path, settings: Settings, on_ready: Callable[[Ready], objec
 
         def announce_ready(ready: Ready) -> None:
             write_json(home / "token.json", ready.token)
-            remember_store(home, database)
-            Room(database.resolve()).keep_reserve()
+            if isinstance(database, Path):
+                remember_store(home, database)
+                Room(database.resolve()).keep_reserve()
             announce(home, record, ready.local_url, ready.pin)
             on_ready(ready)
 
         if (private_folder(settings.folder) / INTERRUPTED).exists():
             raise TowlineError(f"a restore into {home} was cut short", fix="Repeat `towline restore`.")
-        for leftover in snapshots_of(database):
+        for leftover in snapshots_of(database) if isinstance(database, Path) else ():
             leftover.unlink()
         serve(
             settings,
@@ -49,6 +51,17 @@ def run_broker(home: Path, settings: Settings, on_ready: Callable[[Ready], objec
             zipapp=build_zipapp,
             on_ready=announce_ready,
         )
+
+
+def run_worker(home: Path, database: str, redis: str, say: Callable[[str], None]) -> None:
+    """It takes no lock, so it may share its home with a broker and with other workers."""
+    refuse_on_windows("run a worker")
+    log_to_stderr()
+    with lasting_imports():
+        from towline_broker.team.worker import work
+        from towline_pilot.zipapp import build_zipapp
+
+    work(database, redis, private_folder(private_folder(home) / "broker"), build_zipapp, say)
 
 
 def _account() -> str:

@@ -3,7 +3,6 @@
 import contextlib
 import math
 import os
-import re
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -11,17 +10,21 @@ from typing import Annotated
 import typer
 
 from towline._api import Api
-from towline._embedded.broker import run_broker
+from towline._embedded.broker import run_broker, run_worker
 from towline._embedded.personal import running_login, stop_broker
+from towline._greeting import greet_all
 from towline._home import home_folder
 from towline._login import Login, checked_login, checked_url, forget_login, save_login
 from towline.cli.arguments import AsJson, parse_option
 from towline.cli.output import note, report, say
 from towline_broker.settings import DEFAULT_PORT, Ready, RequestLimits, Settings
+from towline_broker.store.locations import locate
+from towline_broker.team.redis_url import check_redis
 from towline_core.errors import InputError, TowlineError
 from towline_core.wording import counted
 from towline_wire.units import MB, parse_duration, parse_size
 
+_DB, _REDIS = "TOWLINE_DB", "TOWLINE_REDIS"
 _SHORTEST_LEASE = 1.0
 # Clients cut a submission into requests that fit this.
 _LEAST_REQUEST_MB = 16
@@ -31,7 +34,16 @@ def broker(
     host: Annotated[str, typer.Option(help="The address to listen on. Anything but loopback uses TLS.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535)] = DEFAULT_PORT,
     public_url: Annotated[str | None, typer.Option(metavar="URL", help="The broker as pilots reach it.")] = None,
-    db: Annotated[str | None, typer.Option(metavar="URL", help="sqlite:///PATH. Default: in TOWLINE_HOME.")] = None,
+    db: Annotated[
+        str | None,
+        typer.Option(metavar="URL", envvar=_DB, help="sqlite:///PATH, or postgresql://... for several brokers."),
+    ] = None,
+    redis: Annotated[
+        str | None, typer.Option(metavar="URL", envvar=_REDIS, help="redis://HOST. Workers then drive the sites.")
+    ] = None,
+    blobs: Annotated[
+        str | None, typer.Option(metavar="PLACE", help="A folder or s3://BUCKET/PREFIX that all brokers share.")
+    ] = None,
     lease: Annotated[str, typer.Option(metavar="DURATION", help="How long a silent pilot keeps its tasks.")] = "60s",
     retention: Annotated[
         str, typer.Option(metavar="DURATION", help="When a fetched bundle's files are purged, or `never`.")
@@ -55,7 +67,10 @@ def broker(
         raise InputError("--key needs --cert")
     url = checked_url(public_url) if public_url else None
     limits = RequestLimits(_request_rate(max_request_rate), _request_size(max_request_size))
-    settings = Settings(home / "broker", host, port, url, _database(db), cert, key, seconds, keeping, limits)
+    database = _store(db, redis)
+    settings = Settings(
+        *(home / "broker", host, port, url, database, cert, key, seconds, keeping, limits), redis=redis, blobs=blobs
+    )
 
     def on_ready(ready: Ready) -> None:
         save_login(home, Login(ready.local_url, ready.token, ready.pin, "broker"))
@@ -66,6 +81,14 @@ def broker(
         say(f"Others get a token from your `towline user add NAME`, then use: towline login {ready.public_url}{pin}")
 
     run_broker(home, settings, on_ready)
+
+
+def worker(
+    db: Annotated[str, typer.Option(metavar="URL", envvar=_DB, help="The brokers' PostgreSQL database.")],
+    redis: Annotated[str, typer.Option(metavar="URL", envvar=_REDIS, help="The brokers' Redis.")],
+) -> None:
+    """Drive the sites and keep house, in the foreground, for brokers that were started with --redis."""
+    run_worker(home_folder(), str(_store(db, redis)), redis, say)
 
 
 def stop(as_json: AsJson = False) -> None:
@@ -88,19 +111,19 @@ def _count_allocations(home: Path) -> int:
 
 
 def login(
-    url: str,
+    urls: Annotated[list[str], typer.Argument(metavar="URL...", help="A broker, or several of one store.")],
     pin: Annotated[str | None, typer.Option(metavar="FINGERPRINT", help="Of the broker's certificate.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Use this broker from now on. The token comes from TOWLINE_TOKEN, standard input or a prompt."""
-    checked_url(url)
+    url = checked_url(",".join(urls))
     token = os.environ.get("TOWLINE_TOKEN")
     if not token:
         token = typer.prompt("Token", hide_input=True, err=True) if sys.stdin.isatty() else sys.stdin.readline()
     if not token or not token.strip():
         raise InputError("no token was given", fix="Pass it on standard input, or in TOWLINE_TOKEN.")
     chosen = checked_login(url, token, pin or os.environ.get("TOWLINE_PIN"), "argument")
-    user = Api(chosen).get("me")["user"]
+    user = greet_all(chosen)
     save_login(home_folder(), Login(chosen.url, chosen.token, chosen.pin, "login"))
     report(as_json, {"url": chosen.url, "user": user}, f"Logged in to {chosen.url} as {user}.")
 
@@ -125,9 +148,12 @@ def _request_size(text: str) -> int:
     return size
 
 
-def _database(url: str | None) -> Path | None:
-    if url is None:
-        return None
-    if not re.fullmatch("sqlite:///[^:].*", url):
-        raise InputError("this version keeps its store in an SQLite file only", fix="Write --db sqlite:///PATH.")
-    return Path(url.removeprefix("sqlite:///")).absolute()
+def _store(db: str | None, redis: str | None) -> Path | str | None:
+    database = None if db is None else locate(db)
+    if redis is not None:
+        if not isinstance(database, str):
+            raise InputError(
+                "--redis is for brokers that share a PostgreSQL store", fix="Give --db postgresql://... too."
+            )
+        check_redis(redis)
+    return database

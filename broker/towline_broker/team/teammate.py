@@ -1,0 +1,118 @@
+"""This process's part in the team: it keeps in step, shows that it is alive, and takes or hands out duties."""
+
+import asyncio
+import contextlib
+import secrets
+from collections.abc import Coroutine
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from towline_broker.broker import wait_for
+from towline_broker.chores import repeat
+from towline_broker.settings import DEFAULT_LEASE
+from towline_broker.sites.driver import SiteDrivers
+from towline_broker.store.writer import StoreError, Tx
+from towline_broker.team import claims
+from towline_broker.team.bulletin import Bulletin
+from towline_broker.team.checks import Checks
+from towline_broker.team.duties import HOUSEKEEPING, Duties
+from towline_broker.team.members import BROKER, REMEMBERED_SECONDS, WORKER, Member, Members
+
+if TYPE_CHECKING:
+    from towline_broker.team.queues import DutyQueue
+
+_LOOK_SECONDS = 1.0
+_READ_SECONDS = 0.5
+# A worker waits this long before it takes a duty that no message has brought.
+_UNBIDDEN_SECONDS = 5.0
+_LEAVING_SECONDS = 2.0
+
+
+class Teammate:
+    def __init__(self, drivers: SiteDrivers, members: Members, redis: str | None) -> None:
+        self._drivers, self._broker, self._members = drivers, drivers.broker, members
+        drivers.send_pilots_to(members)
+        self._has_checker = False
+        self._store, self._holder = drivers.broker.store, secrets.token_hex(8)
+        self._duties, self._checks = Duties(drivers, members, self._holder), Checks(drivers)
+        self._bulletin = Bulletin(self._broker)
+        self._bulletin.replayer.listeners |= {
+            "agent": lambda detail: drivers.hear_of_agent(*detail),
+            "check": lambda detail: self._checks.begin(*detail) if self._duties.holds(HOUSEKEEPING) else None,
+            "checked": lambda detail: self._checks.hear_outcome(*detail),
+        }
+        self._queue = self._join_redis(redis) if redis else None
+
+    async def as_broker(self, member: Member) -> list[Coroutine[None, None, None]]:
+        """Gives its chores."""
+        await self._enrol(member.name, asdict(member))
+        if self._queue:
+            self._drivers.check_elsewhere = lambda spec: self._checks.ask(spec) if self._has_checker else None
+        return [repeat(self._renew, claims.RENEWAL_SECONDS), repeat(self._hand_out, 0)]
+
+    async def as_worker(self) -> list[Coroutine[None, None, None]]:
+        await self._enrol(f"{WORKER}{self._holder}", {})
+        loop = asyncio.get_running_loop()
+        if self._queue:
+            self._queue.consume(lambda duty: asyncio.run_coroutine_threadsafe(self._duties.take(duty), loop).result())
+        looking = repeat(self._take_unclaimed, _UNBIDDEN_SECONDS)
+        return [repeat(self._renew, claims.RENEWAL_SECONDS), repeat(self._read, _READ_SECONDS), looking]
+
+    async def leave(self) -> None:
+        """So that others need not wait for its claims to lapse."""
+        self._duties.stop()
+        with contextlib.suppress(StoreError, TimeoutError):
+            await asyncio.wait_for(self._store.run(claims.release, self._holder), _LEAVING_SECONDS)
+
+    def _join_redis(self, url: str) -> "DutyQueue":
+        # They come with an extra.
+        from towline_broker.team.nudges import Nudges
+        from towline_broker.team.queues import DutyQueue
+
+        identity = self._broker.identity
+        nudges = Nudges(url, identity, self._holder, lambda: self._store.submit(lambda tx: None).exception())
+        self._bulletin.on_urgent = nudges.send
+        nudges.start()
+        return DutyQueue(url, identity)
+
+    async def _enrol(self, name: str, details: dict[str, Any]) -> None:
+        def job(tx: Tx) -> None:
+            for prefix in (BROKER, WORKER):
+                claims.forget_lapsed(tx, prefix, REMEMBERED_SECONDS)
+            claims.seize(tx, name, self._holder, details)
+
+        self._own, self._details = name, details
+        await self._store.run(job)
+        await self._renew()
+
+    async def _renew(self) -> None:
+        def job(tx: Tx) -> tuple[list[Any], float]:
+            found = claims.renew(tx, self._holder)
+            if all(claim.name != self._own for claim in found):  # it was away for so long that it was forgotten
+                claims.seize(tx, self._own, self._holder, self._details)
+            return found, tx.now
+
+        found, now = await self._store.run(job)
+        self._members.update(found, now)
+        self._has_checker = any(claim.name == HOUSEKEEPING and claim.until > now for claim in found)
+        # Any broker may end any pilot's lease, so all go by the longest.
+        self._broker.lease = max((each.lease for each in self._members.serving), default=DEFAULT_LEASE)
+        await self._duties.match({claim.name for claim in found if claim.holder == self._holder} - {self._own})
+
+    async def _hand_out(self) -> None:
+        changed = self._broker.sites_changed.next
+        if self._queue is None:
+            await self._take_unclaimed()
+        elif duties := await self._store.run(self._duties.unclaimed):
+            if self._members.has_workers:
+                await asyncio.to_thread(self._queue.offer, duties)
+            else:
+                await self._store.run(self._duties.note_unattended, duties)
+        await wait_for(changed, _LOOK_SECONDS)
+
+    async def _take_unclaimed(self) -> None:
+        for duty in await self._store.run(self._duties.unclaimed):
+            await self._duties.take(duty)
+
+    async def _read(self) -> None:
+        await self._store.run(lambda tx: None)
