@@ -16,7 +16,7 @@ LASTING = frozenset({"parked", "link"})
 
 class Replayer:
     def __init__(self, broker: Broker) -> None:
-        self.listeners: dict[str, Callable[[Any], object]] = {}  # by topic; they are called on the event loop
+        self.listeners: dict[str, Callable[[Any], None]] = {}  # by topic; they are called on the event loop
         self._broker = broker
 
     def drop_caches(self, tx: Tx, items: list[Any]) -> None:

@@ -13,6 +13,7 @@ from towline.cli import (
     accounting,
     admin,
     auditing,
+    dashboard,
     each,
     graph,
     image,
@@ -39,6 +40,7 @@ _PANELS = {
     "Run work": (running.run, each.each, submitting.submit, submitting.wait, submitting.fetch),
     "Look": (
         inspecting.status,
+        dashboard.dashboard,
         inspecting.tasks,
         inspecting.attempts,
         inspecting.logs,
@@ -49,7 +51,16 @@ _PANELS = {
         auditing.audit,
     ),
     "Steer": (steering.cancel, steering.hold, steering.release, steering.retry, steering.edit, purging.purge),
-    "Set up": (serving.broker, serving.stop, piloting.pilot, serving.login, serving.logout, admin.limit, users.quota),
+    "Set up": (
+        serving.broker,
+        serving.worker,
+        serving.stop,
+        piloting.pilot,
+        serving.login,
+        serving.logout,
+        admin.limit,
+        users.quota,
+    ),
     "Look after the broker": operating.COMMANDS,
 }
 for _panel, _commands in _PANELS.items():
