@@ -18,9 +18,11 @@ import pytest
 
 from support.batch import gridengine  # noqa: F401 (a fixture)
 from support.commands import Towline, eventually, lines_of
+from support.doors import Door
 from support.namespaces import accounts, connect, namespace
 from support.slurm import slurm_cluster
 from support.sweep import SITE, check_sweep, write_site, write_sweep
+from towline_broker.certificate import own_certificate
 
 pytestmark = pytest.mark.components
 
@@ -170,6 +172,29 @@ def test_any_user_may_drive_a_site_through_an_agent_which_can_be_restarted(towli
         bob("site", "remove", "sandbox")
         assert agent.wait() == 1
         assert "this site has been removed" in agent.log.read_text()
+
+
+@pytest.mark.thorough
+def test_an_agent_and_its_relay_outlive_one_of_two_brokers(towline, head, tmp_path):
+    pin = own_certificate(tmp_path / "broker.pem", "broker").pin()
+    towline.start_broker("--cert", tmp_path / "broker.pem")
+    with contextlib.ExitStack() as stack:
+        doors = [stack.enter_context(contextlib.closing(Door(towline.broker["url"]))) for _ in range(2)]
+        bob = stack.enter_context(contextlib.closing(Towline(tmp_path / "bob")))
+        bob("login", *(door.url for door in doors), "--pin", pin, stdin=towline.json("user", "add", "bob")["token"])
+        gate = tmp_path / "gate"
+        bob.start("site", "agent", write_site(bob, head.keys))
+        # Each in turn, since the relay starts at either.
+        for number, door in enumerate(doors, 1):
+            bob("submit", bob.job(f"until [ -e {gate}{number} ]; do sleep 0.1; done"))
+            eventually(lambda number=number: towline.json("status", number)["states"] == {"running": 1})
+            door.become("hung")
+            Path(f"{gate}{number}").touch()
+            bob("wait", number)
+            assert [task["attempts"] for task in towline.json("tasks", number)] == [1]
+            door.become("open")
+        assert len(relays(head)) == 1
+        remove_sites(bob, "sandbox")
 
 
 def test_with_run_as_each_users_tasks_run_under_their_own_account(towline, ssh_servers, tmp_path):
