@@ -1,7 +1,15 @@
+import sys
+
 from towline._starting import lasting_imports
 
-with lasting_imports():
-    from towline.cli import main
+
+def main() -> None:
+    with lasting_imports():
+        from towline import cli
+
+        app = cli.application(*sys.argv[1:2])
+    cli.main(app)
+
 
 if __name__ == "__main__":
     main()

@@ -168,6 +168,8 @@ def _main(module):
         for name in ("towline._embedded.personal", "towline_pilot.zipapp", *_IMPORTS[module]):
             with suppress(ModuleNotFoundError):  # a library's next version may have moved it
                 __import__(name)
+        if module == _COMMAND:
+            sys.modules["towline.cli"].application()
     _serve(module)
     runpy.run_module(module, run_name="__main__", alter_sys=True)
 

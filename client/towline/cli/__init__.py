@@ -3,88 +3,101 @@
 import os
 import sys
 import warnings
-from importlib.metadata import version
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from towline._warnings import TowlineWarning
-from towline.cli import (
-    accounting,
-    admin,
-    auditing,
-    dashboard,
-    each,
-    graph,
-    image,
-    inspecting,
-    operating,
-    piloting,
-    purging,
-    running,
-    serving,
-    sites,
-    steering,
-    submitting,
-    tokens,
-    users,
-)
-from towline.cli.each_words import EachCommand
 from towline.cli.output import complain
 from towline.cli.placing import On, choose_place
 from towline_core.errors import InputError, TowlineError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-
+# By the panels of the help: each command or group, with the module and the name that it has there.
 _PANELS = {
-    "Run work": (running.run, each.each, submitting.submit, submitting.wait, submitting.fetch),
-    "Look": (
-        inspecting.status,
-        dashboard.dashboard,
-        inspecting.tasks,
-        inspecting.attempts,
-        inspecting.logs,
-        inspecting.why,
-        graph.graph,
-        inspecting.pilots,
-        accounting.usage,
-        auditing.audit,
-    ),
-    "Steer": (steering.cancel, steering.hold, steering.release, steering.retry, steering.edit, purging.purge),
-    "Set up": (
-        serving.broker,
-        serving.worker,
-        serving.stop,
-        piloting.pilot,
-        serving.login,
-        serving.logout,
-        admin.limit,
-        users.quota,
-    ),
-    "Look after the broker": operating.COMMANDS,
+    "Run work": {
+        "run": "running.run",
+        "each": "each.each",
+        "submit": "submitting.submit",
+        "wait": "submitting.wait",
+        "fetch": "submitting.fetch",
+    },
+    "Look": {
+        "status": "inspecting.status",
+        "dashboard": "dashboard.dashboard",
+        "tasks": "inspecting.tasks",
+        "attempts": "inspecting.attempts",
+        "logs": "inspecting.logs",
+        "why": "inspecting.why",
+        "graph": "graph.graph",
+        "pilots": "inspecting.pilots",
+        "usage": "accounting.usage",
+        "audit": "auditing.audit",
+    },
+    "Steer": {
+        "cancel": "steering.cancel",
+        "hold": "steering.hold",
+        "release": "steering.release",
+        "retry": "steering.retry",
+        "edit": "steering.edit",
+        "purge": "purging.purge",
+    },
+    "Set up": {
+        "broker": "serving.broker",
+        "worker": "serving.worker",
+        "stop": "serving.stop",
+        "pilot": "piloting.pilot",
+        "login": "serving.login",
+        "logout": "serving.logout",
+        "limit": "admin.limit",
+        "quota": "users.quota",
+        "site": "sites.app",
+        "user": "users.user",
+        "token": "tokens.app",
+        "consent": "users.consent",
+        "group": "admin.group",
+        "image": "image.app",
+    },
+    "Look after the broker": {
+        "backup": "operating.backup",
+        "restore": "operating.restore",
+        "check": "operating.check",
+        "move-store": "operating.move_store",
+    },
 }
-for _panel, _commands in _PANELS.items():
-    for _command in _commands:
-        app.command(rich_help_panel=_panel, cls=EachCommand if _command is each.each else None)(_command)
-_GROUPS = {
-    "site": sites.app,
-    "user": users.user,
-    "token": tokens.app,
-    "consent": users.consent,
-    "group": admin.group,
-    "image": image.app,
-}
-for _name, _group in _GROUPS.items():
-    app.add_typer(_group, name=_name, rich_help_panel="Set up")
+
+
+def application(first_word: str | None = None) -> typer.Typer:
+    """If that word is a command, no other is loaded: all together would take longer than most commands do."""
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback()(_towline)
+    everything = [(panel, name, place) for panel, commands in _PANELS.items() for name, place in commands.items()]
+    for panel, name, place in [entry for entry in everything if entry[1] == first_word] or everything:
+        module_name, _, attribute = place.partition(".")
+        module = import_module(f"towline.cli.{module_name}")
+        if isinstance(command := getattr(module, attribute), typer.Typer):
+            app.add_typer(command, name=name, rich_help_panel=panel)
+        else:
+            kind = import_module("towline.cli.each_words").EachCommand if name == "each" else None
+            app.command(name, rich_help_panel=panel, cls=kind)(command)
+    return app
+
+
+def __getattr__(name: str) -> typer.Typer:
+    """`app` is the whole application."""
+    if name != "app":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return application()
 
 
 def _print_version(wanted: bool) -> None:
     if wanted:
+        from importlib.metadata import version  # slow to load
+
         print("towline", version("towline"))
         raise typer.Exit
 
 
-@app.callback()
 def _towline(
     context: typer.Context,
     on: On = None,
@@ -96,11 +109,11 @@ def _towline(
     choose_place(on, context.invoked_subcommand)
 
 
-def main() -> None:
+def main(app: typer.Typer | None = None) -> None:
     warnings.simplefilter("always", TowlineWarning)
     warnings.showwarning = lambda message, *_: complain("warning", str(message))
     try:
-        app(prog_name="towline")
+        (app or application(*sys.argv[1:2]))(prog_name="towline")
     except TowlineError as error:
         complain("error", str(error))
         sys.exit(2 if isinstance(error, InputError) else 1)

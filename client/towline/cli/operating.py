@@ -155,6 +155,3 @@ def _upkeep(command: str, db: str | None) -> "Upkeep":
     from towline_broker.store.locations import locate
 
     return Upkeep(home_folder(), None if db is None else locate(db))
-
-
-COMMANDS = (backup, restore, check, move_store)
