@@ -54,7 +54,7 @@ class _ShelvedResponse(Response):
                 await response(scope, receive, send)
             except (ShelfError, OSError, EOFError) as error:
                 # The connection is then closed, and the reader asks for the rest.
-                log.warning("a download of %s broke off: %s", name, error)
+                log.warning("a download of %s broke off: %s", name, str(error).splitlines()[0])
 
 
 def _asked_range(header: str, size: int) -> tuple[int, int] | None:

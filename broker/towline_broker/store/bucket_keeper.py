@@ -43,7 +43,7 @@ class BucketKeeper(SharedKeeper[BucketShelf]):
                 await off_loop(self._shelf.marked_for)
                 self._is_down = False
             resumed = await self._resume(owner_id, digest, upload, start) if start else None
-            with tempfile.SpooledTemporaryFile(BLOCK_BYTES, dir=self._scratch) as spool:
+            with tempfile.SpooledTemporaryFile(BLOCK_BYTES, dir=str(self._scratch)) as spool:
                 arrival, size = await self._send(owner_id, digest, body, upload, resumed, spool)
             await self._adopt(arrival, size)
         except ShelfError:

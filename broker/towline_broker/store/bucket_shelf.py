@@ -5,6 +5,8 @@ import contextlib
 import errno
 import hashlib
 import io
+import logging
+import re
 from collections.abc import Iterator
 from typing import IO, Any, BinaryIO, NamedTuple, cast
 
@@ -48,6 +50,7 @@ class BucketShelf(Shelf):
         self.location = location
         self._bucket, _, prefix = location.removeprefix("s3://").partition("/")
         self._prefix = f"{prefix}/" if prefix else ""
+        logging.getLogger("botocore").setLevel(logging.WARNING)
         try:
             self._client = boto3.Session().client("s3", config=_CONFIG)
         except (exceptions.BotoCoreError, ValueError) as error:
@@ -132,7 +135,9 @@ class BucketShelf(Shelf):
         except (exceptions.NoCredentialsError, exceptions.PartialCredentialsError) as error:
             raise ShelfError(f"cannot use {self.location}: {error}", fix=_CREDENTIALS) from None
         except (exceptions.BotoCoreError, urllib3.exceptions.HTTPError, OSError) as error:
-            raise ShelfError(f"cannot reach {self.location}: {error}", fix=_TRY_AGAIN) from None
+            # Every user may come to read this, and a request's path names one user's file.
+            said = re.sub(r'(https?://[^/"]+)/[^"]*', r"\1", str(error))
+            raise ShelfError(f"cannot reach {self.location}: {said}", fix=_TRY_AGAIN) from None
 
     def _call(self, operation: str, name: str, **arguments: Any) -> Any:
         with self.reaching():

@@ -44,7 +44,7 @@ def explain_bundle(tx: Tx, broker: Broker, bundle: int) -> list[Reason]:
     starting = sum(demand.lent for demand in own) - states.get("running", 0)
     reasons += _paused(tx, bundle, states.get("queued", 0) - starting)
     if (trouble := broker.blobs.trouble or broker.room.shortage) and "running" in states:
-        fix = "Make room there. Pilots keep the outputs, and go on trying."
+        fix = "Make room there, or bring it back within reach. Pilots keep the outputs, and go on trying."
         reasons.insert(0, Reason("storage", states["running"], trouble, fix))
     reasons += awaited(tx, broker, bundle, states.get("waiting", 0))
     reasons += _cut_off(broker, bundle) + _still_writing(tx, broker, bundle)
