@@ -16,11 +16,13 @@ def remove_tree(path: str) -> None:
         shutil.rmtree(path, ignore_errors=True)
 
 
-def make_empty(path: str) -> None:
+def make_empty(path: str, *, was_empty: bool = False) -> None:
     """Have an empty folder at the path. An untouched one is kept: making one per task costs a quarter of the rate."""
-    with contextlib.suppress(OSError):
-        if os.lstat(path).st_mode == 0o40700 and not os.listdir(path):
+    try:
+        if os.lstat(path).st_mode == 0o40700 and (was_empty or not os.listdir(path)):
             return
+    except OSError:
+        pass
     remove_tree(path)
     os.mkdir(path, 0o700)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from itertools import islice
+from operator import attrgetter
 
 from towline_wire import sync
 from towline_wire.command import Command
@@ -17,6 +18,7 @@ SURPLUS_SECONDS = 3.0
 _CHECKPOINTS_PER_SYNC = 32
 _TEMPLATES_KEPT = 64
 _RESULT_BYTES_PER_SYNC = 4 << 20
+_is_staged = attrgetter("staged")
 
 
 class Task:
@@ -99,7 +101,7 @@ class Holdings:
 
     def start_next(self, now: float) -> Task | None:
         """Book the first staged task, if it fits. None overtakes it, or a wide task would never get its turn."""
-        task = next((task for task in self.upcoming() if task.staged), None)
+        task = next(filter(_is_staged, self.upcoming()), None)
         if task and task.resources.gpus and task.resources.fit_in(self._free) and not self._devices_for(task):
             # What is free is spread over several devices. That need not hold up the tasks that want none.
             task = next((task for task in self.upcoming() if task.staged and not task.resources.gpus), None)

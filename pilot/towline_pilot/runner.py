@@ -26,6 +26,7 @@ from towline_pilot.warm.roster import Roster
 from towline_wire.sync import Glimpse, GrantId, Outcome, Peek, Result
 
 _SLOTS_AT_START = 256
+_UNLESS_DEAD = contextlib.suppress(EOFError)
 
 
 class Runner:
@@ -66,13 +67,14 @@ class Runner:
     def advance(self, now: float) -> None:
         """Stage what comes next, and start what fits."""
         while True:
-            for task in self._holdings.upcoming():
-                if task.staged is None:
-                    self._stage(task)
-            started = self._holdings.start_next(now)
-            if started is None:
+            # Before staging, since a slot is waiting.
+            while self._holdings.free.cpus > 0 and (started := self._holdings.start_next(now)):
+                self._start(started)
+            unstaged = [task for task in self._holdings.upcoming() if task.staged is None]
+            for task in unstaged:
+                self._stage(task)
+            if not (unstaged and self._holdings.free.cpus > 0):
                 return
-            self._start(started)
 
     def stop(self, task: Task, outcome: Outcome) -> None:
         """End the task early. `outcome` is reported if it was running; one that never started is just given back."""
@@ -82,7 +84,7 @@ class Runner:
         if task.grant in self._holdings.waiting:
             self._end(task, {"outcome": "returned"})
         for slot in [slot for slot, running in self._busy.items() if running is task]:
-            with contextlib.suppress(EOFError):
+            with _UNLESS_DEAD:
                 slot.channel.send(STOP)
 
     def peek(self, peek: Peek) -> None:
@@ -90,7 +92,7 @@ class Runner:
         if slot is None:
             self.glimpses.append({"id": peek["id"], "pieces": []})
             return
-        with contextlib.suppress(EOFError):
+        with _UNLESS_DEAD:
             slot.channel.send((peek["id"], *peek["offsets"]))
 
     def _stage(self, task: Task) -> None:
@@ -128,7 +130,7 @@ class Runner:
             return
         self._busy[slot] = task
         self._roster.note_start(slot, task, staged)
-        with contextlib.suppress(EOFError):  # `_on_report` hears of a dead slot next
+        with _UNLESS_DEAD:  # `_on_report` hears of that next
             slot.channel.send(job)
 
     def _take_slot(self, task: Task, staged: Staged) -> SlotProcess:
@@ -136,7 +138,7 @@ class Runner:
             return self._fork_slot()
         slot = self._idle.pop(self._roster.choose(self._idle, task, staged))
         for other in self._roster.crowded_out(self._idle, task, self._holdings.free):
-            with contextlib.suppress(EOFError):
+            with _UNLESS_DEAD:
                 other.channel.send(DISMISS)
         return slot
 
@@ -177,15 +179,15 @@ class Runner:
             for _, _, path in report["spilled"]:
                 remove_tree(path)
             report["spilled"] = []
-        result, then = report["result"], partial(self._on_uploaded, task, report)
+        result = report["result"]
         is_going_up = bool(task.command.get("checkpointing")) and self._add_checkpoint(task, report)
         if not report["spilled"]:
-            then(None)
+            self._end(task, result)
             return
         result["grant"] = task.grant
         self.uploads[task.grant] = report
         if not is_going_up:
-            self._uploaders.run(partial(_upload, task, report), then)
+            self._uploaders.run(partial(_upload, task, report), partial(self._on_uploaded, task, report))
 
     def _add_checkpoint(self, task: Task, report: Report) -> bool:
         """The newest goes with the result, and so into the spool too. Says whether the sender is uploading it."""

@@ -11,7 +11,7 @@ import os
 import select
 import time
 from functools import partial
-from typing import TypedDict, cast
+from typing import Any, TypedDict, cast
 
 from towline_pilot.channel import Channel
 from towline_pilot.checkpoints.keeper import Keeper, Plan
@@ -28,7 +28,7 @@ from towline_pilot.supervision import Launch, Tender
 from towline_pilot.transfers.retries import TransferError, UnwantedError
 from towline_pilot.warm.host import Calls, Host
 from towline_pilot.warm.stalls import Stall
-from towline_wire.sync import Result
+from towline_wire.sync import GrantId, Result
 
 STOP = "stop"
 DISMISS = "dismiss"  # an idle worker
@@ -51,11 +51,19 @@ class Job(Launch):
     spill: str  # the start of the paths for large outputs
 
 
+# A job that is as the slot's latest, but for its arguments, its grant and its attempt's number.
+Sequel = list[Any]
+
+
 class Report(TypedDict):
     result: Result
     spilled: list[tuple[str, int, str]]  # digest, size and path of what must be uploaded
     stderr_tail: bytes
     ended_at: float  # when the task's process did, on the monotonic clock
+
+
+def spill_path(work: str, grant: GrantId) -> str:
+    return f"{work}-{grant[0]}.{grant[1]}.{grant[2]}"
 
 
 class Slot:
@@ -67,15 +75,18 @@ class Slot:
         self._spares = Spares(work)
         self._supervisor = Host(channel, work, temp, environment, self._answer_peek)
         self._streams: tuple[Writer, ...] = ()
+        self._job: Job | None = None  # the latest
+        self._left_nothing = False  # in its folder
 
     def serve(self) -> int:
         adopt_orphans()
         with contextlib.suppress(EOFError):
             while True:
                 if not self._supervisor.worker:
-                    make_empty(self._work)
+                    make_empty(self._work, was_empty=self._left_nothing)
                     make_empty(self._temp)
-                job = self._next_job()
+                job = self._job = self._next_job()
+                self._left_nothing = False
                 self._supervisor.make_way(job["calls"])
                 self._supervisor.stopping = False
                 self._channel.send(self._run(job))
@@ -89,12 +100,21 @@ class Slot:
             if self._supervisor.worker:
                 self._supervisor.rest()
             message = self._channel.receive()
+            if isinstance(message, list):
+                return self._sequel(*message)
             if message == DISMISS:
                 self._supervisor.dismiss()
             if isinstance(message, dict):
                 return cast(Job, message)
             if isinstance(message, tuple):
                 self._channel.send({"id": message[0], "pieces": []})
+
+    def _sequel(self, args: list[str], grant: GrantId, attempt: int) -> Job:
+        job = self._job
+        assert job
+        job["argv"], job["spill"] = [job["argv"][0], *args], spill_path(self._work, grant)
+        job["env"]["TOWLINE_TASK"], job["env"]["TOWLINE_ATTEMPT"] = str(grant[1]), str(attempt)
+        return job
 
     def _answer_peek(self, name: str, *offsets: int) -> None:
         pieces = [piece_of(writer, offset) for writer, offset in zip(self._streams, offsets)]
@@ -137,8 +157,10 @@ class Slot:
             files.discard()
         if job["calls"] and result["outcome"] != "exited":
             self._supervisor.dismiss()
-        streams = {"stdout": stdout} if stdout is stderr else {"stdout": stdout, "stderr": stderr}
-        spilled = self._add_payloads(result, {**streams, "files": files})
+        spilled = []
+        if outbound or stdout.size or stderr.size or files.size:
+            streams = {"stdout": stdout} if stdout is stderr else {"stdout": stdout, "stderr": stderr}
+            spilled = self._add_payloads(result, {**streams, "files": files})
         result["runtime"] = round(time.monotonic() - began, 5)
         tail = (stdout if job["merge_streams"] else stderr).tail
         return {"result": result, "spilled": spilled, "stderr_tail": tail, "ended_at": ended_at}
@@ -187,6 +209,7 @@ class Slot:
     ) -> None:
         has_files = not job["folder"] and (job["outputs"] or os.listdir(self._work))
         if not (has_files or outbound):
+            self._left_nothing = not (job["folder"] or job["calls"])
             return
         outputs = find_outputs(self._work, job["outputs"], before) if has_files else Outputs([], [], [])
         if outputs.missing and job["has_peers"]:

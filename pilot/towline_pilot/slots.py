@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import socket
 from functools import partial
-from typing import NamedTuple
 
 from towline_pilot.channel import Channel
 from towline_pilot.checkpoints.keeper import Plan
@@ -15,7 +14,7 @@ from towline_pilot.limits.allowances import memory_allowance
 from towline_pilot.mpi import gang_command, mpi_command
 from towline_pilot.outbound import Route
 from towline_pilot.processes import fork, lower_priority
-from towline_pilot.slot import Job, Slot
+from towline_pilot.slot import Job, Sequel, Slot, spill_path
 from towline_pilot.staging import Staged
 from towline_pilot.stopping import manner_of
 from towline_pilot.surroundings import Surroundings
@@ -33,11 +32,17 @@ _THREAD_COUNTS = (
 )
 
 
-class SlotProcess(NamedTuple):
-    pid: int
-    channel: Channel
-    work: str
-    temp: str
+# With any of these, more of a job than its arguments and its task's numbers may differ from its sibling's.
+_PARTICULARS = ("mpi_ranks", "gang", "destination", "image", "secrets")
+
+
+class SlotProcess:
+    def __init__(self, pid: int, channel: Channel, work: str, temp: str) -> None:
+        self.pid = pid
+        self.channel = channel
+        self.work = work
+        self.temp = temp
+        self.likeness: tuple[object, ...] | None = None  # what a task must share with its latest to be a sequel
 
 
 def fork_slot(folder: str, number: int, environment: dict[str, str], *, polite: bool) -> SlotProcess:
@@ -57,6 +62,19 @@ def fork_slot(folder: str, number: int, environment: dict[str, str], *, polite: 
 
 
 def make_job(
+    task: Task, staged: Staged, slot: SlotProcess, surroundings: Surroundings, *, site: str, on_desktop: bool
+) -> Job | Sequel:
+    """For a tiny task, making and sending a whole job would be much of the pilot's work."""
+    command = task.command
+    likeness = (task.grant[0], {**command, "args": None}, staged, task.resources, task.gpus, site)
+    if likeness == slot.likeness:
+        return [command.get("args", ()), task.grant, task.attempt]
+    job = _whole_job(task, staged, slot, surroundings, site=site, on_desktop=on_desktop)
+    slot.likeness = None if "calls" in command or any(map(command.get, _PARTICULARS)) else likeness
+    return job
+
+
+def _whole_job(
     task: Task, staged: Staged, slot: SlotProcess, surroundings: Surroundings, *, site: str, on_desktop: bool
 ) -> Job:
     command = task.command
@@ -112,7 +130,7 @@ def make_job(
         "has_peers": "gang" in command,
         "folder": command.get("folder"),
         "route": _route(task, staged, surroundings) if command.get("destination") else None,
-        "spill": "{}-{}.{}.{}".format(slot.work, *task.grant),
+        "spill": spill_path(slot.work, task.grant),
     }
 
 

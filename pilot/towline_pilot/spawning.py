@@ -10,7 +10,7 @@ import signal
 _RESET_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGQUIT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
-def spawn(argv: list[str], environment: dict[bytes, bytes], stdin: str | None, stdout: int, stderr: int) -> int:
+def spawn(argv: list[str], environment: dict[str, str], stdin: str | None, stdout: int, stderr: int) -> int:
     actions: list[tuple[object, ...]] = [(os.POSIX_SPAWN_DUP2, stdout, 1), (os.POSIX_SPAWN_DUP2, stderr, 2)]
     if stdin:
         os.stat(stdin)  # so that its absence is not blamed on the program
@@ -31,10 +31,10 @@ def spawn(argv: list[str], environment: dict[bytes, bytes], stdin: str | None, s
         raise
 
 
-def _locate(program: str, environment: dict[bytes, bytes]) -> str:
+def _locate(program: str, environment: dict[str, str]) -> str:
     if "/" in program:
         return program
-    found = shutil.which(program, path=os.fsdecode(environment.get(b"PATH", b"")) or os.defpath)
+    found = shutil.which(program, path=environment.get("PATH") or os.defpath)
     if found is None:
         raise ValueError(f"{program} is not on this node's PATH")
     return found

@@ -80,9 +80,11 @@ class Supervisor:
         self._channel = channel
         self._work = work
         self._temp = temp
-        self._environment = {os.fsencode(name): os.fsencode(value) for name, value in environment.items()}
+        self._environment = environment
         self._pilot = os.getppid()
-        self._wakeup = wake_on((signal.SIGCHLD, signal.SIGTERM, signal.SIGINT), self._on_signal)
+        self._wakeup = wake_on((signal.SIGTERM, signal.SIGINT), self._on_signal)
+        signal.signal(signal.SIGCHLD, lambda number, frame: None)
+        self._own_peak = 0
         # Pipes, not files: `echo x > /dev/stderr` would truncate a file.
         self._pipes = [os.pipe(), os.pipe()]
         self._poll = select.poll()
@@ -126,14 +128,13 @@ class Supervisor:
         return self.stopping
 
     def _on_signal(self, number: int) -> None:
-        if number != signal.SIGCHLD and os.getppid() == self._pilot:
+        if os.getppid() == self._pilot:
             self.stopping = self.was_signalled = True
             os.kill(self._pilot, signal.SIGTERM)
 
     def _spawn(self, launch: Launch) -> int:
-        environment = {} if launch["whole_env"] else self._environment.copy()
-        environment.update((os.fsencode(name), os.fsencode(value)) for name, value in launch["env"].items())
-        stdout, stderr = (writer for _, writer in self._pipes)
+        environment = launch["env"] if launch["whole_env"] else self._environment | launch["env"]
+        (_, stdout), (_, stderr) = self._pipes
         # The pipes outlive tasks, and one of those may have changed their mode.
         os.set_blocking(stdout, True)
         os.set_blocking(stderr, True)
@@ -160,15 +161,18 @@ class Supervisor:
             if is_patient and code < 0 and (self.stopping or -code == self._sent):
                 code = self._await_orphans(pid, code, usage, manner)
         result: Result = {"outcome": "stopped" if self.stopping else "exited"}
-        signal_group(pid, signal.SIGTERM)
-        if has_children():
+        # Only on Linux is whatever it left running sure to be below a child of ours.
+        if has_children() or sys.platform != "linux":
+            signal_group(pid, signal.SIGTERM)
             kill_children(warning=0.2)
         while self._pump(0):
             pass
         result["exit_code" if code >= 0 else "signal"] = abs(code)
         result["cpu_time"] = round(usage.cpu_time, 4)
         # A child's peak starts at its spawner's, so a value no higher than ours says nothing.
-        if usage.largest > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
+        if usage.largest > self._own_peak:
+            self._own_peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        if usage.largest > self._own_peak:
             result["peak_memory"] = usage.largest * _RSS_UNIT
         if watch:
             watch.finish(result, self._printed)
