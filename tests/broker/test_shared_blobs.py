@@ -151,6 +151,19 @@ def test_an_upload_goes_on_through_another_broker_which_checks_its_start_too(tea
     assert (team.read(team.one, LARGE), team.left()) == (LARGE, 1)
 
 
+@pytest.mark.parametrize("was_killed", [False, True])
+def test_a_sole_broker_resumes_an_upload_in_place(tmp_path, was_killed):
+    with pytest.raises(EOFError):
+        asyncio.run(blobs.BlobStore(tmp_path).receive(1, digest(LARGE), stream(LARGE[:-1], hang_up)))
+    (part,) = (tmp_path / "incoming").iterdir()
+    inode = part.rename(part.with_suffix(".0" if was_killed else "")).stat().st_ino
+    restarted = blobs.BlobStore(tmp_path)
+    start = asyncio.run(restarted.progress(0, digest(LARGE)))
+    asyncio.run(restarted.receive(1, digest(LARGE), stream(LARGE[start:]), 0, start))
+    (kept,) = (path for path in tmp_path.rglob("*") if path.is_file())
+    assert (start >= MB, kept.read_bytes() == LARGE, kept.stat().st_ino) == (True, True, inode)
+
+
 @each_place
 def test_a_broker_that_hung_cannot_spoil_the_upload_that_another_has_finished(team):
     async def body():
