@@ -1,0 +1,1 @@
+"""Simulated pilots that load a real broker over real sockets."""
