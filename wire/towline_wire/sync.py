@@ -193,6 +193,7 @@ class SyncReply(TypedDict, total=False):
     give_back: list[GrantId]  # unless they have started
     peeks: list[Peek]
     stay: bool  # however long it has been idle, since other nodes of its allocation are not
+    lull: float  # for so many seconds after this sync, starts alone need no other
     leave: bool  # hand everything back, and exit
 
 

@@ -41,6 +41,8 @@ class _Known(NamedTuple):
 _BY_NAME = Prepared(sa.select(*pilots.c[_Known._fields]).where(Among(pilots.c.name, "names")))
 _NOTE_NUMBER = Prepared(pilots.update().where(pilots.c.id == sa.bindparam("pilot")))
 _SEND_INVENTORY: SyncReply = {"send_inventory": True}
+# In a large pool a start waits for the pilot's next result, or half of all syncs would bring nothing else.
+_LULL_PER_PILOT, _LONGEST_LULL = 0.001, 5.0
 
 
 def sync_together(tx: Tx, broker: Broker, calls: Sequence[Call]) -> list[Answer]:
@@ -85,6 +87,7 @@ def _serve(tx: Tx, broker: Broker, requests: dict[Session, SyncRequest]) -> dict
             # One that comes back with its tasks must not look empty to a peer that is dealt a gang before it.
             broker.pool.book(session, dict(session.held), session.draining_for)
     granted = grant(tx, broker, {each: set(request["templates"]) for each, request in requests.items() if each.working})
+    lull = min(_LULL_PER_PILOT * len(broker.pool.sessions), _LONGEST_LULL, broker.lease / 3)
     return {
         session: {
             "epoch": broker.epoch,
@@ -95,6 +98,7 @@ def _serve(tx: Tx, broker: Broker, requests: dict[Session, SyncRequest]) -> dict
             "give_back": withdrawn.get(session, []),
             "peeks": peeks.exchange(broker, session, request.get("glimpses", [])),
             "stay": session.offer.nodes > 1 and _keep_together(tx, broker, session),
+            "lull": lull,
             "leave": session.dismissed,
         }
         for session, request in requests.items()

@@ -7,6 +7,7 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
+from starlette.types import ASGIApp
 
 from towline_broker.pilots.desk import SyncDesk
 from towline_broker.routes import (
@@ -43,7 +44,12 @@ _NO_TELEMETRY: Any = dict.fromkeys(("tracing", "metrics", "logs", "auto_configur
 
 
 def create_app(drivers: SiteDrivers, activity: Activity, limits: RequestLimits) -> FastAPI:
-    app = FastAPI(
+    class GatedApp(FastAPI):
+        def build_middleware_stack(self) -> ASGIApp:
+            # Outside even the framework's own layers, which a sync can then do without.
+            return Gatekeeper(super().build_middleware_stack(), drivers.broker.store, activity, limits)
+
+    app = GatedApp(
         title="Towline",
         version="1",
         routes=list(pilots.routes),
@@ -55,7 +61,6 @@ def create_app(drivers: SiteDrivers, activity: Activity, limits: RequestLimits) 
     app.openapi = cache(partial(describe, app))  # type: ignore[method-assign]
     app.state.drivers, app.state.desk = drivers, SyncDesk(drivers.broker)
     app.state.activity = activity
-    app.add_middleware(Gatekeeper, store=drivers.broker.store, activity=activity, limits=limits)
     app.add_api_route(HEALTH_ROUTE, _health)
     for module in (
         agents,
