@@ -40,6 +40,7 @@ class Bundle:
         self._home = home
         self._while_waiting = while_waiting
         self._items: list[Any] | None = None
+        self._key: str | None = None  # known to its submitter
         self._route = f"bundles/{number}"
 
     def __repr__(self) -> str:
@@ -156,7 +157,7 @@ class Bundle:
     def _wait(self, timeout: float | None, listeners: list[Callable[[Status], object]]) -> Status:
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         courier = self._courier()
-        usual_patience, pause = self._api.patience, 0.0
+        usual_patience, pause = self._api.patience, 0.0 if listeners else _POLL_SECONDS
         try:
             while True:
                 self._api.patience = max(0.0, deadline - time.monotonic())
@@ -192,7 +193,7 @@ class Bundle:
 
     def _courier(self) -> Courier | None:
         try:
-            return Courier(self._api, self._home, self.number)
+            return Courier(self._api, self._home, self.number, self._key)
         except AccessError:
             self.status()
             return None  # an admin who watches someone else's bundle

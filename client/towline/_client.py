@@ -238,8 +238,7 @@ class Client:
 
     def _submit(self, describe: Describe, *, late_values: bool) -> Bundle:
         with Submission(describe, late_values=late_values, sites=self._site_paths) as submission:
-            submission.open(self._api)
-            submission.send_tasks()
+            submission.send(self._api)
             misfit = submission.misfit()
             if misfit and self._is_closed_pool:
                 raise misfit
@@ -258,7 +257,9 @@ class Client:
             log_submission(description, submission.number)
         except OSError as error:
             warn(f"cannot write the event log {error.filename}: {error.strerror}")
-        return self._bundle(submission.number, description.count)
+        bundle = self._bundle(submission.number, description.count)
+        bundle._key = submission.key
+        return bundle
 
 
 def _listed(urls: Sequence[str]) -> str:

@@ -80,6 +80,19 @@ def test_what_a_task_sees(here):
     assert printed(bundle, 1) == f"{bundle.number} 1 1 local a$(id) {bundle.number}.1 \n"
 
 
+def test_tasks_that_follow_each_other_in_a_slot_get_their_own_words_and_variables(here):
+    items = [{"word": f"w{index}", "colour": f"c{index // 6}"} for index in range(12)]
+    bundle = here.submit(
+        sh("echo $(word) $COLOUR $TOWLINE_TASK $TOWLINE_ATTEMPT; test $TOWLINE_ATTEMPT = 2 -o $TOWLINE_TASK != 3"),
+        items=items,
+        env={"COLOUR": "$(colour)"},
+        cpus=2,
+        max_retries=1,
+    )
+    expected = {f"w{index} c{index // 6} {index} {1 + (index == 3)}\n" for index in range(12)}
+    assert {result.stdout for result in bundle.results()} == expected
+
+
 def test_a_task_finds_nothing_of_the_one_before(here):
     script = (
         'test -z "$(ls -A . "$TMPDIR" | grep -v :)" && mkdir .d && touch .d/x "$TMPDIR/y" && chmod 0 .d && chmod 500 .'

@@ -73,6 +73,7 @@ _ADDITIONS = {
     "contents": {digest(SMALL): base64.b64encode(SMALL).decode()},
     "protected": ["/job.sh"],
 }
+_WHOLE = {"name": "sweep", "chunks": [chunk(2)], "contents": _ADDITIONS["contents"], "notes": {"protected": []}}
 _BUNDLE = "/v1/bundles/{number}"
 _VIEW = "/v1/dashboard/bundles/{number}"
 _BOX = {"title": "A", "states": {"failed": 1}, "after": [], "trouble": "exit code 1", "task": 0}
@@ -103,6 +104,7 @@ RULES = {
     "DELETE /v1/agent/token": Rule(EACH_SITE),
     # Submitting
     "PUT /v1/drafts/{key}": Rule(EACH_USER, _given(key="open", body={"name": "sweep", "run_key": 64 * "0"})),
+    "POST /v1/drafts/{key}/whole": Rule(EACH_USER, _given(key="small", body=_WHOLE)),
     "DELETE /v1/drafts/{key}": Rule(OWNER, _given(key="open")),
     "POST /v1/drafts/{key}/tasks": Rule(OWNER, _given(key="open", body=[chunk(2, first=2)])),
     "POST /v1/drafts/{key}/inputs": Rule(OWNER, _given(key="open", body=[digest(INPUT)])),

@@ -48,7 +48,7 @@ class BodyRules:
             for pattern, rule in {
                 "POST /v1/pilot/sync": BodyRule(32 * MB),
                 "PUT /v1(/pilot/[^/]+/tasks/[^/]+/[^/]+)?/blobs/[^/]+": BodyRule(None),
-                "POST /v1/drafts/[^/]+/(tasks|publication|opening)": submission,
+                "POST /v1/drafts/[^/]+/(tasks|publication|opening|whole)": submission,
                 "POST /v1/bundles/[^/]+/additions": submission,
                 "PATCH /v1/bundles/[^/]+/needs": BodyRule(8 * MB, True),
                 "POST /v1/(blobs|agent/answer|bundles/[^/]+/deliveries)": BodyRule(8 * MB),

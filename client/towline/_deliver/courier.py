@@ -5,7 +5,7 @@ import os
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -37,14 +37,13 @@ def remember_on_finish(home: Path, key: str, description: BundleDescription) -> 
 
 
 class Courier:
-    def __init__(self, api: Api, home: Path, bundle: int) -> None:
+    def __init__(self, api: Api, home: Path, bundle: int, key: str | None = None) -> None:
+        """With the bundle's `key`, the broker is asked nothing until there is something to deliver."""
         self._api = api
         self._bundle = bundle
         self._route = f"bundles/{bundle}/deliveries"
-        notes = api.get(f"bundles/{bundle}/notes")
-        self._protected = Protected(notes.get("protected", ()))
         self._room = Room()
-        self._folder = _folder(home, notes["key"])
+        self._folder = _folder(home, key or self._notes["key"])
         self._journal = Journal(self._folder / "journal")
         self._notices = Notices(self._folder / "notices")
         self._after = 0
@@ -92,6 +91,14 @@ class Courier:
             return []
         with self._turn():
             return self._notices.take()
+
+    @cached_property
+    def _notes(self) -> Any:
+        return self._api.get(f"bundles/{self._bundle}/notes")
+
+    @cached_property
+    def _protected(self) -> Protected:
+        return Protected(self._notes.get("protected", ()))
 
     @contextmanager
     def _turn(self) -> Iterator[None]:

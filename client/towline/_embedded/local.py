@@ -4,7 +4,9 @@ import atexit
 import shutil
 import tempfile
 import threading
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from towline._bundle import Bundle
 from towline._client import Client
@@ -13,6 +15,9 @@ from towline._embedded.pilot import LocalPilot
 from towline._status import all_bundles
 from towline._warnings import warn
 from towline_core.errors import InputError
+
+if TYPE_CHECKING:
+    from towline_core.site import SiteSpec
 
 
 def local(cpus: int | None = None) -> Client:
@@ -68,6 +73,9 @@ class _LocalPool(Client):
 
     def _bundle(self, number: int, count: int) -> Bundle:
         return Bundle(self._api, self._home, number, count, while_waiting=self._tend)
+
+    def _site_paths(self, own: Iterable["SiteSpec"] = ()) -> dict[str, Sequence[str]]:
+        return {}  # it has no sites
 
     def _tend(self) -> None:
         """Several threads may wait at once, and only one must replace a pilot that has died."""

@@ -19,6 +19,7 @@ from towline_wire.sync import INLINE_BYTES
 
 _BLOCK = 1 << 20
 _DIGESTS_PER_CALL = 5000
+_FEW = 8
 _SMALL_BYTES_PER_CALL = 4 << 20
 _SETTLED_SECONDS = 3.0  # a file that is younger may change again within one tick of its clock
 _SCRIPT_SUFFIXES = (".sh", ".bash", ".py", ".r", ".pl", ".jl", ".m", ".rb", ".sub", ".submit", ".dag")
@@ -77,6 +78,14 @@ class Files:
             with _reading():
                 sizes = {digest: self.size(digest) for digest in digests[first : first + _DIGESTS_PER_CALL]}
             self.send(api, api.call("POST", f"{draft}/inputs", sizes))
+
+    def contents(self) -> dict[str, str] | None:
+        """Of all of them, encoded, if they are so small that asking which the broker has would take longer."""
+        digests = [*self._sources, *self._secrets]
+        with _reading():
+            if len(digests) > _FEW or any(self.size(digest) > INLINE_BYTES for digest in digests):
+                return None
+            return {digest: self._encoded(digest) for digest in digests}
 
     def offers(self, sent: Container[str]) -> list[dict[str, Any]]:
         """For requests to an open bundle: the `inputs`, and the `contents` of small ones that were not sent before."""

@@ -50,6 +50,9 @@ class Submission:
         self._files = Files()
         self._registries = Registries()
         self._api: Api | None = None  # while a draft is open
+        self._revises: int | None = None
+        self._misfits: list[dict[str, Any]] | None = None  # once the broker has been asked
+        self._is_published = False
         try:
             self._pack()
         except BaseException:
@@ -66,12 +69,31 @@ class Submission:
             with contextlib.suppress(TowlineError):  # the broker sweeps up what we cannot
                 self._api.call("DELETE", self._route)
 
+    def send(self, api: Api) -> None:
+        """As `open` and `send_tasks`. A small one takes one request, which publishes it too unless it has a misfit."""
+        description = self.description
+        needs_steps = description.parents or description.reads_number or description.warnings
+        is_plain = not needs_steps and description.count <= _TASKS_PER_CALL
+        contents = self._files.contents() if is_plain and not any(p.registry_images for p in self._parts) else None
+        calls = list(self._calls()) if contents is not None else []
+        if len(calls) != 1:
+            self.open(api)
+            self.send_tasks()
+            return
+        self._sites()  # a broker that is absent from the start is not waited for
+        self._hold(api)
+        name = description.name and description.name.encode(errors="backslashreplace").decode()
+        whole = {"name": name, "chunks": calls[0], "contents": contents, "notes": {"protected": self._protected()}}
+        answer = api.call("POST", f"{self._route}/whole", whole)
+        self.number, self._misfits = answer["bundle"], answer["misfits"]
+        if not self._misfits:
+            self._note_published()
+
     def open(self, api: Api, *, run_key: str | None = None, revises: bool = False) -> None:
         """Take a number. A draft that `revises` the bundle `self.number` is described with that one instead."""
         draft = {"name": self.description.name, "run_key": run_key}
         number = api.call("PUT", self._route, draft)
-        self._api, self._usual_patience = api, api.patience
-        api.patience = max(api.patience, _PATIENCE_SECONDS)
+        self._hold(api)
         self._revises = self.number if revises else None
         if self.description.parents:
             api.call("PUT", f"{self._route}/parents", [parent._asdict() for parent in self.description.parents])
@@ -84,29 +106,20 @@ class Submission:
 
     def send_tasks(self) -> None:
         assert self._api
-        call: list[dict[str, Any]] = []
-        weight = 0
-        protected = self._protected()
-        parts = (stamped(part, self._registries, self._files, self._since, protected) for part in self._parts)
-        for chunk, size in chunks_of(parts):
-            tasks = sum(each["size"] for each in call) + chunk["size"]
-            if call and (len(call) >= _CHUNKS_PER_CALL or tasks > _TASKS_PER_CALL or weight + size > _BYTES_PER_CALL):
-                self._api.call("POST", f"{self._route}/tasks", call)
-                call, weight = [], 0
-            call.append(chunk)
-            weight += size
-        self._api.call("POST", f"{self._route}/tasks", call)
+        for call in self._calls():
+            self._api.call("POST", f"{self._route}/tasks", call)
 
     def misfit(self, remarks: Iterable[str] = ()) -> InputError | None:
         """What to tell the user, if nothing that is connected or registered could run some of the tasks.
 
         `remarks` are the local pilot's, which may say why it lacks what they need.
         """
-        assert self._api
-        reasons = self._api.get(f"{self._route}/misfits")
-        if not reasons:
+        if self._misfits is None:
+            assert self._api
+            self._misfits = self._api.get(f"{self._route}/misfits")
+        if not self._misfits:
             return None
-        reason, parts = reasons[0], self.description.parts
+        reason, parts = self._misfits[0], self.description.parts
         origins = parts[bisect_right(parts, reason["task"], key=lambda part: part.first) - 1].origins
         topics = [topic for topic in _REMARK_TOPICS if topic in reason["message"]]
         details = [*reason["details"], *(line for line in remarks if any(topic in line for topic in topics))]
@@ -114,6 +127,8 @@ class Submission:
         return InputError(cause, fix=reason["fix"], place=origins.get(reason["key"]) or origins.get("queue"))
 
     def publish(self, notes: dict[str, Any] | None = None) -> None:
+        if self._is_published:
+            return
         assert self._api
         self._files.upload(self._api, self._route)
         publication = {"size": self.description.count, "revises": self._revises}
@@ -122,7 +137,7 @@ class Submission:
             f"{self._route}/publication",
             {**publication, "notes": {"protected": self._protected(), **(notes or {})}},
         )
-        self._api.patience, self._api = self._usual_patience, None
+        self._note_published()
 
     def fingerprints(self) -> dict[str, str]:
         """Of the files that describe the tasks, of the tasks, and of the tasks with their inputs' contents."""
@@ -134,6 +149,28 @@ class Submission:
             "tasks": json_digest(tasks),
             "inputs": json_digest(inputs),
         }
+
+    def _hold(self, api: Api) -> None:
+        self._api, self._usual_patience = api, api.patience
+        api.patience = max(api.patience, _PATIENCE_SECONDS)
+
+    def _note_published(self) -> None:
+        assert self._api
+        self._api.patience, self._api, self._is_published = self._usual_patience, None, True
+
+    def _calls(self) -> Iterator[list[dict[str, Any]]]:
+        call: list[dict[str, Any]] = []
+        weight = 0
+        protected = self._protected()
+        parts = (stamped(part, self._registries, self._files, self._since, protected) for part in self._parts)
+        for chunk, size in chunks_of(parts):
+            tasks = sum(each["size"] for each in call) + chunk["size"]
+            if call and (len(call) >= _CHUNKS_PER_CALL or tasks > _TASKS_PER_CALL or weight + size > _BYTES_PER_CALL):
+                yield call
+                call, weight = [], 0
+            call.append(chunk)
+            weight += size
+        yield call
 
     def _pack(self) -> None:
         self.description = self._describe(self.number)
