@@ -1,6 +1,5 @@
 """Start a pilot on this machine, from the same zipapp that goes to clusters."""
 
-import hashlib
 import os
 import subprocess
 import sys
@@ -108,12 +107,11 @@ class LocalPilot:
 
 
 def _argv(home: Path, login: Login, args: list[str]) -> list[str]:
-    from towline_pilot.zipapp import build_zipapp, with_bytecode
+    from towline_pilot.zipapp import build_zipapp, sources_digest, with_bytecode
 
-    zipapp = build_zipapp()
-    path = home / "pilots" / hashlib.sha256(zipapp).hexdigest()[:16] / "pilot.pyz"
+    path = home / "pilots" / sources_digest()[:16] / "pilot.pyz"
     if not path.exists():
-        write_private(path, with_bytecode(zipapp))
+        write_private(path, with_bytecode(build_zipapp()))
     pin = [f"--pin={login.pin}"] if login.pin else []
     return [sys.executable, "-I", "-S", str(path), f"--url={login.url}", *pin, "--token-file=-", *args]
 
