@@ -80,6 +80,7 @@ class Conduct:
         self._deadline = deadline
         self._parked = self._woken = self._stays = self._is_throttled = False
         self._unspooling = self._unspooled = self._tried_spooling = self._spooled = False
+        self._lull = 0.0
         self._told_cached: set[str] = set()
         self._busy_at = self._tick_at = contact.heard_at
         self._evicted_at = self._give_up_at = math.inf
@@ -128,7 +129,7 @@ class Conduct:
                     self._woken = True
             for peek in reply.get("peeks", ()):
                 self._runner.peek(peek)
-            self._stays = reply.get("stay", False)
+            self._stays, self._lull = reply.get("stay", False), reply.get("lull", 0.0)
             if reply.get("leave"):
                 self._evict("evicted", "its allocation is no longer needed", now)
             if self._holdings.in_step:
@@ -248,8 +249,10 @@ class Conduct:
             return contact.retry_at
         if holdings.has_results and not (holdings.waiting and holdings.running):
             return contact.retry_at
-        if holdings.has_results or holdings.has_starts or holdings.checkpoints:
+        if holdings.has_results or holdings.checkpoints:
             return contact.sent_at + _BATCH_SECONDS
+        if holdings.has_starts:
+            return contact.sent_at + max(_BATCH_SECONDS, self._lull)
         return contact.sent_at + holdings.lease / 3
 
     def _call_home(self, now: float) -> None:
