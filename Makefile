@@ -67,7 +67,7 @@ simulate: .venv/.installed
 	PYTHONPATH=tests .venv/bin/python -m simulation $(SEEDS)
 
 bench: .venv/.installed
-	$(IN_VENV) python benchmarks/dispatch.py
+	PYTHONPATH=benchmarks $(IN_VENV) python -m peers --plot docs/performance.svg $(BENCH)
 	$(IN_VENV) python benchmarks/matching.py
 	$(IN_VENV) python benchmarks/workflows.py
 	$(IN_VENV) python benchmarks/calls.py

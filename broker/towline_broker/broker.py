@@ -82,6 +82,8 @@ class Broker:
     def wake(self, tx: Tx, pilot_ids: Iterable[int]) -> None:
         for session in filter(None, map(self.pool.sessions.get, pilot_ids)):
             self.news.tell("wake", session.id)
+            # If the broker at which it waits has died, others should soon get its work.
+            session.parked_elsewhere = min(session.parked_elsewhere, self.pool.clock + 1)
             tx.after_commit.append(partial(self.call_on_loop, session.wakeup.set))
 
     def tell_soon(self, topic: str, detail: object) -> None:

@@ -14,8 +14,7 @@ from towline_broker.routes.base import Activity
 from towline_broker.settings import Settings
 from towline_broker.sites.allocations import revoke_spool_tokens
 from towline_broker.sites.situation import open_allocations
-from towline_broker.store.database import StoreDownError
-from towline_broker.store.writer import Tx
+from towline_broker.store.writer import StoreError, Tx
 from towline_broker.tasks import dependants, intake, probation, retention, submission
 from towline_broker.tasks.periodic import PeriodicJudge
 from towline_broker.why.explain import can_progress
@@ -36,7 +35,7 @@ def chores(broker: Broker, settings: Settings) -> list[Coroutine[None, None, Non
         nonlocal last_tick
         # A long gap means that we were stopped or asleep, and pilots are not to blame for it.
         seconds, last_tick = min(time.monotonic() - last_tick, 2 * _TICK_SECONDS), time.monotonic()
-        await broker.store.run(_tick, broker, seconds)
+        await broker.store.run(tick, broker, seconds)
 
     async def wake() -> None:
         appeared = broker.work_appeared.next
@@ -75,7 +74,7 @@ def housekeeping(broker: Broker, kept_for: Callable[[], float]) -> list[Coroutin
     return [repeat(PeriodicJudge(broker).round, _PERIODIC_SECONDS), repeat(sweep, 0)]
 
 
-def _tick(tx: Tx, broker: Broker, seconds: float) -> None:
+def tick(tx: Tx, broker: Broker, seconds: float) -> None:
     if broker.store.is_shared:  # the others move the same clock
         seconds = min(seconds, max(0.0, tx.now - broker.pool.aged_at))
     age_leases(tx, broker, seconds)
@@ -86,7 +85,7 @@ async def repeat(chore: Callable[[], Awaitable[None]], pause: float) -> None:
     while True:
         try:
             await chore()
-        except StoreDownError:  # the store has said so
+        except StoreError:  # the store has said what is wrong
             await asyncio.sleep(_TICK_SECONDS)
         except Exception:
             log.exception("%s failed", chore.__qualname__)

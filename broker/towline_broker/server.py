@@ -11,6 +11,7 @@ from functools import cache
 
 from towline_broker.accounts import owner_token
 from towline_broker.broker import Broker
+from towline_broker.capacity import widen_limits
 from towline_broker.chores import chores, stop_when_idle
 from towline_broker.clock import Clock
 from towline_broker.listeners import Listeners
@@ -36,6 +37,7 @@ def serve(
     on_ready: Callable[[Ready], None],
 ) -> None:
     """Until TERM or INT. `owner` names the first admin, whose token from an earlier start is `saved_token`."""
+    widen_limits()
     database, clock = settings.database or settings.folder / "towline.db", Clock()
     if settings.is_shared:
         store = open_store(database)  # whose server tells all brokers the time

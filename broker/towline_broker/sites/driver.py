@@ -63,13 +63,13 @@ class SiteDrivers:
         self.addresses = addresses
         self.zipapp = zipapp
         self._folder = folder
-        self.check_elsewhere: Callable[[SiteSpec], Awaitable[str | None] | None] = lambda spec: None
+        self.checker: Callable[[SiteSpec], Awaitable[str | None]] = self.check_here
         self._home = _Home(broker.identity, zipapp, addresses, asyncio.get_running_loop())
         self._agents: dict[int, AgentChannel] = {}
 
     async def check(self, spec: SiteSpec) -> str | None:
         """Raise unless the site could be used. Gives the sudo rule that it needs, if any."""
-        return await (self.check_elsewhere(spec) or self.check_here(spec))
+        return await self.checker(spec)
 
     async def check_here(self, spec: SiteSpec) -> str | None:
         with closing(self._thread_channel(spec, self._folder / spec.name / "check")) as channel:

@@ -4,40 +4,43 @@ import asyncio
 import secrets
 from typing import Any
 
-from towline_broker.broker import Broker
 from towline_broker.sites.driver import SiteDrivers
 from towline_core.errors import InputError, TowlineError
 from towline_core.site import SiteSpec
 
 _PATIENCE_SECONDS = 90.0
+_REPEAT_SECONDS = 2.0
 
 
 class Checks:
     def __init__(self, drivers: SiteDrivers) -> None:
         self._drivers = drivers
-        self._broker: Broker = drivers.broker
+        self._broker = drivers.broker
         self._awaited: dict[str, asyncio.Future[dict[str, Any]]] = {}
-        self._running: set[asyncio.Task[None]] = set()
+        self._running: dict[str, asyncio.Task[None]] = {}
 
     async def ask(self, spec: SiteSpec) -> str | None:
         name = secrets.token_hex(8)
-        self._awaited[name] = asyncio.get_running_loop().create_future()
-        self._broker.tell_soon("check", (name, spec.to_dict()))
+        awaited = self._awaited[name] = asyncio.get_running_loop().create_future()
         try:
-            outcome = await asyncio.wait_for(self._awaited[name], _PATIENCE_SECONDS)
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                while not awaited.done():  # the duty may be between two workers
+                    self._broker.tell_soon("check", (name, spec.to_dict()))
+                    await asyncio.wait([awaited], timeout=_REPEAT_SECONDS)
         except TimeoutError:
             raise TowlineError(f"no worker has checked site {spec.name}", fix="See the workers' logs.") from None
         finally:
             del self._awaited[name]
+        outcome = awaited.result()
         if "cause" in outcome:
             raise (InputError if outcome["is_input"] else TowlineError)(outcome["cause"], fix=outcome["fix"])
         rule: str | None = outcome["rule"]
         return rule
 
     def begin(self, name: str, spec: dict[str, Any]) -> None:
-        task = asyncio.create_task(self._check(name, spec))
-        self._running.add(task)
-        task.add_done_callback(self._running.discard)
+        if name not in self._running:
+            self._running[name] = asyncio.create_task(self._check(name, spec))
+            self._running[name].add_done_callback(lambda task: self._running.pop(name))
 
     def hear_outcome(self, name: str, outcome: dict[str, Any]) -> None:
         if (awaited := self._awaited.get(name)) and not awaited.done():

@@ -8,6 +8,7 @@ from collections.abc import Collection
 from towline_broker.chores import housekeeping
 from towline_broker.sites import allocations
 from towline_broker.sites.driver import SiteDrivers
+from towline_broker.store import tables
 from towline_broker.store.writer import Tx
 from towline_broker.team import claims, sites
 from towline_broker.team.members import Members
@@ -16,6 +17,7 @@ from towline_sites.adapter import OutageError
 HOUSEKEEPING = "housekeeping"
 
 _NO_WORKER = OutageError("no worker is running", fix="Start one with `towline worker --db URL --redis URL`.")
+_CLEAR_NO_WORKER = tables.sites.update().where(tables.sites.c.outage == str(_NO_WORKER)).values(outage=None)
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +35,7 @@ class Duties:
         return [duty for duty in self._all(tx) if duty not in held]
 
     def note_unattended(self, tx: Tx, duties: list[str]) -> None:
-        """So that `why` and `site show` say it. The site's next good listing clears it."""
+        """So that `why` and `site show` say it."""
         for site in self._broker.sites.all(tx).values():
             if site.in_use and f"{sites.SITE}{site.id}" in duties:
                 allocations.record_outage(tx, site.id, _NO_WORKER)
@@ -42,6 +44,7 @@ class Duties:
         """Unless another process has it."""
 
         def claim(tx: Tx) -> dict[str, str] | None:
+            tx.db.execute(_CLEAR_NO_WORKER)
             return claims.take(tx, duty, self._holder) if duty in self._all(tx) else None
 
         notes = await self._broker.store.run(claim)

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import threading
+import time
 from collections.abc import Callable
 
 from celery import Celery
@@ -14,6 +15,8 @@ _PATIENCE_SECONDS = 2.0
 _STALE_SECONDS = 10.0
 # They would report every attempt to reconnect, and `nudges` reports an outage once.
 _CHATTY = ("celery", "kombu")
+
+log = logging.getLogger(__name__)
 
 
 class DutyQueue:
@@ -44,9 +47,15 @@ class DutyQueue:
         """On a thread of its own, for as long as the process lives."""
 
         def take_duty(duty: str) -> None:
+            log.info("a broker offers %.100s", duty)
             take(duty)
 
         self._app.task(name=_TASK, shared=False)(take_duty)
+        self._app.set_default()  # where its pool looks tasks up
+        threading.Thread(target=self._keep_consuming, name="celery", daemon=True).start()
+
+    def _keep_consuming(self) -> None:
         alone = dict.fromkeys(("without_gossip", "without_mingle", "without_heartbeat"), True)
-        worker = self._app.WorkController(pool_cls="solo", concurrency=1, **alone)
-        threading.Thread(target=worker.start, name="celery", daemon=True).start()
+        while True:  # it gives up at a message that it cannot read, or at a wrong password
+            self._app.WorkController(pool_cls="solo", concurrency=1, **alone).start()
+            time.sleep(_STALE_SECONDS)

@@ -22,12 +22,12 @@ async def drive(drivers: SiteDrivers, site_id: int, holder: str, notes: dict[str
     broker = drivers.broker
     folder = drivers.folder_of((await broker.store.run(broker.sites.all))[site_id])
     _write_notes(folder, notes)
-    driver = Driver(drivers, site_id, _Fence(broker.store, f"{SITE}{site_id}", holder, folder, notes))
+    driver = Driver(drivers, site_id, Fence(broker.store, f"{SITE}{site_id}", holder, folder, notes))
     with contextlib.closing(driver):
         await driver.run()
 
 
-class _Fence:
+class Fence:
     """Runs jobs only while the claim holds. Each also saves the outpost's notes for a successor on another machine."""
 
     def __init__(self, store: Store, claim: str, holder: str, folder: Path, notes: dict[str, str]) -> None:

@@ -17,6 +17,7 @@ from towline_broker.team.bulletin import Bulletin
 from towline_broker.team.checks import Checks
 from towline_broker.team.duties import HOUSEKEEPING, Duties
 from towline_broker.team.members import BROKER, REMEMBERED_SECONDS, WORKER, Member, Members
+from towline_core.site import SiteSpec
 
 if TYPE_CHECKING:
     from towline_broker.team.queues import DutyQueue
@@ -32,7 +33,6 @@ class Teammate:
     def __init__(self, drivers: SiteDrivers, members: Members, redis: str | None) -> None:
         self._drivers, self._broker, self._members = drivers, drivers.broker, members
         drivers.send_pilots_to(members)
-        self._has_checker = False
         self._store, self._holder = drivers.broker.store, secrets.token_hex(8)
         self._duties, self._checks = Duties(drivers, members, self._holder), Checks(drivers)
         self._bulletin = Bulletin(self._broker)
@@ -47,7 +47,7 @@ class Teammate:
         """Gives its chores."""
         await self._enrol(member.name, asdict(member))
         if self._queue:
-            self._drivers.check_elsewhere = lambda spec: self._checks.ask(spec) if self._has_checker else None
+            self._drivers.checker = self._check
         return [repeat(self._renew, claims.RENEWAL_SECONDS), repeat(self._hand_out, 0)]
 
     async def as_worker(self) -> list[Coroutine[None, None, None]]:
@@ -94,10 +94,13 @@ class Teammate:
 
         found, now = await self._store.run(job)
         self._members.update(found, now)
-        self._has_checker = any(claim.name == HOUSEKEEPING and claim.until > now for claim in found)
         # Any broker may end any pilot's lease, so all go by the longest.
         self._broker.lease = max((each.lease for each in self._members.serving), default=DEFAULT_LEASE)
         await self._duties.match({claim.name for claim in found if claim.holder == self._holder} - {self._own})
+
+    async def _check(self, spec: SiteSpec) -> str | None:
+        await self._renew()  # a worker may have just started
+        return await (self._checks.ask if self._members.has_workers else self._drivers.check_here)(spec)
 
     async def _hand_out(self) -> None:
         changed = self._broker.sites_changed.next
