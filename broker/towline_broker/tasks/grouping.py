@@ -7,12 +7,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from towline_broker.broker import Broker
-from towline_broker.store.tables import (
-    chunks,
-    parts,
-    task_groups,
-    tasks,
-)
+from towline_broker.store.prepared import Prepared
+from towline_broker.store.tables import task_groups, tasks
 from towline_broker.store.writer import Tx
 from towline_broker.tasks.catalog import find_or_add_group
 from towline_broker.tasks.ledger import add_tallies
@@ -29,20 +25,19 @@ _HELD = {"state": State.HELD.value, "hold_code": HELD_AT_SUBMISSION, "reason": "
 _QUEUED = {"state": State.QUEUED.value, "hold_code": None, "reason": None}
 _WAITING = {**_QUEUED, "state": State.WAITING.value}
 _SET_WISE_FROM = 100
-_GROUP_COUNT = sa.select(sa.func.count()).where(task_groups.c.bundle_id == sa.bindparam("bundle"))
+_GROUP_COUNT = Prepared(sa.select(sa.func.count()).where(task_groups.c.bundle_id == sa.bindparam("bundle")))
 
 
-def add_chunk(tx: Tx, broker: Broker, bundle: int, first: int, size: int, rows: list[Any] | None) -> None:
-    part = tx.db.execute(
-        parts.select().where(parts.c.bundle_id == bundle).order_by(parts.c.first.desc()).limit(1)
-    ).first()
-    if part is None:
-        raise InputError("the first tasks of a submission must bring a template")
-    tx.update(parts, part.id, size=part.size + size)
-    tx.insert(chunks, bundle_id=bundle, part_id=part.id, first=first, size=size, rows=rows)
-    grouper = Grouper(tx, broker, bundle)
-    grouper.add(part.template["needs"], first, size, rows)
-    grouper.flush()
+def _insert_series() -> sa.Insert:
+    first, last = (sa.bindparam(name, type_=sa.BigInteger) for name in ("first", "last"))
+    series = sa.select(first.label("idx")).cte("series", recursive=True, nesting=True)
+    series = series.union_all(sa.select(series.c.idx + 1).where(series.c.idx < last))
+    shared = ("bundle_id", "group_id", *_QUEUED)
+    source = sa.select(series.c.idx, *(sa.bindparam(f"its_{name}", type_=tasks.c[name].type) for name in shared))
+    return tasks.insert().from_select(["idx", *shared], source)
+
+
+_INSERT, _INSERT_SERIES = tasks.insert(), _insert_series()
 
 
 class Grouper:
@@ -70,14 +65,15 @@ class Grouper:
             raise InputError(f"the template of this submission is malformed: {error!r}") from None
 
     def flush(self) -> None:
-        if self._tx.db.execute(_GROUP_COUNT, {"bundle": self._bundle}).scalar_one() > MAX_GROUPS:
+        if _GROUP_COUNT.rows(self._tx, bundle=self._bundle)[0][0] > MAX_GROUPS:
             cause = f"the tasks of one bundle may have at most {MAX_GROUPS:,} different sets of needs"
             fix = "Let more tasks share their requests, and the attributes that expressions read."
             raise InputError(cause, fix=fix)
         if self._tasks:
-            self._tx.db.execute(tasks.insert(), self._tasks)
+            self._tx.db.execute(_INSERT, self._tasks)
         for (group_id, state), count in self._counts.items():
             add_tallies(self._tx, group_id, **{State(state).label: count}, ready=count * (state == State.QUEUED))
+        self._tasks, self._counts = [], Counter()
 
     def _add_alike(self, values: dict[str, Any], first: int, size: int) -> None:
         key = json.dumps(values)
@@ -89,11 +85,9 @@ class Grouper:
         self._counts[shared["group_id"], shared["state"]] += size
         if size < _SET_WISE_FROM:
             self._tasks += [{**shared, "idx": index} for index in range(first, first + size)]
-            return
-        series = sa.select(sa.literal(first).label("idx")).cte("series", recursive=True, nesting=True)
-        series = series.union_all(sa.select(series.c.idx + 1).where(series.c.idx < first + size - 1))
-        source = sa.select(series.c.idx, *map(sa.literal, shared.values()))
-        self._tx.db.execute(tasks.insert().from_select(["idx", *shared], source))
+        else:
+            given = {f"its_{name}": value for name, value in shared.items()}
+            self._tx.db.execute(_INSERT_SERIES, {**given, "first": first, "last": first + size - 1})
 
 
 def _start_expressions(tx: Tx, broker: Broker) -> list[str]:

@@ -24,7 +24,7 @@ _fields = cache(get_type_hints)
 
 
 def check_template(template: dict[str, Any], rows: list[Any] | None) -> None:
-    if rows and not all(isinstance(row, list | tuple) for row in rows):
+    if rows and not set(map(type, rows)) <= {list, tuple}:
         raise InputError("each item row of a submission must be a list")
     chunk = _Chunk(rows or [])
     for name, kind in _SECTIONS.items():

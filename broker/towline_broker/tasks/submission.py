@@ -22,17 +22,25 @@ from towline_broker.store.tables import (
 )
 from towline_broker.store.writer import Tx
 from towline_broker.tasks import parents
-from towline_broker.tasks.grouping import add_chunk
+from towline_broker.tasks.grouping import Grouper
 from towline_broker.tasks.holes import check_template
 from towline_core.description import MAX_TASKS
 from towline_core.errors import InputError, NotFoundError
 
 _ABANDONED_SECONDS = 86400.0
 _ROWS_PER_STEP = 20_000
-_LATEST_TEMPLATE = (
-    sa.select(parts.c.template)
+_LATEST_PART = (
+    sa.select(*parts.c["id", "first", "template"])
     .where(parts.c.bundle_id == sa.bindparam("bundle"))
     .order_by(parts.c.first.desc())
+    .limit(1)
+)
+_BY_KEY = bundles.select().where(bundles.c.owner_id == sa.bindparam("owner"), bundles.c.key == sa.bindparam("key"))
+_GROUPS = sa.select(task_groups.c.id).where(task_groups.c.bundle_id == sa.bindparam("bundle"))
+_LACKING_INPUT = (
+    sa.select(blob_uses.c.digest)
+    .where(blob_uses.c.bundle_id == sa.bindparam("bundle"))
+    .where(~sa.exists().where(blobs.c.owner_id == sa.bindparam("owner"), blobs.c.digest == blob_uses.c.digest))
     .limit(1)
 )
 _CLAIM = (
@@ -44,16 +52,15 @@ _CLAIM = (
 
 
 def open_draft(tx: Tx, caller: Caller, key: str, name: str | None, run_key: str | None) -> int:
-    existing: int | None = tx.db.scalar(sa.select(bundles.c.id).where(_has_key(caller, key)))
-    if existing:
-        return existing
+    if existing := _find(tx, caller, key):
+        return int(existing.id)
     quotas.check_stored(tx, caller.user_id)
     return tx.insert(bundles, owner_id=caller.user_id, key=key, name=name, touched=tx.now, run_key=run_key, notes={})
 
 
 def find_draft(tx: Tx, caller: Caller, key: str) -> sa.Row[Any]:
-    row = tx.db.execute(bundles.select().where(_has_key(caller, key), ~bundles.c.published)).first()
-    if row is None:
+    row = _find(tx, caller, key)
+    if row is None or row.published:
         raise NotFoundError("this submission is no longer open", fix="Submit again.")
     return row
 
@@ -64,6 +71,8 @@ def add_tasks(tx: Tx, broker: Broker, draft: sa.Row[Any], new_chunks: list[dict[
     size, flags = draft.size, {"has_streams": draft.has_streams, "has_log": draft.has_log}
     ends = (chunk["first"] + chunk["size"] for chunk in new_chunks)
     quotas.check_queued(tx, draft.owner_id, max(ends, default=0), instead_of_run=draft.run_key)
+    part_id, start, template = tx.db.execute(_LATEST_PART, {"bundle": draft.id}).first() or (0, 0, None)
+    grouper = Grouper(tx, broker, draft.id)
     for chunk in new_chunks:
         if chunk["first"] < size:
             continue
@@ -73,14 +82,19 @@ def add_tasks(tx: Tx, broker: Broker, draft: sa.Row[Any], new_chunks: list[dict[
         size += chunk["size"]
         if size > MAX_TASKS:
             raise InputError(f"a bundle may have at most {MAX_TASKS:,} tasks", fix="Split it.")
-        if template := chunk["template"] or tx.db.scalar(_LATEST_TEMPLATE, {"bundle": draft.id}):
-            check_template(template, rows)
+        if not (template := chunk["template"] or template):
+            raise InputError("the first tasks of a submission must bring a template")
+        check_template(template, rows)
         if chunk["template"]:
-            tx.insert(parts, bundle_id=draft.id, first=chunk["first"], size=0, template=chunk["template"])
-            delivery = chunk["template"]["delivery"]
+            start, delivery = chunk["first"], template["delivery"]
+            part_id = tx.insert(parts, bundle_id=draft.id, first=start, size=chunk["size"], template=template)
             flags["has_streams"] |= bool(delivery.get("stdout") or delivery.get("stderr"))
             flags["has_log"] |= bool(delivery.get("log"))
-        add_chunk(tx, broker, draft.id, chunk["first"], chunk["size"], rows)
+        else:
+            tx.update(parts, part_id, size=size - start)
+        tx.insert(chunks, bundle_id=draft.id, part_id=part_id, first=chunk["first"], size=chunk["size"], rows=rows)
+        grouper.add(template["needs"], chunk["first"], chunk["size"], rows)
+        grouper.flush()
     tx.update(bundles, draft.id, size=size, touched=tx.now, **flags)
 
 
@@ -101,23 +115,20 @@ def check_claimed(tx: Tx, owner_id: int, digests: Iterable[str]) -> None:
 
 
 def publish(tx: Tx, broker: Broker, caller: Caller, key: str, size: int, notes: dict[str, Any]) -> int:
-    published: int | None = tx.db.scalar(sa.select(bundles.c.id).where(_has_key(caller, key), bundles.c.published))
-    if published:
-        return published
-    draft = find_draft(tx, caller, key)
+    if (found := _find(tx, caller, key)) and found.published:
+        return int(found.id)
+    draft = found or find_draft(tx, caller, key)
     check_complete(tx, draft, size)
     quotas.check_queued(tx, caller.user_id, size)
     audit.record(tx, caller, "submit", draft.id, tasks=size)
     tx.update(bundles, draft.id, published=True, touched=tx.now, notes=notes)
-    broker.catalog.forget_groups(tx.db.scalars(sa.select(task_groups.c.id).where(task_groups.c.bundle_id == draft.id)))
+    broker.catalog.forget_groups(tx.db.scalars(_GROUPS, {"bundle": draft.id}))
     broker.signal(tx, broker.work_appeared, broker.sites_changed, broker.tasks_changed)
     return int(draft.id)
 
 
 def check_complete(tx: Tx, draft: sa.Row[Any], size: int) -> None:
-    stored = sa.exists().where(blobs.c.owner_id == draft.owner_id, blobs.c.digest == blob_uses.c.digest)
-    lacks_input = tx.db.scalar(sa.select(blob_uses.c.digest).where(blob_uses.c.bundle_id == draft.id, ~stored).limit(1))
-    if draft.size != size or lacks_input:
+    if draft.size != size or tx.db.scalar(_LACKING_INPUT, {"bundle": draft.id, "owner": draft.owner_id}):
         raise InputError("part of this submission did not reach the broker", fix="Submit again.")
 
 
@@ -153,5 +164,5 @@ def abandoned_drafts(tx: Tx) -> list[int]:
     return list(tx.db.scalars(stale))
 
 
-def _has_key(caller: Caller, key: str) -> sa.ColumnElement[bool]:
-    return (bundles.c.owner_id == caller.user_id) & (bundles.c.key == key)
+def _find(tx: Tx, caller: Caller, key: str) -> sa.Row[Any] | None:
+    return tx.db.execute(_BY_KEY, {"owner": caller.user_id, "key": key}).first()

@@ -7,10 +7,14 @@ import re
 import struct
 from collections.abc import Iterable, Mapping
 from itertools import islice
+from operator import itemgetter
 from typing import Any
 
 from towline_core.description import MAX_TASKS
 from towline_core.errors import InputError
+
+# Values of exactly these types need no look at each one, which would cost more than storing its task.
+_PLAIN = frozenset({str, int, float, bool})
 
 
 class Items:
@@ -24,17 +28,20 @@ class Items:
         if not hasattr(self.count, "__index__") or not 1 <= self.count <= MAX_TASKS:
             raise InputError(f"a bundle has 1 to {MAX_TASKS:,} tasks, not {self.count!r}")
         self.count = int(self.count)
-        self._entries = list(map(_as_mapping, self.given or ()))
-        keys = self._entries[0].keys() if self._entries else {}.keys()
-        for index, entry in enumerate(self._entries):
-            if entry.keys() != keys:
-                raise InputError(f"item {index} has the keys {list(entry)}, but item 0 has {list(keys)}")
+        kinds = set(map(type, self.given or ()))
+        self._are_plain = bool(kinds) and kinds <= _PLAIN
+        self._entries: list[Any] = self.given or []
+        if not self._are_plain and kinds != {dict}:
+            self._entries = list(map(_as_mapping, self._entries))
+        keys = ["item"] if self._are_plain else _common_keys(self._entries)
         self._keys = {_macro_name(key): key for key in keys} | {str(key): key for key in keys}
         self.names = list(self._keys)
         self._none_is_blank = _is_frame(items)
 
     def column(self, name: str) -> list[str]:
-        values = (entry[self._keys[name]] for entry in self._entries)
+        values = self._entries if self._are_plain else list(map(itemgetter(self._keys[name]), self._entries))
+        if set(map(type, values)) <= _PLAIN and "\0" not in "".join(texts := list(map(str, values))):
+            return texts
         return ["" if value is None and self._none_is_blank else as_text(value) for value in values]
 
 
@@ -53,6 +60,14 @@ def _listed(items: Any) -> list[Any]:
     if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
         raise InputError("items must hold one entry for each task", fix='Write it like [{"seed": 1}, {"seed": 2}].')
     return list(islice(items, MAX_TASKS + 1))
+
+
+def _common_keys(entries: list[Mapping[Any, Any]]) -> list[Any]:
+    keys = entries[0].keys() if entries else {}.keys()
+    for index, entry in enumerate(entries):
+        if entry.keys() != keys:
+            raise InputError(f"item {index} has the keys {list(entry)}, but item 0 has {list(keys)}")
+    return list(keys)
 
 
 def _as_mapping(item: Any) -> Mapping[Any, Any]:
