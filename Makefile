@@ -94,8 +94,8 @@ bench-all: bench components
 # The tests that build and install Towline have no network, so their wheels are fetched beforehand.
 .components/.filled: .venv/.installed
 	@echo "Installing the extras, moto and HTCondor's bindings, and fetching wheels into .components"
-	@$(PIP) install --no-compile -c constraints.txt -e '.[all,dev,oracle]'
 	@rm -rf .components/wheels && mkdir -p .components/wheels
 	@.venv/bin/python -c '$(LIST_DEPENDENCIES)' >.components/requirements.txt
-	@$(PIP) wheel -c constraints.txt -r .components/requirements.txt --wheel-dir .components/wheels
+	@$(PIP) wheel -c constraints.txt -r .components/requirements.txt --wheel-dir .components/wheels & \
+	$(PIP) install --no-compile -c constraints.txt -e '.[all,dev,oracle]' && wait $$!
 	@touch $@
