@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import re
+from functools import partial
 from typing import NamedTuple
 
+_BLOCK = 16384
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _SIZES = re.compile(rb"^(VmSize|VmSwap|RssAnon|RssFile|RssShmem):\s*(\d+)", re.MULTILINE)
 _SHARES = re.compile(rb"^(Pss_Anon|Pss_Shmem|SwapPss):\s*(\d+)", re.MULTILINE)
@@ -29,15 +31,19 @@ class Footprint(NamedTuple):
 def read(path: str) -> bytes:
     """Empty if it cannot be read."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.readall()
+        # A file object would double the cost, which each slot pays for each new process of the node.
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            return b"".join(iter(partial(os.read, descriptor, _BLOCK), b""))
+        finally:
+            os.close(descriptor)
     except OSError:
         return b""
 
 
 def process(pid: int) -> Process | None:
     # The name in parentheses may hold anything.
-    fields = read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    fields = read(f"/proc/{pid}/stat").rpartition(b")")[2].split(None, 20)
     if not fields:
         return None
     return Process(pid, int(fields[1]), int(fields[19]), sum(map(int, fields[11:15])) / _TICKS_PER_SECOND)
