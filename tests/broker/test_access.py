@@ -1,5 +1,6 @@
 """Every route of the application, tried by everyone who must not get through it, and by someone who must."""
 
+import asyncio
 import base64
 from typing import get_args
 
@@ -7,9 +8,10 @@ import pytest
 
 from support.access import ANYONE, RULES, call_for
 from support.application import Call, no_parking
-from support.world import INPUT, OUTPUT, PRIVATE, SMALL, World, digest, inline, site_file
+from support.world import INPUT, OUTPUT, PRIVATE, SMALL, World, chunk, digest, inline, site_file
 from towline_broker.routes.bodies import BodyRules
 from towline_broker.usage.report import By
+from towline_core.dag.sketch import MOST_BOXES
 
 METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 
@@ -67,7 +69,8 @@ def test_only_the_rightful_get_through(world, route):
         # What her other agent may end is its own token, and its own site.
         assert not changed or (who == "owner's other site" and "cluster" not in str(changed)), who
     reply = world.send(call, world.tokens[audience.rightful])
-    assert (reply.status_code, shows in reply.content) == (200, True), reply.text
+    status = 400 if world.store.is_shared and route == "POST /v1/snapshots" else 200  # it copies a SQLite file
+    assert (reply.status_code, shows in reply.content) == (status, True), reply.text
 
 
 def test_the_open_routes_tell_nothing(world):
@@ -153,3 +156,52 @@ def test_a_body_cannot_name_what_is_anothers(world):
     receipt = {"events": list(range(100)), "blobs": [[0, 1, digest(OUTPUT)]]}
     world.ask(mallory, "POST", f"/v1/bundles/{world.mallorys}/deliveries", receipt)
     assert world.robertas & before <= world.contents()
+
+
+def test_a_code_signs_in_once_and_soon_at_any_broker(world):
+    trade, code = Call("POST", "/v1/dashboard/session"), world.tokens["owner's code"]
+    late = world.ask(world.tokens["owner"], "POST", "/v1/dashboard/codes")["code"]
+    world.now += 299
+
+    async def race():
+        return await asyncio.gather(*(world.sending(trade, code) for _ in range(5)))
+
+    # The world's present broker is not the one that issued this code.
+    assert sorted(reply.status_code for reply in world.wait(race())) == [200, 401, 401, 401, 401]
+    world.now += 1
+    assert world.send(trade, late).status_code == 401
+
+
+@pytest.mark.parametrize("how", ["expired", "signed out", "revoked", "revoked with its maker"])
+def test_the_dashboards_token_is_listed_and_ends_like_any_other(world, how):
+    token, look = world.tokens["owner's dashboard"], Call("GET", "/v1/dashboard/pool")
+    (listed,) = (each for each in world.ask(world.tokens["owner"], "GET", "/v1/tokens") if each["name"] == "dashboard")
+    world.now += 12 * 3600 - 1
+    assert world.send(look, token).status_code == 200
+    if how == "expired":
+        world.now += 1
+    elif how == "signed out":
+        world.ask(token, "DELETE", "/v1/dashboard/session")
+    else:
+        revoked = listed["id"] if how == "revoked" else world.token_id
+        world.ask(world.tokens["admin"], "POST", "/v1/revocations", {"token": revoked})
+    assert world.send(look, token).status_code == 401
+
+
+def test_a_limited_token_is_worthless_under_another_prefix(world):
+    for who in ("owner's code", "owner's dashboard"):
+        assert world.send(Call("GET", "/v1/me"), "tl_" + world.tokens[who][4:]).status_code == 401
+
+
+def test_a_graph_is_bounded_and_shows_no_draft(world):
+    owner = world.tokens["owner"]
+    for key in (*map(str, range(MOST_BOXES + 1)), "empty"):
+        world.ask(owner, "PUT", f"/v1/drafts/{key}", {})
+        world.ask(owner, "PUT", f"/v1/drafts/{key}/parents", [{"bundle": world.pair}])
+        if key != "empty":
+            world.ask(owner, "POST", f"/v1/drafts/{key}/tasks", [chunk(1)])
+            last = world.ask(owner, "POST", f"/v1/drafts/{key}/publication", {"size": 1})
+    graph = world.ask(owner, "GET", f"/v1/dashboard/bundles/{last}")["graph"]
+    first, *children = graph["boxes"]
+    assert (first["bundle"], children[-1]["bundle"], graph["is_cut"]) == (world.pair, last, True)
+    assert [(box["after"], box["states"]) for box in children] == [([0], {"waiting": 1})] * (MOST_BOXES - 1)

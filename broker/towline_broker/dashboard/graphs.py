@@ -1,6 +1,5 @@
 """A bundle's graph, as boxes that each come after earlier ones: the bundles around it, or its DAG's sketch."""
 
-from collections import Counter
 from typing import Annotated, Any, Literal
 
 import sqlalchemy as sa
@@ -45,8 +44,7 @@ def _sketch(bundle: sa.Row[Any]) -> dict[str, Any] | None:
     for box in boxes:
         # A DAG that is cancelled while it has no driver is closed without a last sketch.
         if bundle.intake == "closed" and "active" in box.states:
-            box.states = dict(Counter(box.states) + Counter(cancelled=box.states["active"]))
-            del box.states["active"]
+            box.states["cancelled"] = box.states.get("cancelled", 0) + box.states.pop("active")
     return {"of": "nodes", "boxes": [box.model_dump() for box in boxes], "is_cut": False}
 
 

@@ -1,7 +1,7 @@
 """How a bundle's latest tasks went: their run times and memory, their rate, and a finishing time from that rate."""
 
 from collections.abc import Sequence
-from statistics import median
+from statistics import fmean
 from typing import Any
 
 import sqlalchemy as sa
@@ -16,6 +16,7 @@ _SAMPLE = 500
 _RECENT_SECONDS = 300.0
 _RECENT_RUNTIMES = 3
 _FEWEST_FOR_A_RATE = 3
+_STILL_GOING_SECONDS = 5.0  # tasks may be too short ever to be seen running
 
 _e = (
     sa.select(*events.c["id", "bundle_id", "idx", "time", "attempt"])
@@ -39,13 +40,15 @@ def pace(tx: Tx, broker: Broker, bundle: int) -> dict[str, Any]:
     ended = [row for row in tx.db.execute(_LATEST, {"bundle": bundle}) if row.runtime is not None]
     states = state_counts(tx, bundle)
     left = sum(count for state, count in states.items() if state in ACTIVE_LABELS)
-    rate = recent_rate([(row.time, row.runtime) for row in ended], tx.now) if "running" in states else None
+    rate = recent_rate([(row.time, row.runtime) for row in ended], states.get("running", 0), tx.now) if left else None
     groups = [broker.catalog.group(tx, group_id) for group_id in {row.group_id for row in ended}]
     templates = [template for _, template, _ in broker.catalog.items(tx, bundle, [row.idx for row in ended[:1]])]
     limit = templates[0].sections["command"].get("max_runtime") if templates else None
+    last = max((row.time for row in ended), default=None)
     return {
+        "last_ended": last,
         "rate": rate,
-        "finish": max(row.time for row in ended) + left / rate if rate else None,
+        "finish": last + left / rate if last and rate else None,
         "runtimes": [round(row.runtime, 3) for row in ended],
         "memory": [row.peak_memory for row in ended if row.peak_memory],
         "requested_memory": max((group.resources.memory for group in groups), default=0) or None,
@@ -54,19 +57,22 @@ def pace(tx: Tx, broker: Broker, bundle: int) -> dict[str, Any]:
     }
 
 
-def recent_rate(endings: Sequence[tuple[float, float]], now: float) -> float | None:
+def recent_rate(endings: Sequence[tuple[float, float]], running: int, now: float) -> float | None:
     """Tasks a second, from the latest endings' times and run times.
 
-    It counts up to the last ending, so that it does not sink between two waves of long tasks.
+    It counts from one ending to another, so that it does not sink between two waves of long tasks.
     """
-    if not endings:
+    if not endings or not (running or max(endings)[0] > now - _STILL_GOING_SECONDS):
         return None
-    horizon = now - max(_RECENT_SECONDS, _RECENT_RUNTIMES * median(runtime for _, runtime in endings))
+    typical = fmean(runtime for _, runtime in endings)
+    horizon = now - max(_RECENT_SECONDS, _RECENT_RUNTIMES * typical)
     recent = [(time, runtime) for time, runtime in endings if time > horizon]
     if len(recent) < _FEWEST_FOR_A_RATE:
         return None
-    first, last = min(recent)[0], max(recent)[0]
     began = min(time - runtime for time, runtime in recent)
-    # A full sample lacks the earlier endings of tasks that ran beside these, so the time before its first is theirs.
-    seconds = last - (first if len(recent) == _SAMPLE else began)
+    is_cut = len(recent) == _SAMPLE
+    before = min(recent)[0] if is_cut else max((time for time, _ in endings if time <= horizon), default=began)
+    seconds = max(recent)[0] - max(began, before)
+    if is_cut and seconds < typical:
+        return running / typical or None  # the sample is only the end of one wave
     return len(recent) / seconds if seconds > 0 else None

@@ -5,13 +5,13 @@ from typing import Any
 import sqlalchemy as sa
 
 from towline_broker.broker import Broker
+from towline_broker.dashboard import commands
 from towline_broker.dashboard.task_rows import task_rows
 from towline_broker.store.tables import IS_UNUSUAL, events, tasks
 from towline_broker.store.writer import Tx
 from towline_broker.tasks.history import task_history
 from towline_core.lifecycle import Cause
 
-_LONGEST_COMMAND = 20_000
 _MOST_EVENTS = 200
 
 # Starts and successes are in no index by task, which would slow every task down. Attempts tell of those.
@@ -24,7 +24,7 @@ _UNUSUAL = (
 
 
 def task_story(tx: Tx, broker: Broker, bundle: sa.Row[Any], index: int) -> dict[str, Any]:
-    (task,) = task_rows(tx, broker, bundle, [index], _LONGEST_COMMAND)
+    (task,) = task_rows(tx, broker, bundle, [index], commands.in_full)
     its_group = sa.select(tasks.c.group_id).where(tasks.c.bundle_id == bundle.id, tasks.c.idx == index)
     group = broker.catalog.group(tx, tx.db.execute(its_group).scalar_one())
     history = task_history(tx, bundle.id, index)

@@ -41,6 +41,27 @@ from towline_wire.brokers import HEALTH_ROUTE
 
 # FastAPI would hand requests that fail, with what they hold, to any collector that the environment names.
 _NO_TELEMETRY: Any = dict.fromkeys(("tracing", "metrics", "logs", "auto_configure"), False)
+# Their routes are taken as they are: `include_router` would build each again, and slow every request.
+_MODULES = (
+    agents,
+    attempts,
+    bundles,
+    dashboard,
+    drafts,
+    growing,
+    live,
+    operations,
+    parents,
+    pool,
+    purges,
+    runs,
+    shell,
+    signing_in,
+    sites,
+    underway,
+    usage,
+    users,
+)
 
 
 def create_app(drivers: SiteDrivers, activity: Activity, limits: RequestLimits) -> FastAPI:
@@ -52,7 +73,7 @@ def create_app(drivers: SiteDrivers, activity: Activity, limits: RequestLimits) 
     app = GatedApp(
         title="Towline",
         version="1",
-        routes=list(pilots.routes),
+        routes=[*pilots.routes, *(route for module in _MODULES for route in module.router.routes)],
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
@@ -62,27 +83,6 @@ def create_app(drivers: SiteDrivers, activity: Activity, limits: RequestLimits) 
     app.state.drivers, app.state.desk = drivers, SyncDesk(drivers.broker)
     app.state.activity = activity
     app.add_api_route(HEALTH_ROUTE, _health)
-    for module in (
-        agents,
-        attempts,
-        bundles,
-        dashboard,
-        drafts,
-        growing,
-        live,
-        operations,
-        parents,
-        pool,
-        purges,
-        runs,
-        shell,
-        signing_in,
-        sites,
-        underway,
-        usage,
-        users,
-    ):
-        app.include_router(module.router)
     app.add_exception_handler(TowlineError, _on_error)
     app.add_exception_handler(RequestValidationError, _on_invalid)
     app.add_exception_handler(ClientDisconnect, _on_disconnect)

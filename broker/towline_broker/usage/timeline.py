@@ -63,4 +63,4 @@ def _ended(tx: Tx, caller: Caller, period: int, numbers: range) -> tuple[list[_E
     query = sa.select(*key, sa.func.sum(tallies.c.core_seconds), sa.func.sum(tallies.c.attempts)).group_by(*key)
     query = query.where(of_period, tallies.c.number >= numbers.start, tallies.c.number < stop)
     found = tx.db.execute(query if caller.admin else query.where(tallies.c.owner_id == caller.user_id))
-    return [(number, site, cores, attempts) for number, site, cores, attempts in found], range(stop, numbers.stop)
+    return [(row[0], row[1], row[2], row[3]) for row in found], range(stop, numbers.stop)

@@ -1,5 +1,7 @@
 """`towline graph`'s text, DOT and JSON."""
 
+import pytest
+
 from support.dags import jobs, read
 from towline_core.dag.drawing import Drawing
 
@@ -41,3 +43,19 @@ def test_the_middle_of_a_long_chain_is_left_out(tmp_path):
     lines = list(Drawing(dag, {}).text())
     assert (len(lines), lines[50].split(), lines[-1].split()[:2]) == (61, ["...", "541", "more"], ["600", "n599"])
     assert sum("->" in line for line in Drawing(dag, {}).dot()) == 70
+
+
+def test_boxes_follow_their_parents_and_the_final_one_follows_the_last(tmp_path):
+    dag = read(tmp_path, jobs("D C B A E") + "FINAL F job.sub\nPARENT A CHILD B C\nPARENT B C CHILD D\n")
+    boxes = Drawing(dag, {}).boxes(40)
+    after = {box.title: {boxes[parent].title for parent in box.after} for box in boxes}
+    assert after == {"A": set(), "E": set(), "B": {"A"}, "C": {"A"}, "D": {"B", "C"}, "FINAL F": {"D", "E"}}
+
+
+@pytest.mark.parametrize("links", ["", "PARENT n{0} CHILD n{1}\n"], ids=["wide", "deep"])
+def test_few_boxes_hold_each_node_of_a_large_dag_once(tmp_path, links):
+    names = [f"n{number}" for number in range(1000)]
+    text = jobs(" ".join(names)) + "FINAL F job.sub\n" + "".join(links.format(n, n + 1) for n in range(999))
+    boxes = Drawing(read(tmp_path, text), {}).boxes(40)
+    assert len(boxes) <= 40 and [node for box in boxes for node in box.nodes] == [*names, "F"]
+    assert [box.after for box in boxes[1:]] == [[place] for place in range(len(boxes) - 1)]

@@ -13,7 +13,9 @@ export class Refusal extends Error {
 }
 
 // It said nothing, and may later.
-export class Absence extends Error {}
+export class Absence extends Error {
+  message = "the broker is not answering";
+}
 
 export function isSignedIn() {
   return localStorage.getItem(TOKEN) !== null;
@@ -32,12 +34,16 @@ export async function signOut() {
 }
 
 export async function call(method, route, token) {
-  return (await send(method, route, { token })).json();
+  return (await send(method, route, { token })).json().catch(absent);
 }
 
 export async function lastBytes(route, count, size) {
   const headers = size > count ? { Range: `bytes=-${count}` } : {};
-  return new Uint8Array(await (await send("GET", route, { headers })).arrayBuffer()).slice(-count);
+  return new Uint8Array(await (await send("GET", route, { headers })).arrayBuffer().catch(absent)).slice(-count);
+}
+
+function absent() {
+  throw new Absence();
 }
 
 async function send(method, route, { token = localStorage.getItem(TOKEN), headers }) {
@@ -47,8 +53,8 @@ async function send(method, route, { token = localStorage.getItem(TOKEN), header
     cache: "no-store",
     // An action on a large bundle takes as long as it takes.
     signal: method === "GET" ? AbortSignal.timeout(PATIENCE_SECONDS * 1000) : null,
-  }).catch(() => null);
-  if (!reply || AWAY_STATUSES.includes(reply.status)) throw new Absence("the broker is not answering");
+  }).catch(absent);
+  if (AWAY_STATUSES.includes(reply.status)) absent();
   if (reply.ok) return reply;
   if (reply.status === 401 && token === localStorage.getItem(TOKEN)) localStorage.removeItem(TOKEN);
   const unexplained = { cause: `the broker answered ${reply.status}`, fix: "Its log has the details." };

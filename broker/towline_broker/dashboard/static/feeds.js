@@ -14,26 +14,27 @@ let onNews = () => {};
 class Feed {
   value;
   error;
+  isStale = false; // it fell due when it could not ask
   #timer;
   #isAsking = false;
-  #isStale = false;
 
   async ask() {
     clearTimeout(this.#timer);
-    this.#isStale = this.#isAsking;
-    if (this.#isAsking || document.hidden) return;
+    this.isStale = this.#isAsking || document.hidden;
+    if (this.isStale) return;
     const began = performance.now();
     this.#isAsking = true;
     try {
       [this.value, this.error] = [await this.load(this.value), undefined];
     } catch (error) {
-      this.error = error instanceof Refusal ? error : new Absence(error.message);
+      if (!(error instanceof Refusal || error instanceof Absence)) reportError(error);
+      this.error = error;
     }
     this.#isAsking = false;
     if (feeds.get(this.route) !== this) return;
     const backOff = Math.min(LONGEST_BACK_OFF, (PAUSE_PER_SECOND_TAKEN * (performance.now() - began)) / 1000);
     const pause = this.error instanceof Absence ? SECONDS_UNTIL_NEXT_TRY : Math.max(this.every, backOff);
-    if (pause < Infinity || this.#isStale) this.#timer = setTimeout(() => this.ask(), this.#isStale ? 0 : pause * 1000);
+    if (pause < Infinity || this.isStale) this.#timer = setTimeout(() => this.ask(), this.isStale ? 0 : pause * 1000);
     onNews();
   }
 
@@ -69,7 +70,7 @@ export function isBrokerAbsent() {
 }
 
 export function refresh() {
-  feeds.forEach((feed) => feed.ask());
+  [...feeds.values()].filter((feed) => feed.every < Infinity || feed.isStale).forEach((feed) => feed.ask());
 }
 
 export function dropAll() {
@@ -78,5 +79,5 @@ export function dropAll() {
 
 export function startFeeds(listener) {
   onNews = listener;
-  document.addEventListener("visibilitychange", refresh);
+  document.addEventListener("visibilitychange", () => document.hidden || refresh());
 }

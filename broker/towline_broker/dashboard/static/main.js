@@ -13,6 +13,7 @@ import { sitesPage } from "./pages/sites.js";
 import { taskPage } from "./pages/task.js";
 import { refusalPage, signedOutPage, unknownPage } from "./pages/trouble.js";
 import { usagePage } from "./pages/usage.js";
+import { toast } from "./parts/toast.js";
 import { applyTheme } from "./theme.js";
 
 const PAGES = [
@@ -74,7 +75,9 @@ async function arrive() {
       whySignedOut = undefined;
       dropAll(); // they may be another user's
     } catch (error) {
-      if (!isSignedIn()) whySignedOut = `This link did not sign you in: ${error.message}.`;
+      const why = `This link did not sign you in: ${error.message}.`;
+      if (isSignedIn()) toast(why);
+      else whySignedOut = why;
     }
   }
   draw();

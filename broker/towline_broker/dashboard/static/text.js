@@ -18,8 +18,9 @@ export function settled(output) {
   return output.split("\n").map(lastState).join("\n");
 }
 
-// As a shell would take them.
+// As a shell would take them. An executor's task has none.
 export function commandLine(words) {
+  if (!words) return "Python calls";
   const quoted = (word) => (/^[\w@%+=:,./…-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
   return words.filter((word, place) => word || place).map(quoted).join(" ");
 }

@@ -3,7 +3,7 @@
 import { here, link, varied } from "../address.js";
 import { h } from "../dom.js";
 import { watch } from "../feeds.js";
-import { counted, duration, moment, now, number, rate, sum } from "../format.js";
+import { ago, counted, duration, moment, now, number, rate, sum } from "../format.js";
 import { actionButtons } from "../parts/actions.js";
 import { graph } from "../parts/graph.js";
 import { card, figures, heading, prose } from "../parts/layout.js";
@@ -42,7 +42,6 @@ export function bundlePage(session, id) {
 function progressCard(bundle, nodes) {
   const ofNodes = (state) => [state, sum(nodes.map((box) => box.states[state]))];
   const [noun, counts] = nodes ? ["node", Object.fromEntries(STATES.map(ofNodes))] : ["task", bundle.states];
-  const [ended, unit] = rate(bundle.pace.rate ?? 0);
   const notes = [
     bundle.unfetched && !bundle.active && !bundle.open && `Its outputs await \`towline fetch ${bundle.bundle}\`.`,
     bundle.purged && "Its files and logs have been purged.",
@@ -50,27 +49,40 @@ function progressCard(bundle, nodes) {
   return h("section.card", { "aria-label": "Progress" },
     figures(
       ["Done", number(counts.done ?? 0), `of ${counted(countOf(counts, ...STATES), noun)}${bundle.open && !nodes ? " so far" : ""}`],
-      ["Running", number(bundle.states.running ?? 0), bundle.states.running === 1 ? "task" : "tasks"],
-      bundle.pace.rate ? ["Recent rate", ended, `tasks ${unit}`] : ["Recent rate", null],
-      finishing(bundle, counts),
+      ...(bundle.active ? underWay(bundle) : atRest(bundle, counts, noun)),
     ),
     h("div.whole", stateBar(counts), legend(counts)),
     notes.map((note) => note && h("p.note", prose(note))),
   );
 }
 
-function finishing({ active, open, paused, states, pace }, counts) {
-  if (!active) {
-    const isOver = !countOf(counts, "active", "queued", "held") && !open && !states.waiting;
-    const verdict = counts.failed ? "Failed" : counts.cancelled ? "Cancelled" : "Done";
-    return ["State", isOver ? verdict : paused ? "Paused" : counts.held ? "Held" : "Stopped"];
-  }
+function underWay(bundle) {
+  const [ended, unit] = rate(bundle.pace.rate ?? 0);
+  return [
+    ["Running", number(bundle.states.running ?? 0), bundle.states.running === 1 ? "task" : "tasks"],
+    bundle.pace.rate ? ["Recent rate", ended, `tasks ${unit}`] : ["Recent rate", null],
+    timeLeft(bundle),
+  ];
+}
+
+function atRest({ open, paused, states, pace }, counts, noun) {
+  const isOver = !open && !countOf(states, "waiting", "queued", "held");
+  const verdict = counts.failed ? "Failed" : counts.cancelled || counts.waiting ? "Cancelled" : "Done";
+  return [
+    ["Failed", number(counts.failed ?? 0), counts.failed === 1 ? noun : `${noun}s`],
+    pace.last_ended ? ["Last task ended", ago(pace.last_ended), moment(pace.last_ended)] : ["Last task ended", null],
+    ["State", isOver ? verdict : paused ? "Paused" : states.held ? "Held" : "Stalled"],
+  ];
+}
+
+function timeLeft({ open, pace }) {
   const name = "Time left (estimate)";
   if (open) return [name, null, "more tasks may come"];
   if (!pace.finish) return [name, null, "too few have ended lately"];
   const left = pace.finish - now();
   if (left < 1) return [name, null, "past what its rate suggested"];
-  return [name, `about ${duration(left < 60 ? Math.ceil(left) : 60 * Math.round(left / 60))}`, `until ${moment(pace.finish)}, at that rate`];
+  const step = [3600, 600, 60, 5].find((each) => left >= 3 * each) ?? 1; // no finer than an estimate deserves
+  return [name, `about ${duration(step * Math.round(left / step))}`, `until ${moment(pace.finish)}, at that rate`];
 }
 
 function whyCard(bundle, nodes, pacing) {

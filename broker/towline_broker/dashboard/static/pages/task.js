@@ -39,7 +39,8 @@ export function taskPage(session, number, index) {
     standingCard(story),
     whyCard(number, task),
     outputCard(number, story),
-    h("div.pair", attemptsCard(story), historyCard(story)),
+    attemptsCard(story),
+    historyCard(story),
   ];
 }
 
@@ -82,6 +83,7 @@ function attemptsCard({ attempts, checkpoint }) {
   const hosts = (attempt) => attempt.places.map(({ site, host, job_id: job }) => `${host} at ${site}${job ? `, job ${job}` : ""}`);
   const columns = [
     ["No.", (attempt) => attempt.number],
+    ["Started", (attempt) => moment(attempt.started, { seconds: true }), "minor"],
     ["Outcome", outcome],
     ["Where", (attempt) => clipped(hosts(attempt).join("; ")), "wide"],
     ["Ran", (attempt) => (attempt.outcome ? duration(attempt.runtime) : since(attempt.started)), "number"],
@@ -100,7 +102,7 @@ function outcome({ outcome, exit_code: code, signal }) {
 function historyCard({ events, bundle }) {
   const entry = ({ time, cause, attempt, reason }) => h("li",
     h("time.quiet", moment(time, { seconds: true })),
-    h("div", badge(...EVENTS[cause]), h("span.quiet", cause === "started" ? ` attempt ${attempt}` : reason && ` ${reason}`)),
+    h("div", badge(...EVENTS[cause]), h("span.quiet", cause === "started" ? ` · attempt ${attempt}` : reason && ` · ${reason}`)),
   );
   return card("History", h("ol.history", [{ time: bundle.submitted, cause: "submitted" }, ...events].map(entry)));
 }

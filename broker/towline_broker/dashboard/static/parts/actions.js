@@ -5,6 +5,7 @@ import { h } from "../dom.js";
 import { refresh } from "../feeds.js";
 import { counted } from "../format.js";
 import { countOf } from "./states.js";
+import { toast } from "./toast.js";
 
 const ACTIONS = {
   retry: { name: "Retry", past: "Retried", from: ["failed", "cancelled"] },
@@ -12,9 +13,6 @@ const ACTIONS = {
   hold: { name: "Hold", past: "Held", from: ["waiting", "queued", "running"] },
   cancel: { name: "Cancel", past: "Cancelled", from: ["waiting", "queued", "running", "held"] },
 };
-const TOAST_MS = 6000;
-
-let toastTimer;
 
 // For a bundle, or with `index` for one task. `states` are those of the tasks in question.
 export function actionButtons({ bundle, index, states, canRetry }) {
@@ -63,11 +61,4 @@ function agreed(question, explanation, yes) {
       resolve(dialog.returnValue === "yes");
     };
   });
-}
-
-function toast(text, { lasts = false } = {}) {
-  const place = document.getElementById("toast");
-  place.replaceChildren(h("p", text));
-  clearTimeout(toastTimer);
-  if (!lasts) toastTimer = setTimeout(() => place.replaceChildren(), TOAST_MS);
 }

@@ -2,7 +2,8 @@
 
 import { link } from "../address.js";
 import { h, svg } from "../dom.js";
-import { inWords, present, stateBar } from "./states.js";
+import { number } from "../format.js";
+import { STATES, countOf, inWords, present, stateBar } from "./states.js";
 
 const [WIDTH, HEIGHT, ACROSS, DOWN] = [176, 66, 44, 12];
 
@@ -44,8 +45,8 @@ function edge(from, to) {
   const [x1, y1, x2, y2] = [from.x + WIDTH, from.y + HEIGHT / 2, to.x, to.y + HEIGHT / 2];
   const middle = (x1 + x2) / 2;
   // One that skips a column dips, so that it shows between the boxes there.
-  const dip = x2 - x1 > ACROSS && y1 === y2 ? HEIGHT * 0.75 : 0;
-  const [near, far] = dip ? [x1 + ACROSS / 2, x2 - ACROSS / 2] : [middle, middle];
+  const dip = x2 - x1 > ACROSS && y1 === y2 ? HEIGHT * 0.85 : 0;
+  const [near, far] = dip ? [x1 + ACROSS / 4, x2 - ACROSS / 4] : [middle, middle];
   return svg("path", { d: `M${x1} ${y1}C${near} ${y1 + dip} ${far} ${y2 + dip} ${x2} ${y2}` });
 }
 
@@ -53,15 +54,19 @@ function title(box) {
   return box.bundle ? `${box.bundle} · ${box.title ?? "bundle"}` : box.title;
 }
 
+function standing(states) {
+  const [only = "no tasks", other] = present(states);
+  if (other) return `${number(states.done ?? 0)} of ${number(countOf(states, ...STATES))} done`;
+  return states[only] > 1 ? inWords(states) : only;
+}
+
 function drawn(box, { x, y }, bundle, after) {
-  const [only, other] = present(box.states);
-  const standing = !other && box.states[only] === 1 ? only : inWords(box.states);
   const href = box.bundle ? link(`bundles/${box.bundle}`) : box.task !== null && link(`bundles/${bundle}/${box.task}`);
   const attributes = {
     href,
-    title: [title(box), standing, after.length && `after ${after.join(", ")}`, box.trouble].filter(Boolean).join("\n"),
+    title: [title(box), inWords(box.states), after.length && `after ${after.join(", ")}`, box.trouble].filter(Boolean).join("\n"),
     "aria-current": box.bundle === bundle && "page",
     style: { left: `${x}px`, top: `${y}px`, width: `${WIDTH}px`, height: `${HEIGHT}px` },
   };
-  return h("a.box", attributes, h("strong", title(box)), h("small", standing || "no tasks"), stateBar(box.states));
+  return h("a.box", attributes, h("strong", title(box)), h("small", standing(box.states)), stateBar(box.states));
 }

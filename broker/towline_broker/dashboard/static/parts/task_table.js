@@ -22,7 +22,7 @@ export function tasksCard(bundle, pacing) {
     page.tasks.length ? taskTable(bundle.bundle, page.tasks) : none,
     (first > 0 || page.next !== null) && h("div.card-end", jump(bundle), steps(bundle, state, first, page.next)),
   ];
-  return card("Tasks", content, { beside: filter });
+  return card("Tasks", content, { beside: offered.length > 0 && filter });
 }
 
 function watchPage(number, state, first, pacing) {
