@@ -1,6 +1,6 @@
 """How long do `backup`, `check` and `restore` take, and how long does a request wait meanwhile?
 
-python benchmarks/backup.py [--tasks N] [--megabytes N] [--folder DIR]
+python benchmarks/backup.py [--tasks N] [--megabytes N] [--folder DIR] [--move-to POSTGRESQL_URL]
 
 With a folder on NFS or ramfs the broker copies its own store, which is the case that could stall it.
 """
@@ -37,6 +37,7 @@ def main() -> None:
     parser.add_argument("--tasks", type=int, default=1_000_000)
     parser.add_argument("--megabytes", type=int, default=500, help="of inputs, in ten files")
     parser.add_argument("--folder", help="for the broker's home")
+    parser.add_argument("--move-to", help="an empty PostgreSQL database, in which to repeat this with no broker")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory(dir=options.folder) as home, tempfile.TemporaryDirectory() as work:
@@ -53,6 +54,10 @@ def main() -> None:
             timed("stop", "stop")
         timed("restore", "restore", backup)
         print(f"The database has {Path(home, 'broker/towline.db').stat().st_size >> 20} MB.")
+        if options.move_to:
+            timed("move-store", "move-store", options.move_to)
+            timed("backup", "backup", Path(work, "another"), "--db", options.move_to)
+            timed("check", "check", "--db", options.move_to)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """What is special to a store in PostgreSQL: sharing it, losing it, and opening it. The server is real."""
 
+import random
 import socket
 import threading
 import time
@@ -14,7 +15,7 @@ from support.postgres import Postgres, execute, name_of
 from towline_broker.store import schema, tables, writer
 from towline_broker.store.engine import open_store
 from towline_broker.store.writer import StoreDownError, StoreError
-from towline_core.errors import TowlineError
+from towline_core.errors import InputError, TowlineError
 
 pytestmark = pytest.mark.components
 
@@ -27,6 +28,8 @@ DEFINITIONS = """
     UNION ALL SELECT pg_get_triggerdef(oid) FROM pg_trigger
     UNION ALL SELECT pg_get_functiondef(oid) FROM pg_proc WHERE pronamespace = 'public'::regnamespace
     UNION ALL SELECT relname || reloptions::text FROM pg_class WHERE reloptions IS NOT NULL
+    UNION ALL SELECT concat(attrelid::regclass, attname) FROM pg_attribute
+        WHERE attstattarget = 0 AND attnum > 0 AND attrelid::regclass::text !~ '^pg_'
     UNION ALL SELECT version_num FROM alembic_version ORDER BY 1"""
 
 
@@ -98,6 +101,12 @@ def test_a_job_that_hides_an_error_is_never_acknowledged(postgres_url, opened):
     store = opened(postgres_url)
     assert isinstance(store.submit(add_twice).exception(), StoreError)
     assert names(store) == []
+
+
+def test_a_name_that_is_too_long_to_index_fails_only_its_own_job(postgres_url, opened):
+    store = opened(postgres_url)
+    jobs = [store.submit(add, name) for name in ("a", random.Random(0).randbytes(3000).hex(), "b")]
+    assert (type(jobs[1].exception()), names(store)) == (InputError, ["a", "b"])
 
 
 def test_jobs_wait_through_a_crash_and_what_was_acknowledged_stays(own_server, opened):

@@ -7,9 +7,9 @@ from support.application import Application
 from towline_broker.accounts import issue_token
 
 
-@pytest.fixture(scope="session")
-def application(tmp_path_factory):
-    application = Application(tmp_path_factory.mktemp("broker"))
+@pytest.fixture(scope="module")
+def application(tmp_path_factory, module_store_url):
+    application = Application(tmp_path_factory.mktemp("broker"), url=module_store_url)
     application.token = application.do(issue_token, "user", application.user("alice").user_id)
     application.save()
     yield application

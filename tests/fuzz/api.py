@@ -10,10 +10,12 @@ import tempfile
 import time
 import traceback
 from collections import Counter
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from support.api_fuzzing import Fuzzer
 from support.application import no_parking
+from support.postgres import Postgres
 from support.world import World
 
 
@@ -22,6 +24,7 @@ def main():
     parser.add_argument("--examples", type=int, default=100, help="that Schemathesis makes for each route")
     parser.add_argument("--seconds", type=float, default=math.inf, help="to spend on the spoilt samples")
     parser.add_argument("--only", default="", help="the routes and samples whose names hold this")
+    parser.add_argument("--postgresql", action="store_true", help="keep the store in a private server")
     options = parser.parse_args()
     failures = Counter()
 
@@ -32,8 +35,9 @@ def main():
         if failures[type(error), place] == 1:
             print(f"{error!a:.300} at {place}\n    as {who}: {call!a:.2000}", flush=True)
 
-    with tempfile.TemporaryDirectory() as folder, no_parking():
-        world = World(Path(folder))
+    with tempfile.TemporaryDirectory() as folder, no_parking(), ExitStack() as servers:
+        url = servers.enter_context(closing(Postgres())).new_database() if options.postgresql else None
+        world = World(Path(folder), url)
         fuzzer = Fuzzer(world)
         for route in fuzzer.routes if options.examples else ():
             if options.only in route:

@@ -6,6 +6,7 @@ from towline._embedded.stores import remember_store
 from towline_broker.operations.check import check_snapshot
 from towline_broker.operations.reading import read_database
 from towline_broker.store.folder_shelf import OwnShelf
+from towline_broker.store.shelf import MARKER
 from towline_core.errors import TowlineError
 from towline_core.lifecycle import Cause
 
@@ -86,6 +87,13 @@ def test_repair_spares_the_blobs_of_another_store_of_the_same_home(served, tmp_p
     remember_store(served.home, tmp_path / "other.db")
     assert served.while_stopped(served.upkeep.repair) == []
     assert blob.exists()
+
+
+def test_repair_spares_the_blobs_of_a_store_in_postgresql_that_used_the_same_home(served):
+    theirs = served.add_input(served.submit(), b"ours").with_name(f"{'f' * 64}.0123")
+    theirs.write_bytes(b"theirs")
+    (served.folder / "blobs" / MARKER).write_text("another\n")
+    assert (served.while_stopped(served.upkeep.repair), theirs.exists()) == ([], True)
 
 
 @pytest.mark.parametrize("offset", [0, 3 * 4096])

@@ -14,7 +14,7 @@ from types import SimpleNamespace
 from simulation.disk import Room
 from simulation.network import Connection
 from towline_broker.store import sqlite, writer
-from towline_pilot import homecoming, runner
+from towline_pilot import homecoming, lines, runner
 from towline_pilot.log import log
 
 _NO_THREAD = SimpleNamespace(Thread=lambda **options: SimpleNamespace(start=lambda: None))
@@ -44,6 +44,9 @@ def standing_in(timeline):
         (homecoming, "Connection", Connection),
         (runner, "fork_slot", lambda *args, **options: timeline.current.fork_slot()),
         (runner, "make_job", lambda task, staged, *args, **options: (task, staged)),
+        (runner, "make_sequel", lambda task, staged, slot, site: (task, staged) if slot.is_like(task) else None),
+        (lines, "_BRIEF_SECONDS", 0.3),  # so that more than the tiniest are lined up
+        (lines, "_YOUNG_SECONDS", 0.3),
         (runner, "kill_children", lambda spare: None),
         (runner, "os", SimpleNamespace(**vars(os) | {"waitpid": lambda *args: None})),
     ]

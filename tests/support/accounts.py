@@ -85,8 +85,8 @@ def inline(content):
 
 
 class Accounts(Application):
-    def __init__(self, folder):
-        super().__init__(folder)
+    def __init__(self, folder, url=None):
+        super().__init__(folder, url=url)
         self.alice = Holder(self, self.do(owner_token, "alice", None))
         self.bob, self.carol = self.add("bob"), self.add("carol")
         self.save()
@@ -95,9 +95,9 @@ class Accounts(Application):
         return Holder(self, (by or self.alice)("POST", "users", {"name": name, **options})["token"])
 
 
-@pytest.fixture(scope="session")
-def shared_accounts(tmp_path_factory):
-    with closing(Accounts(tmp_path_factory.mktemp("accounts"))) as app:
+@pytest.fixture(scope="module")
+def shared_accounts(tmp_path_factory, module_store_url):
+    with closing(Accounts(tmp_path_factory.mktemp("accounts"), module_store_url)) as app:
         yield app
 
 

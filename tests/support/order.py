@@ -12,7 +12,7 @@ def pytest_ignore_collect(collection_path, config):
         text, chosen = collection_path.read_text(), config.getoption("markexpr")
         # These two give out parameters that carry the mark.
         may_need_components = any(word in text for word in ("components", "support.batch", "support.benches"))
-        may_need_components |= "pool" in text and "broker" in collection_path.parts[-3:]  # it runs on PostgreSQL too
+        may_need_components |= "broker" in collection_path.parts[-3:] or "(served" in text  # on PostgreSQL too
         if chosen.startswith("components") and not may_need_components:
             return True
         if chosen == "not components" and "\npytestmark = pytest.mark.components\n" in text:

@@ -13,9 +13,8 @@ class Invariant(NamedTuple):
 
 COUNTED = (*(state.label for state in State), "ready")
 _SUMS = (*(f"state = {state}" for state in State), f"state = {State.QUEUED} AND loan = 0")
-TRUE_COUNTS = f"""
-    SELECT group_id, {", ".join(f"sum({test}) AS {name}" for name, test in zip(COUNTED, _SUMS, strict=True))}
-    FROM task GROUP BY group_id"""
+_COUNTS = (f"count(CASE WHEN {test} THEN 1 END) AS {name}" for name, test in zip(COUNTED, _SUMS, strict=True))
+TRUE_COUNTS = f"SELECT group_id, {', '.join(_COUNTS)} FROM task GROUP BY group_id"
 
 _PUBLISHED = "SELECT id FROM bundle WHERE published"
 _SEAT = "SELECT 1 FROM seat s WHERE s.bundle_id = t.bundle_id AND s.idx = t.idx AND s.result IS NULL"
@@ -34,9 +33,10 @@ INVARIANTS = (
         "tasks or their descriptions are missing",
         """SELECT id FROM bundle b WHERE published AND (
             size != (SELECT count(*) FROM task t WHERE t.bundle_id = b.id AND t.idx BETWEEN 0 AND b.size - 1)
-            OR size != (SELECT total(c.size) FROM chunk c JOIN part p ON p.id = c.part_id WHERE c.bundle_id = b.id))
+            OR size != (SELECT coalesce(sum(c.size), 0) FROM chunk c JOIN part p ON p.id = c.part_id
+                WHERE c.bundle_id = b.id))
         UNION SELECT t.bundle_id FROM task t LEFT JOIN task_group g ON g.id = t.group_id
-        WHERE g.bundle_id IS NOT t.bundle_id OR t.bundle_id NOT IN (SELECT id FROM bundle)""",
+        WHERE g.id IS NULL OR g.bundle_id != t.bundle_id OR t.bundle_id NOT IN (SELECT id FROM bundle)""",
     ),
     Invariant(
         "attempts",
@@ -49,7 +49,7 @@ INVARIANTS = (
         "a task is done without exactly one accepted result, or has one and is not done",
         f"""SELECT bundle_id FROM (
             SELECT bundle_id, idx, 1 AS one FROM event WHERE cause = {Cause.SUCCEEDED}
-            UNION ALL SELECT bundle_id, idx, -1 FROM task WHERE state = {State.DONE})
+            UNION ALL SELECT bundle_id, idx, -1 FROM task WHERE state = {State.DONE}) e
         GROUP BY bundle_id, idx HAVING sum(one) != 0""",
     ),
     Invariant(

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from towline_broker.store.files import move_notice
+from towline_broker.store.locations import move_notice
 from towline_broker.store.room import reserve_of
 
 DATABASE = "towline.db"

@@ -9,8 +9,8 @@ from towline_broker.operations.check import Report, damage_in_database
 from towline_broker.operations.layout import store_files
 from towline_broker.operations.reading import snapshot_of
 from towline_broker.store.blob_files import flush
-from towline_broker.store.files import REVISION, connect, move_notice, moved_error, moved_to
-from towline_broker.store.locations import public
+from towline_broker.store.files import REVISION, connect, moved_error, moved_to
+from towline_broker.store.locations import move_notice, public
 from towline_broker.store.postgres.transfer import copy_in, holds_copy_of
 from towline_broker.store.sqlite import open_database
 from towline_core.errors import TowlineError

@@ -45,9 +45,9 @@ TRIGGERS = {
 RECOUNT = """
 SELECT * FROM (
     SELECT name, stored_bytes,
-        (SELECT coalesce(sum(size), 0) FROM blob WHERE owner_id = user.id)
+        (SELECT coalesce(sum(size), 0) FROM blob WHERE owner_id = u.id)
         + (SELECT coalesce(sum(length(outputs)), 0) FROM bundle JOIN attempt ON bundle_id = bundle.id
-            WHERE owner_id = user.id) AS actual
-    FROM user
-) WHERE stored_bytes != actual
+            WHERE owner_id = u.id) AS actual
+    FROM "user" u
+) counted WHERE stored_bytes != actual
 """

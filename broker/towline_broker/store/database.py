@@ -36,7 +36,8 @@ class Database(ABC):
     def begin_job(self) -> None: ...
 
     @abstractmethod
-    def undo_job(self) -> None: ...
+    def undo_job(self, error: Exception) -> Exception:
+        """Gives what its caller is to be told."""
 
     @abstractmethod
     def fails_batch(self, error: Exception) -> bool:

@@ -9,6 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 from towline_broker.store.blob_files import flush
+from towline_broker.store.locations import move_notice
 from towline_core.errors import TowlineError
 
 _REVISIONS = sorted(path.name[:4] for path in (Path(__file__).parent / "migrations" / "versions").glob("[0-9]*.py"))
@@ -54,11 +55,6 @@ def setting(connection: sqlite3.Connection, name: str) -> str | None:
 def snapshots_of(database: Path) -> list[Path]:
     """The copies that a broker has made for other processes."""
     return list(database.parent.glob(f"{glob.escape(database.name)}-snapshot-*"))
-
-
-def move_notice(database: Path) -> Path:
-    """It names the PostgreSQL database that has taken this one's place."""
-    return database.with_name(f"{database.name}-moved")
 
 
 def moved_to(database: Path) -> str | None:

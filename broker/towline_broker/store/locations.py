@@ -27,6 +27,11 @@ def public(location: Path | str) -> str:
     return re.sub(r"^([\w+]+://[^:/@]*):.*@", r"\1@", bare, flags=re.DOTALL)
 
 
+def move_notice(database: Path) -> Path:
+    """It names the PostgreSQL database that has taken this one's place."""
+    return database.with_name(f"{database.name}-moved")
+
+
 def require_driver() -> None:
     try:
         importlib.import_module("psycopg")

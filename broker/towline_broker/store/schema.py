@@ -25,7 +25,13 @@ _NUMBER_BUNDLES = [
 ]
 # Dead rows lie where the next tasks are looked for, so vacuuming must not wait for a fifth of a large table.
 _VACUUM_TASKS = "ALTER TABLE task SET (autovacuum_vacuum_scale_factor = 0.002, autovacuum_vacuum_threshold = 5000)"
-_OWN_STATEMENTS = {"sqlite": [], "postgresql": [*_NUMBER_BUNDLES, _VACUUM_TASKS]}
+# Statistics never know the latest bundle. The planner would expect one row of it, and read them all to find that one.
+_NO_STATISTICS_OF_IDS = """DO $$ DECLARE c record; BEGIN
+    FOR c IN SELECT table_name, column_name FROM information_schema.columns
+    WHERE table_schema = current_schema() AND column_name ~ '(^|_)idx?$' LOOP
+        EXECUTE 'ALTER TABLE ' || quote_ident(c.table_name) || ' ALTER ' || c.column_name || ' SET STATISTICS 0';
+    END LOOP; END $$"""
+_OWN_STATEMENTS = {"sqlite": [], "postgresql": [*_NUMBER_BUNDLES, _VACUUM_TASKS, _NO_STATISTICS_OF_IDS]}
 
 _versions = sa.Table("alembic_version", sa.MetaData(), sa.Column("version_num", sa.String(32), primary_key=True))
 

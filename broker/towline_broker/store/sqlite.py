@@ -63,8 +63,9 @@ class SqliteDatabase(Database):
     def begin_job(self) -> None:
         self.sqlite.execute("SAVEPOINT job")
 
-    def undo_job(self) -> None:
+    def undo_job(self, error: Exception) -> Exception:
         self.sqlite.execute("ROLLBACK TO job")
+        return error
 
     def fails_batch(self, error: Exception) -> bool:
         """A full disk, say, after which SQLite may have undone the whole batch."""

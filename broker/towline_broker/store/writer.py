@@ -211,10 +211,10 @@ class Store:
         except Exception as error:
             if self._database.fails_batch(error):
                 raise
-            self._database.undo_job()
+            told = self._database.undo_job(error)
             if not isinstance(error, TowlineError):
                 self.on_rollback()
-            return [partial(future.set_exception, error)]
+            return [partial(future.set_exception, told)]
 
 
 def _failing(jobs: list[_Job], error: StoreError | None) -> list[_Step]:

@@ -29,7 +29,7 @@ class Purge:
 def unpurged(tx: Tx, owner_id: int | None, age: float) -> list[int]:
     """The bundles that were submitted at least `age` seconds ago, and that may still have files."""
     query = sa.select(bundles.c.id).where(bundles.c.published, ~bundles.c.emptied, bundles.c.touched <= tx.now - age)
-    return list(tx.db.scalars(query if owner_id is None else query.where(bundles.c.owner_id == owner_id)))
+    return sorted(tx.db.scalars(query if owner_id is None else query.where(bundles.c.owner_id == owner_id)))
 
 
 async def purge(broker: Broker, bundle: int, *, age: float = 0.0, force: bool = False, record: Record = None) -> Purge:

@@ -22,7 +22,7 @@ from towline_broker.store.files import connect_to_copy, is_on_local_disk, moved_
 from towline_broker.store.folder_shelf import OwnShelf
 from towline_broker.store.locations import public, require_driver
 from towline_broker.store.room import Room
-from towline_broker.store.shelf import Shelf
+from towline_broker.store.shelf import MARKER, Shelf
 from towline_broker.store.shelves import shelf_of
 from towline_core.errors import InputError, TowlineError
 
@@ -111,10 +111,15 @@ class Upkeep:
 
     def _checked(self, snapshot: Snapshot, shelf: Shelf, *, is_served: bool) -> Report:
         report = check_snapshot(snapshot, shelf, is_served=is_served)
-        files = {each.resolve() for each in known_stores(self._home) if isinstance(each, Path) and each.exists()}
-        if shelf.location == self._own_blobs.location and files - {None if self._url else self._database.resolve()}:
-            report.orphans.clear()  # they may be that other store's
+        if shelf.location == self._own_blobs.location and self._has_other_store(shelf):
+            report.orphans.clear()  # they may be that one's
         return report
+
+    def _has_other_store(self, shelf: Shelf) -> bool:
+        """A store in PostgreSQL that has used this home's folder of blobs has marked it."""
+        files = {path.resolve() for path in known_stores(self._home) if path.exists()}
+        is_marked_by_other = isinstance(shelf, OwnShelf) and (shelf.folder / MARKER).exists()
+        return is_marked_by_other or bool(files if self._url else files - {self._database.resolve()})
 
     def _shelf_in(self, snapshot: Snapshot) -> Shelf:
         return shelf_of(setting(snapshot.db, "blobs"), setting(snapshot.db, "identity") or "", self._own_blobs.folder)
@@ -170,7 +175,7 @@ class Upkeep:
                 raise taken(self._home, record)
             elif is_on_local_disk(self._database.parent):
                 yield stack.enter_context(read_database(self._database))
-            elif record and self._database.resolve() == Path(known_stores(self._home)[0]).resolve():
+            elif record and self._database.resolve() == known_stores(self._home)[0].resolve():
                 yield stack.enter_context(self._brokers_copy())
             else:
                 stack.enter_context(self._alone("read this store"))

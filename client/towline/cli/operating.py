@@ -1,5 +1,6 @@
 """`backup`, `restore`, `check` and `move-store`."""
 
+import os
 import shlex
 import time
 from pathlib import Path
@@ -21,9 +22,10 @@ if TYPE_CHECKING:
     from towline._embedded.upkeep import Upkeep
     from towline_broker.operations.check import Report
 
+_DB = "TOWLINE_DB"
 Database = Annotated[
     str | None,
-    typer.Option(metavar="URL", help="sqlite:///PATH or postgresql://... Default: what this home last served."),
+    typer.Option(metavar="URL", envvar=_DB, help="The broker's. Default: the SQLite file last served."),
 ]
 
 _MOST_SHOWN = 20
@@ -84,9 +86,9 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Verify the store and the files of the broker in TOWLINE_HOME. Exits with 1 if anything is damaged."""
-    if backup and (repair or db):
+    if backup and (repair or db not in (None, os.environ.get(_DB))):
         raise InputError("--repair and --db are for a broker's store, not for a backup", fix="Leave them out.")
-    upkeep = _upkeep("check", db)
+    upkeep = _upkeep("check", None if backup else db)
     from towline_broker.operations.restore import check_backup
 
     repaired = upkeep.repair() if repair else []
@@ -108,7 +110,9 @@ def check(
 
 def move_store(
     url: Annotated[str, typer.Argument(metavar="POSTGRESQL_URL", help="Of an empty database.")],
-    db: Database = None,
+    db: Annotated[
+        str | None, typer.Option(metavar="URL", help="sqlite:///PATH. Default: the file last served.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Move the SQLite store of TOWLINE_HOME, whose broker must be stopped, into PostgreSQL."""

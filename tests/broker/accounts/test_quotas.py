@@ -60,6 +60,8 @@ def test_a_run_at_its_quota_can_be_revised(app):
 
 
 def test_counting_queued_tasks_reads_only_unfinished_groups(app):
+    if app.store.is_shared:
+        pytest.skip("it reads SQLite's plan")
     query = quotas._QUEUED.compile(compile_kwargs={"literal_binds": True})
     plan = app.do(lambda tx: tx.db.exec_driver_sql(f"EXPLAIN QUERY PLAN {query}").all())
     assert [row[3] for row in plan if "SCAN" in row[3]] == ["SCAN task_group USING INDEX task_group_unfinished"]

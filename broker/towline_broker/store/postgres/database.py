@@ -16,7 +16,7 @@ from towline_broker.store.files import REVISION
 from towline_broker.store.locations import public
 from towline_broker.store.postgres.connecting import ERRORS, engine_for, revision_of, said
 from towline_broker.store.room import BoundlessRoom, StoreError
-from towline_core.errors import TowlineError
+from towline_core.errors import InputError, TowlineError
 
 # A process that falls silent with the lock loses it after this long, before the jobs of the others give up.
 _SILENT_SECONDS = 8
@@ -39,7 +39,8 @@ _END_SILENT_HOLDER = f"""
 # is left no plan that suits only small tables.
 _PLANS = """
     SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
-    SET max_parallel_workers_per_gather = 0"""
+    SET enable_material = off; SET max_parallel_workers_per_gather = 0"""
+_PLANS_KEPT_SECONDS = 1.0  # the server would keep those that it made for empty tables
 _KEEPALIVES = "SET tcp_keepalives_idle = 4; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 2"
 
 log = logging.getLogger(__name__)
@@ -55,7 +56,7 @@ class PostgresDatabase(Database):
             SET idle_in_transaction_session_timeout = '{_SILENT_SECONDS}s'; SET tcp_user_timeout = '{_SILENT_SECONDS}s';
             SET lock_timeout = '{_LOOK_SECONDS}s'"""
         self._engine = engine_for(url, f"{timeouts}; {_KEEPALIVES}; {_PLANS}")
-        self._clock_offset = 0.0
+        self._clock_offset = self._replan_at = 0.0
         self._connect()
 
     def begin(self) -> sa.Connection:
@@ -109,8 +110,11 @@ class PostgresDatabase(Database):
     def begin_job(self) -> None:
         self._execute("RELEASE job; SAVEPOINT job")
 
-    def undo_job(self) -> None:
+    def undo_job(self, error: Exception) -> Exception:
         self._execute("ROLLBACK TO job")
+        if isinstance(cause_of(error), errors.ProgramLimitExceeded):
+            return InputError("a name or label is too long for PostgreSQL to index", fix="Keep it under 2,000 bytes.")
+        return error
 
     def fails_batch(self, error: Exception) -> bool:
         is_its_own = isinstance(cause_of(error), (errors.ProgramLimitExceeded, errors.StatementTooComplex))
@@ -131,7 +135,10 @@ class PostgresDatabase(Database):
         self.driver = cast(psycopg.Connection[Any], self.connection.connection.driver_connection)
 
     def _begin(self) -> sa.Connection:
-        result = self.lock(_TURN_SECONDS, then=_START)
+        is_due = time.monotonic() >= self._replan_at
+        result = self.lock(_TURN_SECONDS, then=f"DISCARD PLANS; {_START}" if is_due else _START)
+        if is_due:
+            self._replan_at = time.monotonic() + _PLANS_KEPT_SECONDS
         self._clock_offset = float(result.get_value(0, 0) or 0) - time.monotonic()
         if result.get_value(0, 1) != REVISION.encode():
             self.connection.rollback()

@@ -499,6 +499,10 @@ def upgrade() -> None:
         op.execute(f"CREATE FUNCTION next_bundle() RETURNS bigint LANGUAGE sql AS '{highest}'")
         op.execute("ALTER TABLE bundle ALTER id DROP IDENTITY, ALTER id SET DEFAULT next_bundle()")
         op.execute("ALTER TABLE task SET (autovacuum_vacuum_scale_factor = 0.002, autovacuum_vacuum_threshold = 5000)")
+        ids = """SELECT table_name, column_name FROM information_schema.columns
+            WHERE table_schema = current_schema() AND column_name ~ '(^|_)idx?$'"""
+        for table, column in op.get_bind().exec_driver_sql(ids).all():
+            op.execute(f'ALTER TABLE "{table}" ALTER {column} SET STATISTICS 0')
 
 
 def _count_bytes(table: str, column: str, amount: str) -> None:
