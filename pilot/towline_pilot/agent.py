@@ -38,6 +38,7 @@ from towline_wire.resources import Resources
 from towline_wire.sync import SyncRequest
 
 _TRANSFER_THREADS = 4
+_GATHERING_SECONDS = 0.004
 
 T = TypeVar("T")
 
@@ -85,7 +86,11 @@ class Agent:
         conduct = self._conduct
         while conduct.exit_status is None:
             now = time.monotonic()
-            for key, _ in self._selector.select(conduct.step(now) - now):
+            due = conduct.step(now)
+            if self._runner.lines.are_full and due > now + _GATHERING_SECONDS:
+                self._gather()
+                continue
+            for key, _ in self._selector.select(due - now):
                 key.data()
         kill_children()
         remove_tree(self._folder)
@@ -121,6 +126,13 @@ class Agent:
 
     def log(self, line: str) -> None:
         log(line)
+
+    def _gather(self) -> None:
+        """Taking in several reports at once costs half as much as waking for each."""
+        time.sleep(_GATHERING_SECONDS)
+        while events := self._selector.select(0):
+            for key, _ in events:
+                key.data()
 
     def _set_up(self) -> None:
         os.chdir(self._folder)

@@ -238,7 +238,7 @@ class Conduct:
         self._stop_running(outcome)
 
     def _stop_running(self, outcome: Outcome) -> None:
-        for task in list(self._holdings.running.values()):
+        for task in (*self._holdings.running.values(), *self._holdings.lined_up.values()):
             self._runner.stop(task, outcome)
 
     def _next_sync_at(self) -> float:

@@ -53,6 +53,7 @@ class Task:
 class Holdings:
     def __init__(self, pilot_id: str, description: sync.PilotDescription, gpus: list[str]) -> None:
         self.waiting: dict[GrantId, Task] = {}
+        self.lined_up: dict[GrantId, Task] = {}  # in a slot, which may start them at any moment
         self.running: dict[GrantId, Task] = {}
         self.uploading: dict[GrantId, Task] = {}
         self.checkpoints: dict[GrantId, sync.Payload] = {}  # that the broker can take, and has not acknowledged
@@ -115,6 +116,19 @@ class Holdings:
         self.running[task.grant] = self.waiting.pop(task.grant)
         return task
 
+    def line_up(self, task: Task) -> None:
+        self.lined_up[task.grant] = self.waiting.pop(task.grant)
+
+    def put_back(self, tasks: list[Task]) -> None:
+        """From a line to the front of those that wait."""
+        self.waiting = {task.grant: self.lined_up.pop(task.grant) for task in tasks} | self.waiting
+
+    def hand_over(self, task: Task, successor: Task, now: float) -> None:
+        """As `vacate`, but the next in its slot's line has taken its room."""
+        self.uploading[task.grant] = self.running.pop(task.grant)
+        self.running[successor.grant] = self.lined_up.pop(successor.grant)
+        successor.since = self._unreported_starts[successor.grant] = now
+
     def vacate(self, task: Task) -> None:
         """The task's processes have ended; its outputs may still have to go up."""
         self._free = self._free.plus(task.resources)
@@ -153,7 +167,7 @@ class Holdings:
         request["resting"] = self.resting
         starts = self._unreported_starts
         if not self.in_step:
-            held = [*self.waiting, *self.running, *self.uploading, *unsent]
+            held = [*self.waiting, *self.lined_up, *self.running, *self.uploading, *unsent]
             request["inventory"] = {"description": self.description, "grants": held}
             starts = {task.grant: task.since for task in (*self.running.values(), *self.uploading.values())}
         request["started"] = [(grant, now - since) for grant, since in starts.items()]
@@ -181,8 +195,8 @@ class Holdings:
         for grants in reply["grants"]:
             self._accept(grants, now)
         ordered = [(bundle, index, count) for bundle, index, count in reply["stop"]]
-        held = (self.waiting.get(grant) or self.running.get(grant) or self.uploading.get(grant) for grant in ordered)
-        return [task for task in held if task]
+        stages = (self.waiting, self.lined_up, self.running, self.uploading)
+        return [stage[grant] for grant in ordered for stage in stages if grant in stage]
 
     def _devices_for(self, task: Task) -> list[str]:
         """The fullest that have room, so that others stay whole. Empty if there are too few."""

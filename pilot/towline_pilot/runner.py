@@ -7,7 +7,7 @@ import os
 import selectors
 import time
 from functools import partial
-from itertools import count
+from itertools import count, islice
 
 from towline_pilot.checkpoints.sender import Sender
 from towline_pilot.connection import BrokerError, Connection, RefusedError, ride_out
@@ -16,11 +16,13 @@ from towline_pilot.errands import Errands
 from towline_pilot.failures import note_failure
 from towline_pilot.folders import remove_tree
 from towline_pilot.holdings import Holdings, Task
+from towline_pilot.lines import Lines
 from towline_pilot.mpi import was_broken
 from towline_pilot.processes import kill_children
 from towline_pilot.slot import DISMISS, STOP, Report
-from towline_pilot.slots import SlotProcess, fork_slot, make_job
+from towline_pilot.slots import SlotProcess, fork_slot, make_job, make_sequel
 from towline_pilot.staging import NOTHING_STAGED, Cache, Staged, needs_staging
+from towline_pilot.supervision import RECALL
 from towline_pilot.surroundings import Surroundings
 from towline_pilot.warm.roster import Roster
 from towline_wire.sync import Glimpse, GrantId, Outcome, Peek, Result
@@ -55,6 +57,7 @@ class Runner:
         self._slot_numbers = count()
         self._idle: list[SlotProcess] = []
         self._busy: dict[SlotProcess, Task] = {}
+        self.lines: Lines[SlotProcess] = Lines()
         self._roster: Roster[SlotProcess] = Roster()
         self._staged: dict[GrantId, Staged] = {}
         self.glimpses: list[Glimpse] = []  # for the next sync
@@ -65,11 +68,14 @@ class Runner:
         self._idle = [self._fork_slot() for _ in range(min(cpus, _SLOTS_AT_START))]
 
     def advance(self, now: float) -> None:
-        """Stage what comes next, and start what fits."""
+        """Stage what comes next, start what fits, and line up what is tiny."""
         while True:
             # Before staging, since a slot is waiting.
             while self._holdings.free.cpus > 0 and (started := self._holdings.start_next(now)):
                 self._start(started)
+            for slot, room in self.lines.rooms(self._busy, now):
+                # Toward the end, what is left goes to whichever slot is free first.
+                self._line_up(slot, min(room, len(self._holdings.waiting) // len(self._busy)))
             unstaged = [task for task in self._holdings.upcoming() if task.staged is None]
             for task in unstaged:
                 self._stage(task)
@@ -83,17 +89,47 @@ class Runner:
         task.stopping = outcome
         if task.grant in self._holdings.waiting:
             self._end(task, {"outcome": "returned"})
+        elif task.grant in self._holdings.lined_up:
+            self._halt(self.lines.slot_of(task))
         for slot in [slot for slot, running in self._busy.items() if running is task]:
-            with _UNLESS_DEAD:
-                slot.channel.send(STOP)
+            self._halt(slot)
 
     def peek(self, peek: Peek) -> None:
         slot = next((slot for slot, task in self._busy.items() if list(task.grant) == list(peek["grant"])), None)
-        if slot is None:
+        if slot is None or self.lines.has_line(slot):  # it may have gone on to another task
             self.glimpses.append({"id": peek["id"], "pieces": []})
             return
         with _UNLESS_DEAD:
             slot.channel.send((peek["id"], *peek["offsets"]))
+
+    def _halt(self, slot: SlotProcess) -> None:
+        """A STOP names no task, so it must wait until the slot cannot go on to another."""
+        if has_line := self.lines.has_line(slot):
+            self.lines.close(slot)
+        with _UNLESS_DEAD:
+            slot.channel.send(RECALL if has_line else STOP)
+
+    def _line_up(self, slot: SlotProcess, most: int) -> None:
+        """From the front of those that wait, so that none is overtaken."""
+        sequels = []
+        for task in list(islice(self._holdings.waiting.values(), most)):
+            if task.staged is None:
+                self._stage(task)
+            staged = self._staged.get(task.grant, NOTHING_STAGED)
+            if not (task.staged and (sequel := make_sequel(task, staged, slot, self._holdings.site))):
+                break
+            sequels.append(sequel)
+            self._holdings.line_up(task)
+            self.lines.add(slot, task)
+        if sequels:
+            with _UNLESS_DEAD:
+                slot.channel.send(sequels)
+
+    def _put_back(self, unstarted: list[Task]) -> None:
+        self._holdings.put_back(unstarted)
+        for task in unstarted:
+            if task.stopping:
+                self._end(task, {"outcome": "returned"})
 
     def _stage(self, task: Task) -> None:
         task.staged = not needs_staging(task.command)
@@ -150,28 +186,48 @@ class Runner:
     def _on_report(self, slot: SlotProcess) -> None:
         try:
             report = slot.channel.receive()
-            if "pieces" in report:
-                self.glimpses.append(report)
-                return
-            if "checkpoint" in report:
-                self.sender.offer(self._busy[slot], report)
-                return
-            task = self._busy.pop(slot, None)
-            self._idle.append(slot)
         except EOFError:
-            task = self._busy.pop(slot, None)
-            self._bury(slot)
-            error = "the process that watched it was killed, perhaps for lack of memory"
-            failure: Result = {"outcome": "error", "error": error, "blames_node": True}
-            lost: Result = {"outcome": "stopped"} if task and task.stopping else failure
-            report = {"result": lost, "spilled": [], "stderr_tail": b"", "ended_at": time.monotonic()}
+            self._on_death(slot)
+            return
+        if "pieces" in report:
+            self.glimpses.append(report)
+            return
+        if "checkpoint" in report:
+            self.sender.offer(self._busy[slot], report)
+            return
+        if "unstarted" in report:
+            self._put_back(self.lines.take_back(slot, report["unstarted"]))
+        else:
+            self._on_ended(slot, report)
+        if (task := self._busy.get(slot)) and task.stopping:
+            self._halt(slot)
+
+    def _on_ended(self, slot: SlotProcess, report: Report) -> None:
+        task = self._busy.pop(slot)
+        if successor := self.lines.move_up(slot, report["result"]["runtime"]):
+            self._busy[slot] = successor
+            self._holdings.hand_over(task, successor, report["ended_at"])
+        else:
+            self._idle.append(slot)
+            self._holdings.vacate(task)
+        self._conclude(task, report)
+
+    def _on_death(self, slot: SlotProcess) -> None:
+        task = self._busy.pop(slot, None)
+        self._bury(slot)
         if task:
             self._holdings.vacate(task)
-            self._interpret(task, report)
-            if self._doubts and report["result"]["outcome"] == "exited":
-                self._doubts.hold(report["ended_at"], report["result"]["runtime"], partial(self._hand_in, task, report))
-            else:
-                self._hand_in(task, report, True)
+            error = "the process that watched it was killed, perhaps for lack of memory"
+            failure: Result = {"outcome": "error", "error": error, "blames_node": True}
+            result: Result = {"outcome": "stopped"} if task.stopping else failure
+            self._conclude(task, {"result": result, "spilled": [], "stderr_tail": b"", "ended_at": time.monotonic()})
+
+    def _conclude(self, task: Task, report: Report) -> None:
+        self._interpret(task, report)
+        if self._doubts and report["result"]["outcome"] == "exited":
+            self._doubts.hold(report["ended_at"], report["result"]["runtime"], partial(self._hand_in, task, report))
+        else:
+            self._hand_in(task, report, True)
 
     def _hand_in(self, task: Task, report: Report, stands: bool) -> None:
         if not stands:
@@ -231,6 +287,7 @@ class Runner:
         self._selector.unregister(slot.channel)
         slot.channel.close()
         self._roster.forget(slot)
+        self._put_back(self.lines.forget(slot))
         if slot in self._idle:
             self._idle.remove(slot)
         kill_children(spare={other.pid for other in (*self._idle, *self._busy)})

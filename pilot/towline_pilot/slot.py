@@ -11,7 +11,7 @@ import os
 import select
 import time
 from functools import partial
-from typing import Any, TypedDict, cast
+from typing import TypedDict, cast
 
 from towline_pilot.channel import Channel
 from towline_pilot.checkpoints.keeper import Keeper, Plan
@@ -51,10 +51,6 @@ class Job(Launch):
     spill: str  # the start of the paths for large outputs
 
 
-# A job that is as the slot's latest, but for its arguments, its grant and its attempt's number.
-Sequel = list[Any]
-
-
 class Report(TypedDict):
     result: Result
     spilled: list[tuple[str, int, str]]  # digest, size and path of what must be uploaded
@@ -89,25 +85,30 @@ class Slot:
                 self._left_nothing = False
                 self._supervisor.make_way(job["calls"])
                 self._supervisor.stopping = False
-                self._channel.send(self._run(job))
+                report = self._run(job)
+                if self._supervisor.stopping:
+                    self._supervisor.give_up_line()
+                self._channel.send(report)
         kill_children()
         return 0
 
     def _next_job(self) -> Job:
-        while True:
+        line = self._supervisor.line
+        while not line:
             if self._spares and not _is_readable(self._channel, _SPARES_KEPT_SECONDS):
                 self._spares.drop()
             if self._supervisor.worker:
                 self._supervisor.rest()
             message = self._channel.receive()
             if isinstance(message, list):
-                return self._sequel(*message)
+                line.extend(message)
             if message == DISMISS:
                 self._supervisor.dismiss()
             if isinstance(message, dict):
                 return cast(Job, message)
             if isinstance(message, tuple):
                 self._channel.send({"id": message[0], "pieces": []})
+        return self._sequel(*line.popleft())
 
     def _sequel(self, args: list[str], grant: GrantId, attempt: int) -> Job:
         job = self._job

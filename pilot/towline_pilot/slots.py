@@ -11,12 +11,14 @@ from towline_pilot.checkpoints.keeper import Plan
 from towline_pilot.holdings import Task
 from towline_pilot.limits import limits_of
 from towline_pilot.limits.allowances import memory_allowance
+from towline_pilot.lines import LONGEST_ARGUMENTS
 from towline_pilot.mpi import gang_command, mpi_command
 from towline_pilot.outbound import Route
 from towline_pilot.processes import fork, lower_priority
-from towline_pilot.slot import Job, Sequel, Slot, spill_path
+from towline_pilot.slot import Job, Slot, spill_path
 from towline_pilot.staging import Staged
 from towline_pilot.stopping import manner_of
+from towline_pilot.supervision import Sequel
 from towline_pilot.surroundings import Surroundings
 from towline_pilot.warm.host import Calls
 from towline_pilot.warm.roster import worker_key
@@ -33,7 +35,7 @@ _THREAD_COUNTS = (
 
 
 # With any of these, more of a job than its arguments and its task's numbers may differ from its sibling's.
-_PARTICULARS = ("mpi_ranks", "gang", "destination", "image", "secrets")
+_PARTICULARS = ("mpi_ranks", "gang", "destination", "image", "secrets", "checkpointing")
 
 
 class SlotProcess:
@@ -63,15 +65,25 @@ def fork_slot(folder: str, number: int, environment: dict[str, str], *, polite: 
 
 def make_job(
     task: Task, staged: Staged, slot: SlotProcess, surroundings: Surroundings, *, site: str, on_desktop: bool
-) -> Job | Sequel:
-    """For a tiny task, making and sending a whole job would be much of the pilot's work."""
-    command = task.command
-    likeness = (task.grant[0], {**command, "args": None}, staged, task.resources, task.gpus, site)
-    if likeness == slot.likeness:
-        return [command.get("args", ()), task.grant, task.attempt]
+) -> Job | list[Sequel]:
+    if sequel := make_sequel(task, staged, slot, site):
+        return [sequel]
     job = _whole_job(task, staged, slot, surroundings, site=site, on_desktop=on_desktop)
-    slot.likeness = None if "calls" in command or any(map(command.get, _PARTICULARS)) else likeness
+    is_particular = "calls" in task.command or any(map(task.command.get, _PARTICULARS))
+    slot.likeness = None if is_particular else _likeness(task, staged, site)
     return job
+
+
+def make_sequel(task: Task, staged: Staged, slot: SlotProcess, site: str) -> Sequel | None:
+    """For a tiny task, making and sending a whole job would be much of the pilot's work."""
+    args = task.command.get("args", [])
+    if _likeness(task, staged, site) == slot.likeness and len(repr(args)) <= LONGEST_ARGUMENTS:
+        return args, task.grant, task.attempt
+    return None
+
+
+def _likeness(task: Task, staged: Staged, site: str) -> tuple[object, ...]:
+    return task.grant[0], {**task.command, "args": None}, staged, task.resources, task.gpus, site
 
 
 def _whole_job(

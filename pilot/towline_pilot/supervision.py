@@ -10,6 +10,7 @@ import select
 import signal
 import sys
 import time
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import Protocol, TypedDict
@@ -24,15 +25,18 @@ from towline_pilot.limits.watch import FIRST_LOOK_SECONDS, Watch
 from towline_pilot.processes import has_children, kill_children, signal_group, wake_on
 from towline_pilot.spawning import spawn
 from towline_pilot.stopping import GRACE_SECONDS, Manner
-from towline_wire.sync import Result
+from towline_wire.sync import GrantId, Result
 
 # A batch system signals our processes one by one, so a task may die just before its slot hears of the eviction.
 _EVICTION_SKEW_SECONDS = 0.5
 _EVICTION_STATUSES = (-signal.SIGTERM, -signal.SIGKILL, 128 + signal.SIGTERM, 128 + signal.SIGKILL)
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
+RECALL = "recall"  # the slot's line
 
 Sink = Callable[[bytes], object]
+# A job that is as the slot's latest, but for its arguments, its grant and its attempt's number.
+Sequel = tuple[list[str], GrantId, int]
 
 
 class Launch(TypedDict):
@@ -74,6 +78,7 @@ class Supervisor:
         self.stopping = False
         self.was_signalled = False  # by a batch system, so the task's processes were too
         self.had_to_kill = False  # the latest task
+        self.line: deque[Sequel] = deque()  # see `lines`
         self._kill_at = math.inf
         self._sent: int | None = None  # the signal that it was last sent
         self._on_peek = on_peek
@@ -126,6 +131,11 @@ class Supervisor:
         while not self.is_told_to_stop() and time.monotonic() < moment:
             self._pump(max(0.0, min(0.05, moment - time.monotonic())))
         return self.stopping
+
+    def give_up_line(self) -> None:
+        if self.line:
+            self._channel.send({"unstarted": len(self.line)})
+            self.line.clear()
 
     def _on_signal(self, number: int) -> None:
         if os.getppid() == self._pilot:
@@ -194,6 +204,7 @@ class Supervisor:
         while True:
             now = time.monotonic()
             if now >= look_at:
+                self.give_up_line()
                 watch = watch or start_watch()
                 watch.look(self._printed)
                 look_at = watch.next_look
@@ -261,6 +272,10 @@ class Supervisor:
                 self._streams[descriptor](block)
             elif isinstance(order := self._channel.receive(), tuple):
                 self._on_peek(*order)
+            elif isinstance(order, list):
+                self.line.extend(order)
+            elif order == RECALL:
+                self.give_up_line()
             else:
                 self.stopping = True
         return bool(events)

@@ -93,6 +93,21 @@ def test_tasks_that_follow_each_other_in_a_slot_get_their_own_words_and_variable
     assert {result.stdout for result in bundle.results()} == expected
 
 
+def test_tiny_tasks_are_neither_kept_behind_a_long_one_nor_stopped_with_it(here, tmp_path):
+    bundle = here.submit(sh(f"echo $TOWLINE_TASK >> {tmp_path}/ran; test $TOWLINE_TASK != 60 || sleep 600"), count=200)
+    eventually(lambda: bundle.status().states == {"done": 199, "running": 1})
+    bundle.cancel(60)
+    assert bundle.wait().states == {"done": 199, "cancelled": 1}
+    assert sorted(map(int, lines_of(tmp_path / "ran"))) == list(range(200))
+
+
+def test_tiny_tasks_outlive_the_slot_that_they_were_lined_up_in(here, tmp_path):
+    kill_once = "test $TOWLINE_TASK.$TOWLINE_ATTEMPT != 60.1 || kill -9 $PPID"
+    bundle = here.submit(sh(f"echo $TOWLINE_TASK >> {tmp_path}/ran; {kill_once}"), count=200)
+    assert bundle.wait().ok
+    assert sorted(map(int, lines_of(tmp_path / "ran"))) == sorted([*range(200), 60])
+
+
 def test_a_task_finds_nothing_of_the_one_before(here):
     script = (
         'test -z "$(ls -A . "$TMPDIR" | grep -v :)" && mkdir .d && touch .d/x "$TMPDIR/y" && chmod 0 .d && chmod 500 .'

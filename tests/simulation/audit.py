@@ -41,7 +41,8 @@ def books(disk, lives):
 def holdings(disk, pilot, was_granted):
     """For a pilot that has just applied a reply."""
     own = pilot.holdings
-    known = {*own.waiting, *own.running, *own.uploading, *(result["grant"] for result, _ in own.unacknowledged())}
+    known = {*own.waiting, *own.lined_up, *own.running, *own.uploading}
+    known |= {result["grant"] for result, _ in own.unacknowledged()}
     if pilot.owes - known:
         yield f"{pilot.name} has forgotten {sorted(pilot.owes - known)}, whose results were never acknowledged"
     lent = set(disk.rows(_LENT, pilot.name))

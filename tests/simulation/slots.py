@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from towline_pilot.slot import STOP
+from towline_pilot.supervision import RECALL
 
 
 @dataclass(eq=False)
@@ -48,10 +49,25 @@ class Slot:
         self._pilot, self._world, self._chance = pilot, pilot.world, pilot.timeline.chance
         self._reports = deque()
         self._began = 0.0
+        self._line = deque()
+        self._latest = None
+        self._is_dead = False
+
+    def is_like(self, task):
+        is_plain = "gang" not in task.command and task.command["plan"]["steps"] == 1
+        return is_plain and (task.grant[0], task.resources) == (self._latest.grant[0], self._latest.resources)
 
     def send(self, message):
         run = self.run
-        if message != STOP:
+        if self._is_dead:
+            return
+        if isinstance(message, list):
+            self._pilot.timeline.count("tasks lined up", self._pilot.name)
+            self._line.extend(message)
+            self._move_up()
+        elif message == RECALL:
+            self._give_up_line()
+        elif message != STOP:
             self._start(*message)
         elif run:
             self._end_after(self._chance.choice((0.01, 0.01, 0.3, 2.0)), {"outcome": "stopped"})
@@ -65,7 +81,7 @@ class Slot:
         pass
 
     def kill(self):
-        self.run.lost_its_slot = True
+        self.run.lost_its_slot = self._is_dead = True
         self.abandon()
         self._report(None)
 
@@ -80,9 +96,21 @@ class Slot:
             for peer in self._world.slots_of(run.task.grant):
                 peer._end_after(self._chance.uniform(0.1, 3.0), {"outcome": "evicted"})
 
+    def _move_up(self):
+        if self._line and not self.run:
+            self._start(*self._line.popleft())
+
+    def _give_up_line(self):
+        if self._line:
+            self._pilot.timeline.count("a line is given up", self._pilot.name)
+            self._report({"unstarted": len(self._line)})
+            self._line.clear()
+
     def _start(self, task, staged):
+        self._latest = task
         step = min((int(state.split()[1]) for state in staged.checkpoint), default=0)
         self.run, self._began = self._world.oracle.note_start(self._pilot, task, step), self._pilot.monotonic()
+        self._after(0.4, self._give_up_line)
         plan, members = task.command["plan"], self._world.slots_of(task.grant)
         # The members of a gang wait for each other.
         if len(members) == len(task.command.get("gang", {"hosts": [self]})["hosts"]):
@@ -126,6 +154,7 @@ class Slot:
             spilled.append((payload["digest"], payload["size"], path))
         self.abandon()
         self._report({"result": result, "spilled": spilled, "stderr_tail": b"", "ended_at": now})
+        self._move_up()
 
     def _report(self, report):
         self._reports.append(report)
