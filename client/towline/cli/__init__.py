@@ -24,6 +24,7 @@ _PANELS = {
     },
     "Look": {
         "status": "inspecting.status",
+        "top": "top.top",
         "dashboard": "dashboard.dashboard",
         "tasks": "inspecting.tasks",
         "attempts": "inspecting.attempts",
@@ -57,6 +58,7 @@ _PANELS = {
         "consent": "users.consent",
         "group": "admin.group",
         "image": "image.app",
+        "completion": "completing.completion",
     },
     "Look after the broker": {
         "backup": "operating.backup",
@@ -81,6 +83,11 @@ def application(first_word: str | None = None) -> typer.Typer:
             kind = import_module("towline.cli.each_words").EachCommand if name == "each" else None
             app.command(name, rich_help_panel=panel, cls=kind)(command)
     return app
+
+
+def command_panels() -> dict[str, str]:
+    """By command, without loading any."""
+    return {name: panel for panel, commands in _PANELS.items() for name in commands}
 
 
 def __getattr__(name: str) -> typer.Typer:
