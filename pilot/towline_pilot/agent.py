@@ -38,7 +38,7 @@ from towline_wire.resources import Resources
 from towline_wire.sync import SyncRequest
 
 _TRANSFER_THREADS = 4
-_GATHERING_SECONDS = 0.004
+_GATHERING_SECONDS = 0.008
 
 T = TypeVar("T")
 

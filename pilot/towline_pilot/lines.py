@@ -17,8 +17,8 @@ Slot = TypeVar("Slot")
 _BRIEF_SECONDS = 0.01
 _YOUNG_SECONDS = 0.03
 # A whole line must fit its socket, or the pilot and the slot could each wait for the other to read. Only Linux's do.
-_LENGTH = 16 if sys.platform == "linux" else 0
-LONGEST_ARGUMENTS = 1000
+_LENGTH = 32 if sys.platform == "linux" else 0
+LONGEST_ARGUMENTS = 500
 
 
 class Lines(Generic[Slot]):
