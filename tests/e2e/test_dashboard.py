@@ -1,10 +1,15 @@
 """The dashboard in a real browser, over a real broker and pilot."""
 
+import json
+import os
 import re
+import signal
+import sys
 import threading
 from contextlib import closing
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import httpx
 import pytest
@@ -12,6 +17,7 @@ from playwright.sync_api import expect
 
 from support.browser import chromium, new_tab
 from support.commands import Towline, eventually
+from support.sweep import write_site
 
 pytestmark = pytest.mark.components
 
@@ -70,6 +76,7 @@ def test_watch_a_bundle_find_why_it_failed_and_retry_it(page, alice):
         until [ -e go ]; do sleep 0.1; done
         [ $1 != 1 ] || [ -e mended ] || {{ echo "no such reference genome" >&2; exit 7; }}"""
     number = submit(alice, script, "arguments = $(Process)", "queue 3", name="align")
+    visit(page, "")
     page.get_by_role("link", name="align.sub").click()
     expect(card(page, "Progress")).to_contain_text("2 running")
     press(page, "link", f"{number}.1")
@@ -142,6 +149,7 @@ def test_markup_shows_as_text_on_every_page_of_a_narrow_window(page, alice):
     page.set_viewport_size({"width": 1280, "height": 720})
 
 
+@pytest.mark.thorough
 def test_a_hidden_tab_asks_nothing(browser, alice):
     with new_tab(browser) as page:
         page.clock.install()
@@ -210,9 +218,12 @@ def test_a_user_sees_only_their_own_work_and_a_link_works_once(browser, alice):
     with new_tab(browser) as page:
         page.goto(link)
         expect(card(page, "Latest bundles")).to_contain_text("Nothing has been submitted yet")
-        for section, advice in (("Sites", "towline site add"), ("Usage", "Nothing was used")):
+        for section, advice in (("Sites", "towline site agent"), ("Usage", "Nothing was used")):
             press(page, "link", section)
             expect(page.get_by_role("main")).to_contain_text(advice)
+        press(page, "button", "Switch between light and dark")
+        page.reload()
+        expect(page.locator("html")).to_have_css("color-scheme", "dark")
         assert page.errors == []
         visit(page, f"bundles/{number}")
         expect(page.get_by_role("main")).to_contain_text(f"You have no bundle {number}")
@@ -232,3 +243,21 @@ def test_the_command_starts_the_personal_broker_and_opens_a_browser_or_says_how(
     near = towline("dashboard", BROWSER=str(towline.write("browser", '#!/bin/sh\necho "$1" > opened\n')))
     assert eventually((towline.work / "opened").read_text) == near.stdout and "ssh" not in near.stderr
     assert "names no bundle" in towline("dashboard", "../x", status=2).stderr
+
+
+@pytest.mark.thorough
+def test_the_command_carries_a_browser_to_the_broker_on_a_login_node(browser, towline, ssh_servers):
+    head = ssh_servers.login_node({})
+    (head.home / ".profile").write_text(f"PATH={Path(sys.executable).parent}:$PATH")
+    command = towline.start("--on", write_site(towline, head.keys), "dashboard", "--no-browser")
+    eventually(lambda: "Ctrl-C" in command.log.read_text() or command.poll() is not None)
+    (record,) = head.home.glob(".towline/brokers/*/broker.json")
+    try:
+        with new_tab(browser) as page:
+            page.goto(re.search(r"http://\S+", command.log.read_text())[0])
+            expect(card(page, "Latest bundles")).to_contain_text("Nothing has been submitted yet")
+            assert page.errors == []
+        command.send_signal(signal.SIGINT)
+        assert command.wait(30) == 0
+    finally:
+        os.kill(json.loads(record.read_text())["pid"], signal.SIGTERM)

@@ -82,6 +82,7 @@ _UPSTREAM = "/v1/pilot/{pilot}/tasks/{bundle}/{index}/upstream/{parent}"
 
 RULES = {
     "GET /healthz": Rule(ANYONE),
+    "GET /metrics": Rule(Audience("admin", ("admin's scraper",)), shows=b"towline_pool_tasks"),
     "GET /openapi.json": Rule(EACH_USER),
     "HEAD /openapi.json": Rule(EACH_USER),
     # Pilots

@@ -52,6 +52,8 @@ class World(Application):
         robertas = self.contents()
         self._furnish_mallory()
         self.tokens["admin's pilot"] = self.ask(self.tokens["admin"], "POST", "/v1/pilot-tokens", {"trusted": True})
+        scraper = self.ask(self.tokens["admin"], "POST", "/v1/tokens", {"metrics": True})
+        self.tokens["admin's scraper"] = scraper["token"]
         self.tokens["owner's code"] = self._code()
         self.tokens["owner's dashboard"] = self.ask(self._code(), "POST", "/v1/dashboard/session")["token"]
         self._spoil_tokens()

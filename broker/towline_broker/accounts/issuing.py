@@ -22,8 +22,11 @@ from towline_core.errors import InputError, NotFoundError, TowlineError
 from towline_wire.units import format_duration
 
 DEFAULT_LIFETIME = 365 * 86400.0
+METRICS_PREFIX = "tlm_"
 
 _MOST_USER_TOKENS = 100
+# The prefix limits it. The terms tell of that later, when only its digest is left.
+_FOR_METRICS: dict[str, Any] = {"prefix": METRICS_PREFIX, "terms": {"purpose": "metrics"}}
 
 _c = tokens.c
 _LATEST_HOST = (
@@ -51,13 +54,18 @@ def issue_for(tx: Tx, caller: Caller | None, role: str, user_id: int, **scope: A
     return token_id, secret
 
 
-def create_token(tx: Tx, caller: Caller, user: str | None, name: str | None, lifetime: float | None) -> dict[str, Any]:
+def create_token(
+    tx: Tx, caller: Caller, user: str | None, name: str | None, lifetime: float | None, *, for_metrics: bool = False
+) -> dict[str, Any]:
     """An infinite lifetime never ends, and None is the default one."""
-    user_id = find_self_or_anyone(tx, caller, user).id
+    holder = find_self_or_anyone(tx, caller, user)
+    if for_metrics and not holder.admin:
+        raise ForbiddenError(f"only an admin may read the metrics, and {holder.name} is not one")
     if name is not None and not (name.isprintable() and 0 < len(name) <= 64):
         raise InputError(f"{name[:80]!r} cannot name a token", fix="Use 1 to 64 printable characters.")
-    check_token_count(tx, caller, user_id)
-    return _issue_to_user(tx, caller, user_id, name=name, expires=_expiry(tx, caller, lifetime))
+    check_token_count(tx, caller, holder.id)
+    purpose = _FOR_METRICS if for_metrics else {}
+    return _issue_to_user(tx, caller, holder.id, name=name, expires=_expiry(tx, caller, lifetime), **purpose)
 
 
 def check_token_count(tx: Tx, caller: Caller, user_id: int) -> None:
@@ -82,6 +90,7 @@ def rotate_token(tx: Tx, caller: Caller, token_id: int, lifetime: float | None) 
         lifetime = lifetime if caller.admin else min(lifetime, DEFAULT_LIFETIME)
     end_tokens(tx, _c.replaces == old.id, "was overtaken by a later rotation")
     kept = {"name": old.name, "is_brokers": old.is_brokers, "replaces": old.id}
+    kept |= _FOR_METRICS if _is_for_metrics(old) else {}
     return _issue_to_user(tx, caller, old.user_id, expires=_expiry(tx, caller, lifetime), **kept)
 
 
@@ -108,7 +117,7 @@ def describe(tx: Tx, caller: Caller, row: sa.Row[Any]) -> dict[str, Any]:
     return {
         "id": row.id,
         "user": row.user,
-        "role": row.role,
+        "role": "metrics" if _is_for_metrics(row) else row.role,
         "name": row.label,
         "state": _state(tx, row),
         "created": row.created,
@@ -136,6 +145,10 @@ def _expiry(tx: Tx, caller: Caller, lifetime: float | None) -> float | None:
         cause = f"only an admin may make a token that lasts over {format_duration(DEFAULT_LIFETIME)}"
         raise ForbiddenError(cause, fix="Give a shorter --lifetime, and renew it with `towline token rotate`.")
     return None if lifetime == math.inf else tx.now + lifetime
+
+
+def _is_for_metrics(row: sa.Row[Any]) -> bool:
+    return bool(row.terms == _FOR_METRICS["terms"])
 
 
 def _holds(tx: Tx) -> sa.ColumnElement[bool]:

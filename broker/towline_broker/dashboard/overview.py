@@ -12,12 +12,12 @@ from towline_broker.store.tables import IS_UNFINISHED, bundles, events, task_gro
 from towline_broker.store.writer import Tx
 from towline_core.lifecycle import Cause
 
-_UNFINISHED_STATES = ("waiting", "queued", "running", "held")
+UNFINISHED_STATES = ("waiting", "queued", "running", "held")
 _RATE_SECONDS = 300.0
 _RATE_EVENTS = 4000
 
 _QUEUE = (
-    sa.select(*(sa.func.sum(task_groups.c[state]) for state in _UNFINISHED_STATES))
+    sa.select(*(sa.func.sum(task_groups.c[state]) for state in UNFINISHED_STATES))
     # Adding 0 makes the planner start from the index of unfinished groups.
     .join_from(task_groups, bundles, bundles.c.id == task_groups.c.bundle_id + 0)
     .where(IS_UNFINISHED, bundles.c.published)
@@ -26,7 +26,6 @@ _LATEST = sa.select(*events.c["bundle_id", "time", "cause"]).order_by(events.c.i
 
 
 def overview(tx: Tx, broker: Broker, caller: Caller) -> dict[str, Any]:
-    counts = tx.db.execute(_QUEUE.where(_is_visible(caller))).one()
     offered: Counter[str] = Counter()
     busy: Counter[str] = Counter()
     pilots = visible_pilots(broker.pool, caller)
@@ -37,11 +36,16 @@ def overview(tx: Tx, broker: Broker, caller: Caller) -> dict[str, Any]:
         offered[session.offer.site] += session.offer.resources.cpus
         busy[session.offer.site] += min(own, session.offer.resources.cpus)
     return {
-        "states": {state: int(count) for state, count in zip(_UNFINISHED_STATES, counts, strict=True) if count},
+        "states": unfinished_tasks(tx, caller),
         "pilots": len(pilots),
         "sites": [{"site": site, "cpus": offered[site], "busy_cpus": busy[site]} for site in sorted(offered)],
         "rate": _rate(tx, caller),
     }
+
+
+def unfinished_tasks(tx: Tx, caller: Caller) -> dict[str, int]:
+    counts = tx.db.execute(_QUEUE.where(_is_visible(caller))).one()
+    return {state: int(count) for state, count in zip(UNFINISHED_STATES, counts, strict=True) if count}
 
 
 def _rate(tx: Tx, caller: Caller) -> float:

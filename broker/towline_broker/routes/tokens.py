@@ -31,6 +31,7 @@ class Lifetime(BaseModel):
 class NewToken(Lifetime):
     user: str | None = None  # None: the caller
     name: str | None = None
+    metrics: bool = False  # it is good for nothing else
 
 
 class Revoking(BaseModel):
@@ -59,7 +60,8 @@ async def list_tokens(
 
 @router.post("/tokens")
 async def create(broker: TheBroker, caller: User, token: NewToken) -> Response:
-    return Json(await broker.store.run(issuing.create_token, caller, token.user, token.name, token.seconds))
+    asked = (token.user, token.name, token.seconds)
+    return Json(await broker.store.run(issuing.create_token, caller, *asked, for_metrics=token.metrics))
 
 
 @router.post("/tokens/{number}/rotation")

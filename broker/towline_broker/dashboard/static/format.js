@@ -1,7 +1,17 @@
 // Numbers, sizes and times, in the words that the commands use.
 
-const SIZES = [["TB", 2 ** 40], ["GB", 2 ** 30], ["MB", 2 ** 20], ["KB", 2 ** 10]];
-const SPANS = [["d", 86400], ["h", 3600], ["m", 60], ["s", 1]];
+const SIZES = [
+  ["TB", 2 ** 40],
+  ["GB", 2 ** 30],
+  ["MB", 2 ** 20],
+  ["KB", 2 ** 10],
+];
+const SPANS = [
+  ["d", 86400],
+  ["h", 3600],
+  ["m", 60],
+  ["s", 1],
+];
 
 let clockOffset = 0;
 
@@ -19,7 +29,8 @@ export function sum(values) {
 }
 
 export function number(value) {
-  const digits = Number.isInteger(value) || value >= 10 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 2 };
+  const digits =
+    Number.isInteger(value) || value >= 10 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 2 };
   return value > 0 && value < 0.01 ? "<0.01" : value.toLocaleString("en", digits);
 }
 

@@ -25,15 +25,25 @@ export function frame(session, page) {
   const skip = () => document.querySelector("h1")?.focus();
   return [
     h("button.skip", { onclick: skip }, "Skip to the content"),
-    h("header.top", h("div.within",
-      h("a.brand", { href: link("") }, h("img", { src: "static/icon.svg", alt: "", width: 24, height: 24 }), "Towline"),
-      session !== null && h("nav", { "aria-label": "Sections" }, Object.entries(SECTIONS).map(section)),
-      h("div.account",
-        session && h("span.who", session.user, session.admin && h("span.quiet", " · admin")),
-        h("button.plain", { onclick: switchTheme, "aria-label": "Switch between light and dark" }, h("span.moon")),
-        session && h("button.plain", { onclick: () => dispatchEvent(new Event("sign-out")) }, "Sign out"),
+    h(
+      "header.top",
+      h(
+        "div.within",
+        h(
+          "a.brand",
+          { href: link("") },
+          h("img", { src: "static/icon.svg", alt: "", width: 24, height: 24 }),
+          "Towline",
+        ),
+        session !== null && h("nav", { "aria-label": "Sections" }, Object.entries(SECTIONS).map(section)),
+        h(
+          "div.account",
+          session && h("span.who", session.user, session.admin && h("span.quiet", " · admin")),
+          h("button.plain", { onclick: switchTheme, "aria-label": "Switch between light and dark" }, h("span.moon")),
+          session && h("button.plain", { onclick: () => dispatchEvent(new Event("sign-out")) }, "Sign out"),
+        ),
       ),
-    )),
+    ),
     session !== null && isBrokerAbsent() && h("p.absent", { role: "alert" }, prose(ABSENT)),
     h("main.within", { "data-key": here().path }, page ?? h("p.loading", "Loading…")),
   ];

@@ -22,5 +22,8 @@ export function settled(output) {
 export function commandLine(words) {
   if (!words) return "Python calls";
   const quoted = (word) => (/^[\w@%+=:,./…-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
-  return words.filter((word, place) => word || place).map(quoted).join(" ");
+  return words
+    .filter((word, place) => word || place)
+    .map(quoted)
+    .join(" ");
 }

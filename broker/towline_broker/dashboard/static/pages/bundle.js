@@ -46,9 +46,15 @@ function progressCard(bundle, nodes) {
     bundle.unfetched && !bundle.active && !bundle.open && `Its outputs await \`towline fetch ${bundle.bundle}\`.`,
     bundle.purged && "Its files and logs have been purged.",
   ];
-  return h("section.card", { "aria-label": "Progress" },
+  return h(
+    "section.card",
+    { "aria-label": "Progress" },
     figures(
-      ["Done", number(counts.done ?? 0), `of ${counted(countOf(counts, ...STATES), noun)}${bundle.open && !nodes ? " so far" : ""}`],
+      [
+        "Done",
+        number(counts.done ?? 0),
+        `of ${counted(countOf(counts, ...STATES), noun)}${bundle.open && !nodes ? " so far" : ""}`,
+      ],
       ...(bundle.active ? underWay(bundle) : atRest(bundle, counts, noun)),
     ),
     h("div.whole", stateBar(counts), legend(counts)),
@@ -91,23 +97,39 @@ function whyCard(bundle, nodes, pacing) {
   const isCostly = troubled > MOST_GROUPED_UNASKED;
   if (isCostly && !here().query.why) {
     const ask = h("a.button", { href: varied({ why: "all" }) }, "Group them by cause");
-    return card("Why", h("p.quiet", `${counted(troubled, "task")} failed, are held or were cancelled.`), { beside: ask });
+    return card("Why", h("p.quiet", `${counted(troubled, "task")} failed, are held or were cancelled.`), {
+      beside: ask,
+    });
   }
   const isOwed = troubled || bundle.states.queued || bundle.states.waiting || bundle.states.running;
-  const ofTasks = isOwed ? watch(`bundles/${bundle.bundle}/why`, { ...pacing, every: isCostly ? Infinity : pacing.every }) : [];
-  const reasons = [...ofNodes, ...(ofTasks ?? []).filter(({ kind }) => !nodes || !["failed", "cancelled"].includes(kind))];
+  const ofTasks = isOwed
+    ? watch(`bundles/${bundle.bundle}/why`, { ...pacing, every: isCostly ? Infinity : pacing.every })
+    : [];
+  const reasons = [
+    ...ofNodes,
+    ...(ofTasks ?? []).filter(({ kind }) => !nodes || !["failed", "cancelled"].includes(kind)),
+  ];
   const options = { quotes: !bundle.purged, version: pacing.version };
   return reasons.length > 0 && card("Why", reasonList(reasons, bundle.bundle, options));
 }
 
 function nodeFailure({ title, states, trouble, task }, number) {
-  const fix = `Once that is mended, \`towline retry ${number}\` goes on after what succeeded. Use it where the DAG was submitted.`;
-  return { kind: "failed", noun: "node", count: states.failed, message: `${title}: ${trouble}`, details: [], task, fix };
+  const fix = `Where the DAG was submitted, \`towline retry ${number}\` goes on after what succeeded.`;
+  return {
+    kind: "failed",
+    noun: "node",
+    count: states.failed,
+    message: `${title}: ${trouble}`,
+    details: [],
+    task,
+    fix,
+  };
 }
 
 function graphCard({ bundle, graph: { of, boxes, is_cut: isCut } }) {
-  const note = of === "nodes"
-    ? `As the DAG's driver last told of it. In a large DAG, alike nodes share a box; \`towline graph --all ${bundle}\` lists each.`
-    : `Each bundle waits for those on its left.${isCut ? ` These are the nearest ${boxes.length}.` : ""}`;
+  const note =
+    of === "nodes"
+      ? `As its driver last reported. Alike nodes may share a box; \`towline graph --all ${bundle}\` lists each.`
+      : `Each bundle waits for those on its left.${isCut ? ` These are the nearest ${boxes.length}.` : ""}`;
   return boxes.length > 0 && card("Graph", graph(boxes, bundle), { note });
 }

@@ -12,13 +12,18 @@ export function bundlesPage(session) {
   const before = wholeNumber("before");
   const bundles = watch(withQuery("bundles", { before, limit: PAGE + 1 }));
   const isOlder = before !== undefined;
-  const steps = bundles && pager(
-    ["Newest", isOlder && { before: null }],
-    ["Older", bundles.length > PAGE && { before: bundles[PAGE - 1].bundle }],
-  );
+  const steps =
+    bundles &&
+    pager(
+      ["Newest", isOlder && { before: null }],
+      ["Older", bundles.length > PAGE && { before: bundles[PAGE - 1].bundle }],
+    );
   const content = bundles && [
     isOlder && !bundles.length ? empty("There are no older bundles.") : bundleTable(bundles.slice(0, PAGE), session),
     steps && h("div.card-end", steps),
   ];
-  return [heading("Bundles", { below: "Each is one submission" }), card(session.admin ? "Everyone's" : "Yours", content)];
+  return [
+    heading("Bundles", { below: "Each is one submission" }),
+    card(session.admin ? "Everyone's" : "Yours", content),
+  ];
 }

@@ -14,20 +14,44 @@ const MOST_JOBS = 100;
 export function sitePage(session, name) {
   const fullName = here().query.owner ? `${here().query.owner}/${name}` : name;
   const site = watch(`sites/${encodeURIComponent(fullName)}`, { every: 5 });
-  const ended = watch(withQuery("dashboard/allocations", { site: fullName }), { every: 15, version: site?.jobs.length });
+  const ended = watch(withQuery("dashboard/allocations", { site: fullName }), {
+    every: 15,
+    version: site?.jobs.length,
+  });
   if (!site) return null;
-  const lifetimes = (ended ?? []).map((each) => each.lifetime).filter((each) => each !== null).sort((one, other) => one - other);
+  const lifetimes = (ended ?? [])
+    .map((each) => each.lifetime)
+    .filter((each) => each !== null)
+    .sort((one, other) => one - other);
   return [
-    heading(site.name, { above: [["Sites", link("sites")]], below: `${site.owner}'s ${site.kind} site: ${site.shapes.join("; ")}` }),
-    h("section.card", { "aria-label": "Now" }, figures(
-      ["State", siteBadge(site.state), site.next_try_in && `next try in ${duration(site.next_try_in)}`],
-      ["Allocations", `${number(sum(Object.values(site.allocations)))} of ${number(site.max_allocations)}`, allocationCounts(site)],
-      site.spent === null ? ["Pilots", number(site.pilots), "connected"] : ["Spent", number(site.spent), site.max_spend && `of ${number(site.max_spend)}`],
-      ["Median lifetime", duration(lifetimes[lifetimes.length >> 1]), lifetimes.length > 0 && `of the latest ${lifetimes.length} that ran`],
-    )),
-    site.last_error && card("Last error", outputBox("Last error", site.last_error), {
-      note: `\`towline site test ${site.name}\` tries each step, and says what to mend.`,
+    heading(site.name, {
+      above: [["Sites", link("sites")]],
+      below: `${site.owner}'s ${site.kind} site: ${site.shapes.join("; ")}`,
     }),
+    h(
+      "section.card",
+      { "aria-label": "Now" },
+      figures(
+        ["State", siteBadge(site.state), site.next_try_in && `next try in ${duration(site.next_try_in)}`],
+        [
+          "Allocations",
+          `${number(sum(Object.values(site.allocations)))} of ${number(site.max_allocations)}`,
+          allocationCounts(site),
+        ],
+        site.spent === null
+          ? ["Pilots", number(site.pilots), "connected"]
+          : ["Spent", number(site.spent), site.max_spend && `of ${number(site.max_spend)}`],
+        [
+          "Median lifetime",
+          duration(lifetimes[lifetimes.length >> 1]),
+          lifetimes.length > 0 && `of the latest ${lifetimes.length} that ran`,
+        ],
+      ),
+    ),
+    site.last_error &&
+      card("Last error", outputBox("Last error", site.last_error), {
+        note: `\`towline site test ${site.name}\` tries each step, and says what to mend.`,
+      }),
     currentCard(site),
     endedCard(ended),
     pilotsCard(site.name, empty("None is connected.")),
@@ -42,14 +66,17 @@ function currentCard({ jobs, name }) {
     ["Age", (job) => duration(job.age), "number"],
     jobs.some((job) => job.reason) && ["Reason", (job) => clipped(job.reason), "wide minor"],
   ];
-  const note = jobs.length > MOST_JOBS && `These are the first ${MOST_JOBS}. \`towline site show ${name}\` lists them all.`;
+  const note =
+    jobs.length > MOST_JOBS && `These are the first ${MOST_JOBS}. \`towline site show ${name}\` lists them all.`;
   const none = empty("None now. Towline asks for allocations when tasks are queued that fit a shape of this site.");
   return card("Allocations", jobs.length ? table(columns, jobs.slice(0, MOST_JOBS)) : none, { note });
 }
 
 function endedCard(ended) {
   const lived = ({ lifetime, walltime }) =>
-    lifetime === null ? h("span.quiet", "never started") : meter(lifetime / walltime, `${duration(lifetime)} of ${duration(walltime)}`);
+    lifetime === null
+      ? h("span.quiet", "never started")
+      : meter(lifetime / walltime, `${duration(lifetime)} of ${duration(walltime)}`);
   const columns = [
     ["Job", (each) => each.job],
     ["Ended", (each) => ago(each.ended), "minor"],
@@ -58,5 +85,10 @@ function endedCard(ended) {
     ["Lifetime", lived],
     ["Ran tasks", (each) => (each.worked ? "yes" : "no"), "minor"],
   ];
-  return ended?.length > 0 && card("Ended allocations", table(columns, ended), { note: "Each lifetime stands against the wall time that was asked for." });
+  return (
+    ended?.length > 0 &&
+    card("Ended allocations", table(columns, ended), {
+      note: "Each lifetime stands against the wall time that was asked for.",
+    })
+  );
 }

@@ -7,13 +7,19 @@ import { card, clipped, empty, heading, table } from "../parts/layout.js";
 import { pilotsCard } from "../parts/pilot_table.js";
 import { allocationCounts, siteBadge } from "../parts/site_states.js";
 
-export function sitesPage() {
+export function sitesPage(session) {
   const sites = watch("sites", { every: 5 });
-  const noSite = empty("No site has been added. A site is a cluster or a cloud, where Towline asks for nodes as tasks need them.",
+  const noSite = empty(
+    "No site has been added. A site is a cluster or a cloud, where Towline asks for nodes as tasks need them.",
     ["towline site init", "drafts a site file from a cluster's own queues"],
-    ["towline site add SITE.toml", "adds it"],
+    session.admin
+      ? ["towline site add SITE.toml", "adds it"]
+      : ["towline site agent SITE.toml", "drives it, where your login works"],
   );
-  const noPilot = empty("No pilot is connected. Sites start them when tasks are queued.", ["towline pilot", "joins a machine by hand"]);
+  const noPilot = empty("No pilot is connected. Sites start them when tasks are queued.", [
+    "towline pilot",
+    "joins a machine by hand",
+  ]);
   return [
     heading("Sites and pilots", { below: "Where tasks can run" }),
     card("Sites", sites && (sites.length ? siteTable(sites) : noSite)),
@@ -22,13 +28,16 @@ export function sitesPage() {
 }
 
 function siteTable(sites) {
-  return table([
-    ["Site", (site) => h("a", { href: link(`sites/${site.name}`, { owner: site.owner }) }, site.name)],
-    ["State", (site) => siteBadge(site.state)],
-    ["Kind", (site) => site.kind, "minor"],
-    ["Owner", (site) => site.owner, "minor"],
-    ["Allocations", allocationCounts, "minor"],
-    ["Pilots", (site) => site.pilots, "number minor"],
-    ["Last error", (site) => clipped(site.last_error), "wide"],
-  ], sites);
+  return table(
+    [
+      ["Site", (site) => h("a", { href: link(`sites/${site.name}`, { owner: site.owner }) }, site.name)],
+      ["State", (site) => siteBadge(site.state)],
+      ["Kind", (site) => site.kind, "minor"],
+      ["Owner", (site) => site.owner, "minor"],
+      ["Allocations", allocationCounts, "minor"],
+      ["Pilots", (site) => site.pilots, "number minor"],
+      ["Last error", (site) => clipped(site.last_error), "wide"],
+    ],
+    sites,
+  );
 }

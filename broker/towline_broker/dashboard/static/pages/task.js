@@ -32,7 +32,10 @@ export function taskPage(session, number, index) {
   const canRetry = !bundle.is_dag && !bundle.purged;
   return [
     heading(`Task ${number}.${index}`, {
-      above: [["Bundles", link("bundles")], [bundle.name ?? `Bundle ${number}`, link(`bundles/${number}`)]],
+      above: [
+        ["Bundles", link("bundles")],
+        [bundle.name ?? `Bundle ${number}`, link(`bundles/${number}`)],
+      ],
       below: task.node && `Of node ${task.node}`,
       beside: actionButtons({ bundle: number, index, states: { [task.state]: 1 }, canRetry }),
     }),
@@ -45,12 +48,20 @@ export function taskPage(session, number, index) {
 }
 
 function standingCard({ task, request }) {
-  const asked = [counted(request.cpus, "core"), request.gpus && counted(request.gpus, "GPU")].filter(Boolean).join(" and ");
-  return h("section.card", { "aria-label": "Now" },
+  const asked = [counted(request.cpus, "core"), request.gpus && counted(request.gpus, "GPU")]
+    .filter(Boolean)
+    .join(" and ");
+  return h(
+    "section.card",
+    { "aria-label": "Now" },
     figures(
       ["State", badge(task.state), task.since && `since ${moment(task.since, { seconds: true })}`],
       ["Run time", task.state === "running" ? since(task.since) : duration(task.runtime), `with ${asked}`],
-      ["Peak memory", size(task.peak_memory), request.memory ? `of ${size(request.memory)} requested` : "none was requested"],
+      [
+        "Peak memory",
+        size(task.peak_memory),
+        request.memory ? `of ${size(request.memory)} requested` : "none was requested",
+      ],
       ["Site", task.site, task.host],
     ),
     outputBox("Command", commandLine(task.command)),
@@ -58,9 +69,14 @@ function standingCard({ task, request }) {
 }
 
 function whyCard(number, { index, state, since: version }) {
-  const reasons = !["done", "running"].includes(state) && watch(`bundles/${number}/why?index=${index}`, { every: 5, version });
+  const reasons =
+    !["done", "running"].includes(state) && watch(`bundles/${number}/why?index=${index}`, { every: 5, version });
   // The broker's advice on such a state names the whole bundle, and the buttons are at hand.
-  const ofOne = (reason) => ({ ...reason, task: null, fix: ["failed", "cancelled"].includes(reason.kind) ? null : reason.fix });
+  const ofOne = (reason) => ({
+    ...reason,
+    task: null,
+    fix: ["failed", "cancelled"].includes(reason.kind) ? null : reason.fix,
+  });
   return reasons?.length > 0 && card("Why", reasonList(reasons.map(ofOne), number, { counts: false }));
 }
 
@@ -69,18 +85,25 @@ function outputCard(number, { task, bundle, attempts }) {
   const reported = attempts.findLast((attempt) => attempt.runtime !== null);
   if (bundle.purged) return card("Output", empty("The logs of this bundle have been purged."));
   if (!isLive && !reported) return card("Output", empty("What this task prints appears here while it runs."));
-  const streams = isLive ? watchLiveOutput(number, task.index, task.attempts) : watchKeptOutput(number, task.index, reported.number);
-  const shown = (name, { text, isCut, trouble }) => h("div.stream",
-    h("h3", name),
-    text ? outputBox(name, text) : h("p.quiet", trouble ?? (isLive ? "Nothing yet." : "Nothing.")),
-    isCut && h("p.note", prose(`This is its end. \`towline logs ${number}.${task.index}\` shows all that is kept.`)),
-  );
+  const streams = isLive
+    ? watchLiveOutput(number, task.index, task.attempts)
+    : watchKeptOutput(number, task.index, reported.number);
+  const shown = (name, { text, isCut, trouble }) =>
+    h(
+      "div.stream",
+      h("h3", name),
+      text ? outputBox(name, text) : h("p.quiet", trouble ?? (isLive ? "Nothing yet." : "Nothing.")),
+      isCut && h("p.note", prose(`This is its end. \`towline logs ${number}.${task.index}\` shows all that is kept.`)),
+    );
   const content = streams && [shown("Standard output", streams[0]), shown("Standard error", streams[1])];
-  return card("Output", content, { beside: isLive ? badge("live", "running") : h("span.quiet", `of attempt ${reported.number}`) });
+  return card("Output", content, {
+    beside: isLive ? badge("live", "running") : h("span.quiet", `of attempt ${reported.number}`),
+  });
 }
 
 function attemptsCard({ attempts, checkpoint }) {
-  const hosts = (attempt) => attempt.places.map(({ site, host, job_id: job }) => `${host} at ${site}${job ? `, job ${job}` : ""}`);
+  const hosts = (attempt) =>
+    attempt.places.map(({ site, host, job_id: job }) => `${host} at ${site}${job ? `, job ${job}` : ""}`);
   const columns = [
     ["No.", (attempt) => attempt.number],
     ["Started", (attempt) => moment(attempt.started, { seconds: true }), "minor"],
@@ -90,7 +113,9 @@ function attemptsCard({ attempts, checkpoint }) {
     ["CPU", (attempt) => duration(attempt.cpu_time), "number minor"],
     ["Memory", (attempt) => size(attempt.peak_memory), "number minor"],
   ];
-  const note = checkpoint && `Checkpoint ${checkpoint.number}, of ${size(checkpoint.size)}, was saved at ${moment(checkpoint.saved)}.`;
+  const note =
+    checkpoint &&
+    `Checkpoint ${checkpoint.number}, of ${size(checkpoint.size)}, was saved at ${moment(checkpoint.saved)}.`;
   return card("Attempts", attempts.length ? table(columns, attempts) : empty("It has not started yet."), { note });
 }
 
@@ -100,9 +125,15 @@ function outcome({ outcome, exit_code: code, signal }) {
 }
 
 function historyCard({ events, bundle }) {
-  const entry = ({ time, cause, attempt, reason }) => h("li",
-    h("time.quiet", moment(time, { seconds: true })),
-    h("div", badge(...EVENTS[cause]), h("span.quiet", cause === "started" ? ` · attempt ${attempt}` : reason && ` · ${reason}`)),
-  );
+  const entry = ({ time, cause, attempt, reason }) =>
+    h(
+      "li",
+      h("time.quiet", moment(time, { seconds: true })),
+      h(
+        "div",
+        badge(...EVENTS[cause]),
+        h("span.quiet", cause === "started" ? ` · attempt ${attempt}` : reason && ` · ${reason}`),
+      ),
+    );
   return card("History", h("ol.history", [{ time: bundle.submitted, cause: "submitted" }, ...events].map(entry)));
 }

@@ -5,15 +5,23 @@ import { h } from "../dom.js";
 import { empty, heading, prose } from "../parts/layout.js";
 
 export function signedOutPage(why) {
-  return notice("Sign in", why && h("p", why), empty("A link signs you in. Get one in a terminal:",
-    ["towline dashboard", "opens it, or prints it"],
-    [`towline login ${location.origin}`, "comes first, if this broker is not your own"],
-  ));
+  return notice(
+    "Sign in",
+    why && h("p", why),
+    empty(
+      "A link signs you in. Get one in a terminal:",
+      ["towline dashboard", "opens it, or prints it"],
+      [`towline login ${location.origin}`, "comes first, if this broker is not your own"],
+    ),
+  );
 }
 
 export function refusalPage({ status, message, fix }) {
-  return notice(status === 404 ? "Not found" : "The broker refused",
-    h("p", `${message[0].toUpperCase()}${message.slice(1)}. `, prose(fix ?? "")), wayBack());
+  return notice(
+    status === 404 ? "Not found" : "The broker refused",
+    h("p", `${message[0].toUpperCase()}${message.slice(1)}. `, prose(fix ?? "")),
+    wayBack(),
+  );
 }
 
 export function unknownPage() {
@@ -25,5 +33,9 @@ function wayBack() {
 }
 
 function notice(title, ...content) {
-  return h("section.card.notice", heading(title), content.map((each) => each || null));
+  return h(
+    "section.card.notice",
+    heading(title),
+    content.map((each) => each || null),
+  );
 }

@@ -8,7 +8,8 @@ import { inWords, stateBar } from "./states.js";
 
 export function bundleTable(bundles, session) {
   if (!bundles.length) {
-    return empty("Nothing has been submitted yet. Bundles appear here as soon as they are.",
+    return empty(
+      "Nothing has been submitted yet. Bundles appear here as soon as they are.",
       ["towline run sweep.sub", "runs an HTCondor submit file, or a DAG"],
       ["towline each 'gzip {}' ::: *.txt", "runs a command for each item"],
     );
@@ -17,11 +18,14 @@ export function bundleTable(bundles, session) {
     h("a.named", { href: link(`bundles/${bundle}`) }, h("span.quiet", bundle), " ", clipped(name) ?? "unnamed");
   const progress = ({ states, paused }) =>
     h("div.progress", stateBar(states), h("small", inWords(states) || "no tasks yet", paused && " (paused)"));
-  return table([
-    ["Bundle", name, "wide"],
-    session.admin && ["Owner", (bundle) => bundle.owner, "minor"],
-    ["Submitted", (bundle) => ago(bundle.submitted), "minor"],
-    ["Tasks", (bundle) => number(bundle.count), "number minor"],
-    ["Progress", progress, "wide"],
-  ], bundles);
+  return table(
+    [
+      ["Bundle", name, "wide"],
+      session.admin && ["Owner", (bundle) => bundle.owner, "minor"],
+      ["Submitted", (bundle) => ago(bundle.submitted), "minor"],
+      ["Tasks", (bundle) => number(bundle.count), "number minor"],
+      ["Progress", progress, "wide"],
+    ],
+    bundles,
+  );
 }

@@ -12,9 +12,12 @@ export function stackedColumns({ series, label, unit, summary }) {
   const totals = series[0].values.map((_, place) => sum(series.map(({ values }) => values[place])));
   const top = roundTop(Math.max(...totals));
   const column = (_, place) => {
-    const lines = series.filter(({ values }) => values[place] > 0).map(({ name, values }) => `${name}: ${number(values[place])} ${unit}`);
+    const lines = series
+      .filter(({ values }) => values[place] > 0)
+      .map(({ name, values }) => `${name}: ${number(values[place])} ${unit}`);
     const pieces = series.map(({ values }, colour) =>
-      h("span", { "data-colour": colour, style: { height: `${(100 * values[place]) / top}%` } }));
+      h("span", { "data-colour": colour, style: { height: `${(100 * values[place]) / top}%` } }),
+    );
     return h("div.column", { title: [label(place), ...lines].join("\n") }, pieces);
   };
   const ends = [0, Math.floor(totals.length / 2), totals.length - 1].map(label);
@@ -22,7 +25,10 @@ export function stackedColumns({ series, label, unit, summary }) {
 }
 
 export function seriesLegend(series) {
-  return h("p.legend", series.map(({ name }, colour) => h("span.badge", { "data-colour": colour }, name)));
+  return h(
+    "p.legend",
+    series.map(({ name }, colour) => h("span.badge", { "data-colour": colour }, name)),
+  );
 }
 
 // `mark` is a name and a value, such as a request.
@@ -38,15 +44,25 @@ export function histogram({ values, format, mark, summary }) {
     return h("div.column", { title }, h("span", { "data-colour": 0, style: { height: `${(100 * count) / top}%` } }));
   };
   const side = isMarked && mark.value < end / 2 ? "right" : "left";
-  const line = isMarked && h("div.mark", { "data-side": side, style: { left: `${(100 * mark.value) / end}%` } }, h("span", mark.name));
+  const line =
+    isMarked &&
+    h("div.mark", { "data-side": side, style: { left: `${(100 * mark.value) / end}%` } }, h("span", mark.name));
   return chart(summary, top, [line, bins.map(column)], [0, end / 2, end].map(format));
 }
 
 function chart(summary, top, columns, ends) {
-  return h("div.chart", { role: "img", "aria-label": summary },
-    h("div.scale", [top, top / 2, 0].map((value) => h("span", number(value)))),
+  return h(
+    "div.chart",
+    { role: "img", "aria-label": summary },
+    h(
+      "div.scale",
+      [top, top / 2, 0].map((value) => h("span", number(value))),
+    ),
     h("div.plot", columns),
-    h("div.ends", ends.map((text) => h("span", text))),
+    h(
+      "div.ends",
+      ends.map((text) => h("span", text)),
+    ),
   );
 }
 

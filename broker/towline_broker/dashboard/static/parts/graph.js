@@ -19,10 +19,21 @@ export function graph(boxes, bundle) {
     column.forEach((each, row) => (places[each] = { x: step * (WIDTH + ACROSS), y: top + row * (HEIGHT + DOWN) }));
   });
   const edges = boxes.flatMap((box, each) => parents(box, each).map((parent) => edge(places[parent], places[each])));
-  return h("div.scrolling.tall", { tabindex: 0, role: "group", "aria-label": "The graph's boxes" },
-    h("div.graph", { style: { width: `${width}px`, height: `${height}px` } },
+  return h(
+    "div.scrolling.tall",
+    { tabindex: 0, role: "group", "aria-label": "The graph's boxes" },
+    h(
+      "div.graph",
+      { style: { width: `${width}px`, height: `${height}px` } },
       svg("svg", { width, height, "aria-hidden": "true" }, edges),
-      boxes.map((box, each) => drawn(box, places[each], bundle, parents(box, each).map((parent) => title(boxes[parent])))),
+      boxes.map((box, each) =>
+        drawn(
+          box,
+          places[each],
+          bundle,
+          parents(box, each).map((parent) => title(boxes[parent])),
+        ),
+      ),
     ),
   );
 }
@@ -64,7 +75,9 @@ function drawn(box, { x, y }, bundle, after) {
   const href = box.bundle ? link(`bundles/${box.bundle}`) : box.task !== null && link(`bundles/${bundle}/${box.task}`);
   const attributes = {
     href,
-    title: [title(box), inWords(box.states), after.length && `after ${after.join(", ")}`, box.trouble].filter(Boolean).join("\n"),
+    title: [title(box), inWords(box.states), after.length && `after ${after.join(", ")}`, box.trouble]
+      .filter(Boolean)
+      .join("\n"),
     "aria-current": box.bundle === bundle && "page",
     style: { left: `${x}px`, top: `${y}px`, width: `${WIDTH}px`, height: `${HEIGHT}px` },
   };

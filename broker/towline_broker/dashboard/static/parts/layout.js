@@ -9,9 +9,16 @@ export function prose(text) {
 }
 
 export function heading(title, { above, below, beside } = {}) {
-  return h("div.heading",
-    h("div.titles",
-      above && h("nav.above", { "aria-label": "Way back" }, above.map(([name, href]) => h("a", { href }, name))),
+  return h(
+    "div.heading",
+    h(
+      "div.titles",
+      above &&
+        h(
+          "nav.above",
+          { "aria-label": "Way back" },
+          above.map(([name, href]) => h("a", { href }, name)),
+        ),
       h("h1", { tabindex: -1 }, title),
       below && h("p.quiet", below),
     ),
@@ -20,7 +27,9 @@ export function heading(title, { above, below, beside } = {}) {
 }
 
 export function card(title, content, { beside, note } = {}) {
-  return h("section.card", { "aria-label": title },
+  return h(
+    "section.card",
+    { "aria-label": title },
     h("div.card-top", h("h2", title), beside),
     content ?? h("p.loading", "Loading…"),
     note && h("p.note", prose(note)),
@@ -30,14 +39,22 @@ export function card(title, content, { beside, note } = {}) {
 // Each is a name, a value, and what follows the value.
 export function figures(...each) {
   const figure = ([name, value, rest]) => h("div", h("dt", name), h("dd", value ?? "–", rest && h("small", rest)));
-  return h("dl.figures", each.map((one) => one && figure(one)));
+  return h(
+    "dl.figures",
+    each.map((one) => one && figure(one)),
+  );
 }
 
 // Each step is a command, and what it does.
 export function empty(text, ...steps) {
-  return h("div.empty",
+  return h(
+    "div.empty",
     h("p", prose(text)),
-    steps.length > 0 && h("dl.steps", steps.map(([command, effect]) => [h("dt", h("code", command)), h("dd", effect)])),
+    steps.length > 0 &&
+      h(
+        "dl.steps",
+        steps.map(([command, effect]) => [h("dt", h("code", command)), h("dd", effect)]),
+      ),
   );
 }
 
@@ -46,7 +63,17 @@ export function table(columns, rows) {
   const present = columns.filter(Boolean);
   const head = present.map(([title, , kind]) => h("th", { scope: "col", class: kind }, title));
   const cells = (row) => present.map(([, cell, kind]) => h("td", { class: kind }, cell(row) ?? h("span.none", "–")));
-  return h("div.scrolling", h("table", h("thead", h("tr", head)), h("tbody", rows.map((row) => h("tr", cells(row))))));
+  return h(
+    "div.scrolling",
+    h(
+      "table",
+      h("thead", h("tr", head)),
+      h(
+        "tbody",
+        rows.map((row) => h("tr", cells(row))),
+      ),
+    ),
+  );
 }
 
 // Links that set one key of the query. `options` are pairs of a value and its name.

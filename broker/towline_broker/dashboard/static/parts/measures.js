@@ -20,7 +20,9 @@ function watchAdvice({ bundle, count, states, open }) {
 }
 
 function runtimeCard({ runtimes, max_runtime: limit, expected_runtime: expected }) {
-  const asked = [expected && { name: "expected", value: expected }, limit && { name: "limit", value: limit }].filter(Boolean);
+  const asked = [expected && { name: "expected", value: expected }, limit && { name: "limit", value: limit }].filter(
+    Boolean,
+  );
   const marks = asked.map(({ name, value }) => ({ name: `${name} ${duration(value)}`, value }));
   const note = `${spread(runtimes, duration)}${marks.map(({ name }) => `; ${name}`).join("")}.`;
   return card("Run time", histogram({ values: runtimes, format: duration, mark: marks[0], summary: note }), { note });
@@ -28,7 +30,10 @@ function runtimeCard({ runtimes, max_runtime: limit, expected_runtime: expected 
 
 function memoryCard({ memory, requested_memory: request }, advice) {
   const advised = advice.map(({ message, line }) => ` Its tasks ${message}: try \`${line}\`.`).join("");
-  if (!memory.length) return card("Peak memory", empty("These tasks ended too soon, or too small, to be measured."), { note: advised || null });
+  if (!memory.length)
+    return card("Peak memory", empty("These tasks ended too soon, or too small, to be measured."), {
+      note: advised || null,
+    });
   const against = request
     ? `, which is ${Math.ceil((100 * Math.max(...memory)) / request)}% of the ${size(request)} requested`
     : "; no memory was requested";
@@ -39,5 +44,6 @@ function memoryCard({ memory, requested_memory: request }, advice) {
 
 function spread(values, format) {
   const sorted = values.toSorted((one, other) => one - other);
-  return `Latest ${counted(values.length, "task")}: median ${format(sorted[sorted.length >> 1])}, at most ${format(sorted.at(-1))}`;
+  const [median, most] = [sorted[sorted.length >> 1], sorted.at(-1)].map(format);
+  return `Latest ${counted(values.length, "task")}: median ${median}, at most ${most}`;
 }

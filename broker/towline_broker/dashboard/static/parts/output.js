@@ -30,7 +30,11 @@ export function watchLiveOutput(bundle, index, attempt) {
 
 // It stays scrolled to its end as it grows.
 export function outputBox(label, text) {
-  return h("div.output", { tabindex: 0, role: "group", "aria-label": label }, h("pre", settled(text).replace(/\n$/, "")));
+  return h(
+    "div.output",
+    { tabindex: 0, role: "group", "aria-label": label },
+    h("pre", settled(text).replace(/\n$/, "")),
+  );
 }
 
 function extended(stream, start, data) {
@@ -48,7 +52,10 @@ async function kept(bundle, { data, digest, size }, file) {
     return { text: new TextDecoder().decode(bytes), isCut: size > bytes.length };
   } catch (error) {
     if (!(error instanceof Refusal && error.status === 404)) throw error;
-    return { text: "", trouble: `It was large, so the broker dropped it once it was home${file ? `, in ${file}` : ""}.` };
+    return {
+      text: "",
+      trouble: `It was large, so the broker dropped it once it was home${file ? `, in ${file}` : ""}.`,
+    };
   }
 }
 

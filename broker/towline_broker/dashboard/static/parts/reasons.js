@@ -12,7 +12,7 @@ const STATES = { storage: "running", cut_off: "running", releasing: "held", afte
 const LAST_LINES = 6;
 const MOST_QUOTED = 3;
 
-// With `quotes`, the first few failures each show how their example's output ended. `version` says when to read it anew.
+// With `quotes`, the first few failures show how their example's output ended, read anew when `version` changes.
 export function reasonList(reasons, bundle, { quotes = false, counts = true, version }) {
   const failures = reasons.filter(({ kind, task }) => kind === "failed" && task !== null);
   const quoted = quotes ? failures.slice(0, MOST_QUOTED) : [];
@@ -20,11 +20,18 @@ export function reasonList(reasons, bundle, { quotes = false, counts = true, ver
     const state = TROUBLES.includes(reason.kind) ? reason.kind : (STATES[reason.kind] ?? "queued");
     const isRepeated = reasons.slice(place + 1).some(({ fix }) => fix === reason.fix);
     const count = reason.noun ? counted(reason.count, reason.noun) : number(reason.count);
-    const example = reason.task !== null && h("a", { href: link(`bundles/${bundle}/${reason.task}`) }, `${bundle}.${reason.task}`);
-    return h("li",
+    const example =
+      reason.task !== null && h("a", { href: link(`bundles/${bundle}/${reason.task}`) }, `${bundle}.${reason.task}`);
+    return h(
+      "li",
       badge(counts ? `${count} ${state}` : state, state),
-      h("div",
-        h("p.cause", reason.message, example && h("span.quiet", reason.count > 1 ? " · such as " : " · task ", example)),
+      h(
+        "div",
+        h(
+          "p.cause",
+          reason.message,
+          example && h("span.quiet", reason.count > 1 ? " · such as " : " · task ", example),
+        ),
         reason.details.map((line) => h("p.quiet", line)),
         quoted.includes(reason) && lastWords(bundle, reason.task, version),
         reason.fix && !isRepeated ? h("p.quiet", prose(reason.fix)) : null,
@@ -37,5 +44,7 @@ export function reasonList(reasons, bundle, { quotes = false, counts = true, ver
 function lastWords(bundle, index, version) {
   const [stdout, stderr] = watchKeptOutput(bundle, index, version) ?? [];
   const text = stderr?.text.trimEnd() || stdout?.text.trimEnd();
-  return text ? outputBox(`Last output of task ${bundle}.${index}`, text.split("\n").slice(-LAST_LINES).join("\n")) : null;
+  return text
+    ? outputBox(`Last output of task ${bundle}.${index}`, text.split("\n").slice(-LAST_LINES).join("\n"))
+    : null;
 }

@@ -19,7 +19,9 @@ export function badge(text, like = text) {
 }
 
 export function inWords(counts) {
-  return present(counts).map((state) => `${number(counts[state])} ${state}`).join(", ");
+  return present(counts)
+    .map((state) => `${number(counts[state])} ${state}`)
+    .join(", ");
 }
 
 export function stateBar(counts) {
@@ -28,5 +30,8 @@ export function stateBar(counts) {
 }
 
 export function legend(counts) {
-  return h("p.legend", present(counts).map((state) => badge(`${number(counts[state])} ${state}`, state)));
+  return h(
+    "p.legend",
+    present(counts).map((state) => badge(`${number(counts[state])} ${state}`, state)),
+  );
 }

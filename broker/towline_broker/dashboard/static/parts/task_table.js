@@ -40,22 +40,28 @@ function watchPage(number, state, first, pacing) {
 }
 
 function taskTable(number, tasks) {
-  return table([
-    ["Task", ({ index }) => h("a", { href: link(`bundles/${number}/${index}`) }, `${number}.${index}`)],
-    tasks.some((task) => task.node) && ["Node", (task) => clipped(task.node), "wide"],
-    ["State", (task) => badge(task.state)],
-    ["Command", (task) => h("code.bare", clipped(commandLine(task.command))), "wide"],
-    ["Site", (task) => task.site, "minor"],
-    ["Attempts", (task) => task.attempts, "number minor"],
-    ["Ran", (task) => (task.state === "running" ? since(task.since) : duration(task.runtime)), "number minor"],
-    ["Memory", (task) => size(task.peak_memory), "number minor"],
-    tasks.some((task) => task.reason) && ["Reason", (task) => clipped(task.reason), "wide minor"],
-  ], tasks);
+  return table(
+    [
+      ["Task", ({ index }) => h("a", { href: link(`bundles/${number}/${index}`) }, `${number}.${index}`)],
+      tasks.some((task) => task.node) && ["Node", (task) => clipped(task.node), "wide"],
+      ["State", (task) => badge(task.state)],
+      ["Command", (task) => h("code.bare", clipped(commandLine(task.command))), "wide"],
+      ["Site", (task) => task.site, "minor"],
+      ["Attempts", (task) => task.attempts, "number minor"],
+      ["Ran", (task) => (task.state === "running" ? since(task.since) : duration(task.runtime)), "number minor"],
+      ["Memory", (task) => size(task.peak_memory), "number minor"],
+      tasks.some((task) => task.reason) && ["Reason", (task) => clipped(task.reason), "wide minor"],
+    ],
+    tasks,
+  );
 }
 
 function steps(bundle, state, first, next) {
   const last = Math.max(0, Math.ceil(bundle.count / PAGE) - 1) * PAGE;
-  const ends = [["First", first > 0 && { first: null }], ["Next", next !== null && { first: next }]];
+  const ends = [
+    ["First", first > 0 && { first: null }],
+    ["Next", next !== null && { first: next }],
+  ];
   if (state) return pager(...ends);
   const previous = ["Previous", first > 0 && { first: Math.max(0, Math.min(last, first - PAGE)) }];
   return pager(ends[0], previous, ends[1], ["Last", next !== null && { first: last }]);
