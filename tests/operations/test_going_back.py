@@ -109,7 +109,7 @@ def test_what_a_restore_replaces_is_kept_and_one_that_is_cut_short_starts_no_bro
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Path, "rename", fail_at_the_last)
         served.upkeep.restore(backup)
-    monkeypatch.setattr("towline._embedded.broker.log_to_stderr", lambda: None)
+    monkeypatch.setattr("towline._embedded.broker.log_to_stderr", lambda log_format: None)
     with pytest.raises(TowlineError, match="cut short"):
         run_broker(served.home, Settings(served.folder, port=0))
     (aside,) = served.folder.glob("replaced-*")

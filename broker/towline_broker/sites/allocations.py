@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from towline_broker.accounts import Caller, ForbiddenError, issue_token
 from towline_broker.broker import Broker
+from towline_broker.monitoring import logbook
 from towline_broker.pilots.membership import remove_pilot
 from towline_broker.scheduling.demand import load_queue
 from towline_broker.sites import setbacks
@@ -64,11 +65,13 @@ def record_submission(tx: Tx, tag: str, job_id: str) -> None:
     allocation = _by_tag(tx, tag)
     if allocation.ended is None:
         tx.update(allocations, allocation.id, job_id=job_id, state="pending")
+        logbook.allocation_queued(tx, allocation, job_id)
 
 
 def record_refusal(tx: Tx, broker: Broker, tag: str, error: TowlineError) -> None:
     """An uncertain one stays open, and counts against the cap, until listings show whether it was queued."""
     allocation = _by_tag(tx, tag)
+    logbook.allocation_refused(tx, allocation, str(error))
     step = "login" if isinstance(error, OutageError) else "call home" if isinstance(error, RelayError) else "submit"
     is_uncertain = isinstance(error, SiteError) and error.uncertain
     if is_uncertain:
@@ -145,6 +148,7 @@ def close(tx: Tx, broker: Broker, allocation: sa.Row[Any], **outcome: Any) -> No
     tx.update(allocations, allocation.id, state="ended", ended=tx.now, **outcome)
     for session in [session for session in broker.pool.sessions.values() if session.allocation_id == allocation.id]:
         remove_pilot(tx, broker, session, "ended with its allocation")
+    logbook.allocation_ended(tx, allocation)
     # What they left in a spool comes home under their token.
     if not (allocation.worked and broker.sites.all(tx)[allocation.site_id].spec.spool):
         tx.db.execute(tokens.delete().where(tokens.c.allocation_id == allocation.id, tokens.c.revoked.is_(None)))

@@ -162,7 +162,7 @@ class Driver:
             return _DORMANT_SECONDS
         channel = self._channel_to(steps.site)
         if steps.order:
-            await self._submit(channel, steps.site.spec, steps.order)
+            await self._submit(channel, steps.order)
             return 0.0
         if steps.has_allocations or self._is_tending:
             await self._tend(channel, steps.has_allocations)
@@ -185,15 +185,13 @@ class Driver:
             self._changed_at, self._polled_at = time.monotonic(), 0.0
         return self._drivers.channel(site) if site.has_agent else self._channel
 
-    async def _submit(self, channel: Channel, spec: SiteSpec, order: Order) -> None:
+    async def _submit(self, channel: Channel, order: Order) -> None:
         self._changed_at, self._is_tending = time.monotonic(), True
         try:
             job_id = await channel.call(Outpost.submit, order)
         except TowlineError as error:
-            log.warning("site %s refused an allocation: %s", spec.name, error)
             await self._store.run(allocations.record_refusal, self._broker, order.tag, error)
         else:
-            log.info("site %s queued job %s: %s", spec.name, job_id, order.shape.describe())
             await self._store.run(allocations.record_submission, order.tag, job_id)
 
     async def _tend(self, channel: Channel, has_allocations: bool) -> None:

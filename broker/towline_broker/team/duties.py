@@ -5,6 +5,7 @@ import logging
 import math
 from collections.abc import Collection
 
+from towline_broker.broker import Broker
 from towline_broker.chores import housekeeping
 from towline_broker.sites import allocations
 from towline_broker.sites.driver import SiteDrivers
@@ -22,6 +23,10 @@ _CLEAR_NO_WORKER = tables.sites.update().where(tables.sites.c.outage == str(_NO_
 log = logging.getLogger(__name__)
 
 
+def all_duties(tx: Tx, broker: Broker) -> list[str]:
+    return [HOUSEKEEPING, *(f"{sites.SITE}{site_id}" for site_id in broker.sites.all(tx))]
+
+
 class Duties:
     def __init__(self, drivers: SiteDrivers, members: Members, holder: str) -> None:
         self._drivers, self._broker, self._members, self._holder = drivers, drivers.broker, members, holder
@@ -32,7 +37,7 @@ class Duties:
 
     def unclaimed(self, tx: Tx) -> list[str]:
         held = claims.held(tx)
-        return [duty for duty in self._all(tx) if duty not in held]
+        return [duty for duty in all_duties(tx, self._broker) if duty not in held]
 
     def note_unattended(self, tx: Tx, duties: list[str]) -> None:
         """So that `why` and `site show` say it."""
@@ -45,7 +50,7 @@ class Duties:
 
         def claim(tx: Tx) -> dict[str, str] | None:
             tx.db.execute(_CLEAR_NO_WORKER)
-            return claims.take(tx, duty, self._holder) if duty in self._all(tx) else None
+            return claims.take(tx, duty, self._holder) if duty in all_duties(tx, self._broker) else None
 
         notes = await self._broker.store.run(claim)
         if notes is not None and duty not in self._running:
@@ -64,9 +69,6 @@ class Duties:
     def stop(self) -> None:
         for task in self._running.values():
             task.cancel()
-
-    def _all(self, tx: Tx) -> list[str]:
-        return [HOUSEKEEPING, *(f"{sites.SITE}{site_id}" for site_id in self._broker.sites.all(tx))]
 
     async def _carry_out(self, duty: str, notes: dict[str, str]) -> None:
         try:

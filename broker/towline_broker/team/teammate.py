@@ -5,10 +5,12 @@ import contextlib
 import secrets
 from collections.abc import Coroutine
 from dataclasses import asdict
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from towline_broker.broker import wait_for
 from towline_broker.chores import repeat
+from towline_broker.monitoring.measures import Amount, counters
 from towline_broker.settings import DEFAULT_LEASE
 from towline_broker.sites.driver import SiteDrivers
 from towline_broker.store.writer import StoreError, Tx
@@ -46,12 +48,14 @@ class Teammate:
     async def as_broker(self, member: Member) -> list[Coroutine[None, None, None]]:
         """Gives its chores."""
         await self._enrol(member.name, asdict(member))
+        self._bulletin.replayer.listeners["counted"] = self._count_for_worker
         if self._queue:
             self._drivers.checker = self._check
         return [repeat(self._renew, claims.RENEWAL_SECONDS), repeat(self._hand_out, 0)]
 
     async def as_worker(self) -> list[Coroutine[None, None, None]]:
         await self._enrol(f"{WORKER}{self._holder}", {})
+        counters.pass_on = partial(self._broker.tell_soon, "counted")
         loop = asyncio.get_running_loop()
         if self._queue:
             self._queue.consume(lambda duty: asyncio.run_coroutine_threadsafe(self._duties.take(duty), loop).result())
@@ -101,6 +105,11 @@ class Teammate:
     async def _check(self, spec: SiteSpec) -> str | None:
         await self._renew()  # a worker may have just started
         return await (self._checks.ask if self._members.has_workers else self._drivers.check_here)(spec)
+
+    def _count_for_worker(self, amounts: list[Amount]) -> None:
+        """Only one broker does, so that a sum over the brokers' metrics is right."""
+        if [member.name for member in self._members.serving[:1]] == [self._own]:
+            counters.add(amounts)
 
     async def _hand_out(self) -> None:
         changed = self._broker.sites_changed.next

@@ -16,12 +16,17 @@ from towline_broker.operations.layout import INTERRUPTED
 from towline_broker.settings import Ready, Settings
 from towline_broker.store.room import Room
 from towline_core.errors import TowlineError
-from towline_core.logs import log_to_stderr
+from towline_core.logs import LogFormat, log_to_stderr
 
 
-def run_broker(home: Path, settings: Settings, on_ready: Callable[[Ready], object] = lambda ready: None) -> None:
+def run_broker(
+    home: Path,
+    settings: Settings,
+    on_ready: Callable[[Ready], object] = lambda ready: None,
+    log_format: LogFormat = LogFormat.TEXT,
+) -> None:
     refuse_on_windows("run a broker")
-    log_to_stderr()
+    log_to_stderr(log_format)
     database = settings.database or default_store(home)
     if isinstance(database, Path):
         Room(database.resolve()).spend_if_full()
@@ -53,10 +58,10 @@ def run_broker(home: Path, settings: Settings, on_ready: Callable[[Ready], objec
         )
 
 
-def run_worker(home: Path, database: str, redis: str, say: Callable[[str], None]) -> None:
+def run_worker(home: Path, database: str, redis: str, say: Callable[[str], None], log_format: LogFormat) -> None:
     """It takes no lock, so it may share its home with a broker and with other workers."""
     refuse_on_windows("run a worker")
-    log_to_stderr()
+    log_to_stderr(log_format)
     with lasting_imports():
         from towline_broker.team.worker import work
         from towline_pilot.zipapp import build_zipapp

@@ -21,6 +21,7 @@ from towline_broker.settings import DEFAULT_PORT, Ready, RequestLimits, Settings
 from towline_broker.store.locations import locate
 from towline_broker.team.redis_url import check_redis
 from towline_core.errors import InputError, TowlineError
+from towline_core.logs import LogFormat
 from towline_core.wording import counted
 from towline_wire.units import MB, parse_duration, parse_size
 
@@ -28,6 +29,8 @@ _DB, _REDIS = "TOWLINE_DB", "TOWLINE_REDIS"
 _SHORTEST_LEASE = 1.0
 # Clients cut a submission into requests that fit this.
 _LEAST_REQUEST_MB = 16
+
+_Logs = Annotated[LogFormat, typer.Option(help="Of the log, which goes to standard error.")]
 
 
 def broker(
@@ -56,6 +59,7 @@ def broker(
     max_request_size: Annotated[
         str, typer.Option(metavar="SIZE", help="Of one request of a submission. Files do not count.")
     ] = f"{RequestLimits.size // MB}MB",
+    log_format: _Logs = LogFormat.TEXT,
 ) -> None:
     """Serve in the foreground, and save an admin login in TOWLINE_HOME."""
     home = home_folder()
@@ -80,15 +84,16 @@ def broker(
         pin = f" --pin {ready.pin}" if ready.pin else ""
         say(f"Others get a token from your `towline user add NAME`, then use: towline login {ready.public_url}{pin}")
 
-    run_broker(home, settings, on_ready)
+    run_broker(home, settings, on_ready, log_format)
 
 
 def worker(
     db: Annotated[str, typer.Option(metavar="URL", envvar=_DB, help="The brokers' PostgreSQL database.")],
     redis: Annotated[str, typer.Option(metavar="URL", envvar=_REDIS, help="The brokers' Redis.")],
+    log_format: _Logs = LogFormat.TEXT,
 ) -> None:
     """Drive the sites and keep house, in the foreground, for brokers that were started with --redis."""
-    run_worker(home_folder(), str(_store(db, redis)), redis, say)
+    run_worker(home_folder(), str(_store(db, redis)), redis, say, log_format)
 
 
 def stop(as_json: AsJson = False) -> None:
