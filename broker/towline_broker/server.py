@@ -51,7 +51,7 @@ def serve(
         blobs = open_blobs(store, settings.blobs, settings.folder)
         broker = Broker(store, blobs, settings.lease, asyncio.get_running_loop().call_soon_threadsafe)
         drivers = SiteDrivers(broker, listeners, settings.folder / "sites", cache(zipapp))
-        teammate = Teammate(drivers, Members(), settings.redis) if settings.is_shared else None
+        teammate = Teammate(drivers, "broker", Members(), settings.redis) if settings.is_shared else None
         await store.run(restore_sessions, broker)
         token = await store.run(owner_token, owner, saved_token)
         # A personal broker has nobody to protect from its user.

@@ -20,11 +20,20 @@ _ANSWER_SECONDS = 3.0
 _CONNECTED = ("connect_tcp.complete", "start_tls.complete")
 
 
+class UnwellError(httpx.ReadTimeout):
+    """A request was given up, because its broker said that it cannot serve."""
+
+    def __init__(self, reply: httpx.Response) -> None:
+        super().__init__("it cannot serve")
+        self.reply = reply
+
+
 class Brokers:
     def __init__(self, http: httpx.Client) -> None:
         self._http = http
         self._current: str | None = None
         self._failed_rounds = 0
+        self._excuses: dict[str, httpx.Response] = {}  # what a broker last said of why it is unwell
         self._lookout = Lookout(self._answers)
         self._sockets: defaultdict[str, weakref.WeakSet[socket.socket]] = defaultdict(weakref.WeakSet)
         self._lock = threading.Lock()
@@ -56,6 +65,8 @@ class Brokers:
             try:
                 yield
             except httpx.TransportError:
+                if watch.is_given_up and url in self._excuses:
+                    raise UnwellError(self._excuses[url]) from None
                 if watch.is_given_up:
                     raise httpx.ReadTimeout("it has stopped answering") from None
                 raise
@@ -72,8 +83,11 @@ class Brokers:
                 cut(connection)
 
     def _answers(self, url: str) -> bool:
+        self._excuses.pop(url, None)
         try:
             reply = self._http.get(url + HEALTH_ROUTE, timeout=self.patience(), extensions=self.tracing(url))
         except (httpx.HTTPError, RuntimeError):  # the latter once the client is closed
             return False
-        return reply.status_code not in AWAY_STATUSES
+        if reply.status_code in AWAY_STATUSES:
+            self._excuses[url] = reply
+        return url not in self._excuses

@@ -7,6 +7,7 @@ from typing import Any
 
 import httpx
 
+from towline._brokers import UnwellError
 from towline_core.errors import AccessError, InputError, NotFoundError, TowlineError, UnreachableError
 from towline_wire.brokers import AWAY_STATUSES
 from towline_wire.tls import PinError
@@ -63,6 +64,8 @@ def refusal(url: str, reply: httpx.Response, source: str) -> TowlineError:
 
 
 def failure(url: str, error: httpx.TransportError, source: str) -> TowlineError:
+    if isinstance(error, UnwellError):
+        return refusal(url, error.reply, source)
     cause: BaseException | None = error
     while cause and not isinstance(cause, PinError | ssl.SSLCertVerificationError):
         cause = cause.__cause__ or cause.__context__

@@ -98,6 +98,7 @@ def test_a_bundle_in_slurm_outlasts_the_death_of_every_part(tmp_path, stack, slu
     assert worker.wait(90) == -signal.SIGKILL
     worker = team.start_worker()
     eventually(lambda: len(user.json("pilots")) == 3)
+    assert user.json("site", "show", "sandbox")["driver"].endswith(f"process {worker.pid}")
     let_finish(20)
     kill(team.brokers[0])
     let_finish(40)

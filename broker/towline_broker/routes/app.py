@@ -94,7 +94,7 @@ def create_app(drivers: SiteDrivers, activity: Activity, limits: RequestLimits) 
 async def _health(broker: TheBroker) -> Response:
     """It runs no job, so that a broker that is only busy still answers at once."""
     if not broker.store.is_up:
-        return Json({"cause": "the broker cannot reach its database", "fix": None}, 503)
+        return Json({"cause": "the broker cannot reach its database", "fix": "It goes on once that is back."}, 503)
     return Json({"status": "ok"})
 
 

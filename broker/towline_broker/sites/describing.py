@@ -13,6 +13,7 @@ from towline_broker.sites.setbacks import Setback, setback_of
 from towline_broker.sites.situation import Situation, situation
 from towline_broker.store.tables import sites
 from towline_broker.store.writer import Tx
+from towline_broker.team import claims
 from towline_core.site import Shape
 
 
@@ -28,6 +29,7 @@ def show_site(tx: Tx, broker: Broker, caller: Caller, site: KnownSite) -> dict[s
     return {
         **_summary(broker, caller, here),
         "agent": site.has_agent,
+        "driver": claims.describe_holder(tx, f"{claims.SITE}{site.id}") if broker.store.is_shared else "the broker",
         "users": None if site.terms.users is None else sorted(site.terms.users),
         "drain_by": site.drain_by,
         "next_try_in": retry_at - tx.now if retry_at > tx.now else None,
@@ -45,7 +47,7 @@ def outage_of(here: Situation) -> str | None:
         return str(outage) if outage else None
     if site.has_agent:
         return f"{outage}\nRenew it by starting `towline site agent` again, on a terminal."
-    return f"{outage}\nRenew it with `towline site resume {site.spec.name}`, on the broker's machine."
+    return f"{outage}\nRenew it with `towline site resume {site.spec.name}`, on the machine that drives it."
 
 
 def _summary(broker: Broker, caller: Caller, here: Situation) -> dict[str, Any]:

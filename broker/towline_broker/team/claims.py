@@ -1,5 +1,8 @@
 """Claims that lapse unless their holder renews them: who is alive, and who sees to which duty."""
 
+import os
+import secrets
+import socket
 from typing import Any
 
 import sqlalchemy as sa
@@ -7,8 +10,18 @@ import sqlalchemy as sa
 from towline_broker.store.team_tables import claims
 from towline_broker.store.writer import Tx
 
+SITE = "site "  # and its id
 RENEWAL_SECONDS = 2.0
 _CLAIM_SECONDS = 10.0
+
+
+def new_holder(role: str) -> str:
+    return f"{secrets.token_hex(8)} the {role} on {socket.gethostname()}, process {os.getpid()}"
+
+
+def describe_holder(tx: Tx, name: str) -> str | None:
+    holder = tx.db.scalar(sa.select(claims.c.holder).where(claims.c.name == name, claims.c.until > tx.now))
+    return holder.partition(" ")[2] if holder else None
 
 
 def take(tx: Tx, name: str, holder: str) -> dict[str, Any] | None:

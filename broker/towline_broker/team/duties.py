@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 def all_duties(tx: Tx, broker: Broker) -> list[str]:
-    return [HOUSEKEEPING, *(f"{sites.SITE}{site_id}" for site_id in broker.sites.all(tx))]
+    return [HOUSEKEEPING, *(f"{claims.SITE}{site_id}" for site_id in broker.sites.all(tx))]
 
 
 class Duties:
@@ -42,7 +42,7 @@ class Duties:
     def note_unattended(self, tx: Tx, duties: list[str]) -> None:
         """So that `why` and `site show` say it."""
         for site in self._broker.sites.all(tx).values():
-            if site.in_use and f"{sites.SITE}{site.id}" in duties:
+            if site.in_use and f"{claims.SITE}{site.id}" in duties:
                 allocations.record_outage(tx, site.id, _NO_WORKER)
 
     async def take(self, duty: str) -> None:
@@ -75,7 +75,7 @@ class Duties:
             if duty == HOUSEKEEPING:
                 await asyncio.gather(*housekeeping(self._broker, self._retention))
             else:
-                await sites.drive(self._drivers, int(duty.removeprefix(sites.SITE)), self._holder, notes)
+                await sites.drive(self._drivers, int(duty.removeprefix(claims.SITE)), self._holder, notes)
         except Exception:
             log.exception("%s failed, and will be started again", duty)
         finally:

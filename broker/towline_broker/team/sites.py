@@ -14,15 +14,13 @@ from towline_broker.team import claims
 P = ParamSpec("P")
 T = TypeVar("T")
 
-SITE = "site "
-
 
 async def drive(drivers: SiteDrivers, site_id: int, holder: str, notes: dict[str, str]) -> None:
     """Until cancelled. `notes` are what the outpost of the last process that drove it had written down."""
     broker = drivers.broker
     folder = drivers.folder_of((await broker.store.run(broker.sites.all))[site_id])
     _write_notes(folder, notes)
-    driver = Driver(drivers, site_id, Fence(broker.store, f"{SITE}{site_id}", holder, folder, notes))
+    driver = Driver(drivers, site_id, Fence(broker.store, f"{claims.SITE}{site_id}", holder, folder, notes))
     with contextlib.closing(driver):
         await driver.run()
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import secrets
 from collections.abc import Coroutine
 from dataclasses import asdict
 from functools import partial
@@ -32,10 +31,10 @@ _LEAVING_SECONDS = 2.0
 
 
 class Teammate:
-    def __init__(self, drivers: SiteDrivers, members: Members, redis: str | None) -> None:
+    def __init__(self, drivers: SiteDrivers, role: str, members: Members, redis: str | None) -> None:
         self._drivers, self._broker, self._members = drivers, drivers.broker, members
         drivers.send_pilots_to(members)
-        self._store, self._holder = drivers.broker.store, secrets.token_hex(8)
+        self._store, self._holder = drivers.broker.store, claims.new_holder(role)
         self._duties, self._checks = Duties(drivers, members, self._holder), Checks(drivers)
         self._bulletin = Bulletin(self._broker)
         self._bulletin.replayer.listeners |= {

@@ -40,7 +40,7 @@ def work(database: str, redis: str, folder: Path, zipapp: Callable[[], bytes], s
         blobs = open_blobs(store, None, folder)
         broker = Broker(store, blobs, DEFAULT_LEASE, asyncio.get_running_loop().call_soon_threadsafe)
         members = Members()
-        teammate = Teammate(SiteDrivers(broker, members, folder / "sites", cache(zipapp)), members, redis)
+        teammate = Teammate(SiteDrivers(broker, members, folder / "sites", cache(zipapp)), "worker", members, redis)
         chores = await teammate.as_worker()
         say("Working. Sites are driven from this machine, as this account.")
         await run_until(stopping, chores)

@@ -186,10 +186,11 @@ def _facts(site: dict[str, Any]) -> dict[str, str]:
     way = spec.get("ssh") or ", ".join(spec.get("hosts", ()))
     due = f", by {moment(site['drain_by'], time.time())}" if site["drain_by"] and site["state"] == "draining" else ""
     cap = "with no max_spend" if site["max_spend"] is None else f"of {site['max_spend']:g}"
+    driver = "its agent" if site["agent"] else site["driver"] or "nobody, for now"
     facts = {
         "Site": f"{site['name']} ({site['kind']}), added by {site['owner']}",
         "State": site["state"] + due,
-        "Driven by": ("its agent" if site["agent"] else "the broker") + (f", over SSH to {way}" if way else ""),
+        "Driven by": driver + (f", over SSH to {way}" if way else ""),
         "Serves": "everyone" if site["users"] is None else ", ".join(site["users"]),
         "Shapes": "\n".join(site["shapes"]),
         "Allocations": f"{_allocations(site)} (at most {site['max_allocations']}), {counted(site['pilots'], 'pilot')}",
