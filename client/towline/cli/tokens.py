@@ -59,10 +59,11 @@ def create(
     name: Annotated[str | None, typer.Argument(help="What it is for, such as laptop.")] = None,
     lifetime: _Lifetime = None,
     user: _User = None,
+    metrics: Annotated[bool, typer.Option("--metrics", help="For Prometheus: it can only read /metrics.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Make a token, which lasts a year by default. It is shown only this once."""
-    asked = {"name": name, "user": user, "lifetime": _seconds(lifetime)}
+    asked = {"name": name, "user": user, "lifetime": _seconds(lifetime), "metrics": metrics}
     made = chosen_client()._api.call_once("POST", "tokens", asked)
     report_token(as_json, made, _introduced(made))
 

@@ -1,6 +1,5 @@
 """Lay out a picture of the pool as lines that fit a screen."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -62,9 +61,8 @@ def _summary(picture: Picture, width: int) -> list[str]:
 def _remarks(picture: Picture) -> list[str]:
     if not picture["bundles"]:
         return ["", "No bundles yet. Try `towline run FILE`."]
-    listed = sum((Counter(each["states"]) for each in picture["bundles"]), Counter[str]())
-    is_all_listed = any(picture["states"].keys() & listed.keys()) or not picture["states"]
-    return [] if is_all_listed else ["Those tasks are of older bundles. See `towline status`."]
+    older = picture["older_tasks"]
+    return [f"Older bundles have {counted(older, 'task')} to do. See `towline status`."] if older else []
 
 
 def _urgency(site: dict[str, Any]) -> tuple[bool, int]:

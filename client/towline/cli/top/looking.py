@@ -11,11 +11,14 @@ Picture = dict[str, Any]  # as `top --json` prints it
 
 _LATEST_BUNDLES = 50
 _EXPLAINED_BUNDLES = 5
+_UNFINISHED = ("waiting", "queued", "running", "held")
 
 
 def look(api: Api) -> Picture:
-    pool = api.get("dashboard/pool")
     latest = sorted(map(status_from, api.get("bundles", limit=_LATEST_BUNDLES)), key=lambda status: status.ended)
+    pool = api.get("dashboard/pool")
+    listed = sum(status.states.get(state, 0) for status in latest for state in _UNFINISHED)
+    older = max(0, sum(pool["states"].values()) - listed) if len(latest) == _LATEST_BUNDLES else 0
     bundles = [asdict(status) | {"ended": status.ended, "time_left": None, "why": None} for status in latest]
     for bundle in bundles[:_EXPLAINED_BUNDLES]:
         if not bundle["ended"]:
@@ -24,6 +27,7 @@ def look(api: Api) -> Picture:
         **{key: pool[key] for key in ("pilots", "states", "rate")},
         "sites": _sites(api.get("sites"), pool["sites"]),
         "bundles": bundles,
+        "older_tasks": older,
     }
 
 
