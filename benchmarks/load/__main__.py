@@ -67,14 +67,16 @@ async def run(brokers: Brokers, options: argparse.Namespace) -> None:
         steady = measured()
         restarted = "none" if options.no_restart else await restart(brokers, fleet)
         await asyncio.sleep(end - time.monotonic())
+        await fleet.until_a_result()
         whole, acknowledged = measured(), fleet.tally.counts["tasks"]
     show("Leases expired", f"{brokers.ask_store(_EXPIRED):,}")
     show("Restart", restarted)
+    show("Results stored", f"{(done := brokers.ask_store(_DONE)):,}")
     show("Broker's peak memory", f"{brokers.peak_bytes() / MB:,.0f} MB")
     for title, span in (("The whole time", whole), ("Its first half", steady)):
         print(f"\n{title}, {span.seconds:.0f} s")
         show_span(span, options.pilots * options.cores)
-    if (done := brokers.ask_store(_DONE)) < acknowledged:
+    if done < acknowledged:
         raise SystemExit(f"{acknowledged:,} results were acknowledged, but the store has {done:,}")
 
 

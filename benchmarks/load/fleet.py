@@ -58,6 +58,10 @@ class Fleet:
         """Until the latest sync of each pilot, or of each of the last so many, has been answered."""
         await _until(lambda: all(pilot.is_in_touch for pilot in self.pilots[-last:]))
 
+    async def until_a_result(self) -> None:
+        """A very short run would otherwise have measured nothing."""
+        await _until(lambda: self.tally.counts["tasks"] > 0)
+
     async def leave(self) -> None:
         for pilot in self.pilots:
             pilot.leave()

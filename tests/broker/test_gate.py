@@ -290,3 +290,15 @@ def test_a_pilot_that_meets_a_limit_pauses_and_loses_nothing(strict, clock, tmp_
 def test_a_limit_that_nobody_could_work_with_is_refused(option, tmp_path):
     result = CliRunner().invoke(command_line, ["broker", "--port=0", option], env={"TOWLINE_HOME": str(tmp_path)})
     assert isinstance(result.exception, towline.InputError) and option.partition("=")[0] in result.exception.cause
+
+
+def test_a_known_pilots_sync_takes_one_job_which_sees_a_revocation(shared):
+    token = shared.ask(token_of(shared), "POST", "/v1/pilot-tokens", {})
+    pilot = shared.pilot(token=token)
+
+    def sync():
+        return shared.send(Call("POST", "/v1/pilot/sync", pilot.request()), token).status_code
+
+    assert (sync(), jobs_during(shared, sync)) == (200, (200, 1))
+    shared.do(end_tokens, tokens.c.id == pilot.caller.token_id, "was revoked")
+    assert (sync(), shared.send(Call("POST", "/v1/pilot/wake", {"pilot": pilot.name}), token).status_code) == (401, 401)

@@ -1,9 +1,9 @@
 """Who is calling, by the token that they show."""
 
 import hashlib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -15,12 +15,30 @@ from towline_core.wording import moment
 
 _LONGEST_NOTICE = 30 * 86400.0
 
-_HOLDERS = sa.select(
-    *tokens.c["id", "role", "user_id", "created", "used", "expires", "revoked", "revoked_as", "replaces", "is_brokers"],
-    *users.c["name", "admin", "disabled"],
-).join(users, users.c.id == tokens.c.user_id)
-_BY_DIGEST = _HOLDERS.where(tokens.c.digest == sa.bindparam("digest"))
-_BY_ID = _HOLDERS.where(tokens.c.id == sa.bindparam("token"))
+
+class _Holder(NamedTuple):
+    """A token, and from `name` on its user."""
+
+    id: int
+    role: str
+    user_id: int
+    created: float
+    used: float | None
+    expires: float | None
+    revoked: float | None
+    revoked_as: str | None
+    replaces: int | None
+    is_brokers: int
+    name: str
+    admin: int
+    disabled: int
+
+
+_HOLDERS = sa.select(*tokens.c[_Holder._fields[:-3]], *users.c[_Holder._fields[-3:]]).join(
+    users, users.c.id == tokens.c.user_id
+)
+_BY_DIGEST = Prepared(_HOLDERS.where(tokens.c.digest == sa.bindparam("digest")))
+_BY_ID = Prepared(_HOLDERS.where(tokens.c.id == sa.bindparam("token")))
 _COUNT_GOOD = Prepared(
     _HOLDERS.with_only_columns(sa.func.count()).where(
         Among(tokens.c.id, "tokens"), tokens.c.revoked.is_(None), ~users.c.disabled
@@ -46,13 +64,13 @@ class ForbiddenError(AccessError):
 def authenticate(tx: Tx, token: str) -> Caller:
     if not token:
         raise AccessError("this request carries no token", fix="Ask its admin for one, then use `towline login URL`.")
-    row = _holding(tx.db.execute(_BY_DIGEST, {"digest": token_digest(token)}).first(), tx.now)
+    row = _holding(_BY_DIGEST.rows(tx, digest=token_digest(token)), tx.now)
     if row.used is None and row.replaces:
         # Only now is it certain that the new token has arrived, so a lost answer locks nobody out.
         end_tokens(tx, tokens.c.id == row.replaces, f"was replaced by token {row.id}")
         tx.update(tokens, row.id, used=tx.now)
     recent_uses(tx)[row.id] = tx.now
-    return Caller(row.id, row.role, row.user_id, row.name, row.admin, row.is_brokers, _notice(row, tx.now))
+    return Caller(row.id, row.role, row.user_id, row.name, bool(row.admin), bool(row.is_brokers), _notice(row, tx.now))
 
 
 def recent_uses(tx: Tx) -> dict[int, float]:
@@ -75,8 +93,8 @@ def confirm(tx: Tx, caller: Caller) -> None:
         raise ForbiddenError(f"{caller.name} is no longer an admin")
 
 
-def confirm_token(tx: Tx, token_id: int) -> sa.Row[Any]:
-    return _holding(tx.db.execute(_BY_ID, {"token": token_id}).first(), tx.now)
+def confirm_token(tx: Tx, token_id: int) -> _Holder:
+    return _holding(_BY_ID.rows(tx, token=token_id), tx.now)
 
 
 def refusals(tx: Tx, token_ids: Collection[int]) -> dict[int, AccessError]:
@@ -116,10 +134,11 @@ def token_digest(token: str) -> str:
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
 
 
-def _holding(row: sa.Row[Any] | None, now: float) -> sa.Row[Any]:
-    if row is None:
+def _holding(found: Sequence[Any], now: float) -> _Holder:
+    if not found:
         fix = "Ask its admin for one, then use `towline login URL`."
         raise AccessError("the broker does not know this token", fix=fix)
+    row = _Holder(*found[0])
     if row.disabled:
         raise AccessError(f"the user {row.name} is disabled", fix=f"An admin can use `towline user enable {row.name}`.")
     if row.revoked is not None:
@@ -129,7 +148,7 @@ def _holding(row: sa.Row[Any] | None, now: float) -> sa.Row[Any]:
     return row
 
 
-def _renewal(row: sa.Row[Any]) -> str:
+def _renewal(row: _Holder) -> str:
     if row.role != "user":
         return f"`towline {'pilot' if row.role == 'pilot' else 'site agent'}` gets a new one when it starts."
     if row.is_brokers:
@@ -137,7 +156,7 @@ def _renewal(row: sa.Row[Any]) -> str:
     return f"An admin gives you a new one with `towline token create --user {row.name}`. Then use `towline login URL`."
 
 
-def _notice(row: sa.Row[Any], now: float) -> float | None:
+def _notice(row: _Holder, now: float) -> float | None:
     if row.role != "user" or row.expires is None:
         return None
     left: float = row.expires - now

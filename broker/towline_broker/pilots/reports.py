@@ -23,6 +23,7 @@ from towline_wire.units import format_duration
 _WHOLE_LIFE = 0.85
 # How often a task is tried, free of charge, when it is its node that says it is at fault.
 _TRIES_ON_BAD_NODES = 3
+_PAYLOAD_KEYS = ("stdout", "stderr", "files", "more_files", "checkpoint")
 _UNSETTLED = (State.QUEUED, State.RUNNING)
 _INTERRUPTIONS = {
     "evicted": "its pilot on {} was evicted",
@@ -213,6 +214,8 @@ def _free_tries(ledger: Ledger, task: Task) -> int:
 
 def _has_uploaded(ledger: Ledger, broker: Broker, task: Task, result: Result) -> bool:
     """Outputs are durable before the result is, and a result cites only its own task's uploads."""
+    if result.keys().isdisjoint(_PAYLOAD_KEYS):
+        return True
     cited = {payload["digest"] for payload in payloads(result) if "digest" in payload}
     if not cited:
         return True

@@ -35,7 +35,7 @@ class BodyRule(NamedTuple):
     fix: str = "Send less in one request."
 
 
-_USUAL = BodyRule(1 * MB)
+USUAL = BodyRule(1 * MB)
 
 
 class BodyRules:
@@ -58,7 +58,7 @@ class BodyRules:
 
     def find(self, method: str, path: str) -> BodyRule:
         request = f"{method} {path}"
-        return next((rule for pattern, rule in self.by_pattern.items() if pattern.fullmatch(request)), _USUAL)
+        return next((rule for pattern, rule in self.by_pattern.items() if pattern.fullmatch(request)), USUAL)
 
 
 def check_size(size: int, rule: BodyRule) -> None:

@@ -7,17 +7,15 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from towline_broker.accounts.callers import Caller, ForbiddenError, confirm
-from towline_broker.pilots.desk import SyncDesk
 from towline_broker.routes.base import Activity, error_response
-from towline_broker.routes.bodies import BodyRules, check_size, checked_json, read_body
+from towline_broker.routes.bodies import USUAL, BodyRules, check_size, checked_json, read_body
 from towline_broker.routes.callers import Callers
-from towline_broker.routes.messages import read_sync, reply_bytes
+from towline_broker.routes.pilots import FREQUENT
 from towline_broker.routes.purposes import check_purpose, is_open
 from towline_broker.routes.rates import Allowance
 from towline_broker.settings import RequestLimits
 from towline_broker.store.writer import Store
 from towline_core.errors import AccessError, InputError, TowlineError
-from towline_wire.sync import SYNC_ROUTE
 from towline_wire.units import KB
 
 _ROLES = {"/v1/pilot/": "pilot", "/v1/agent/": "site"}
@@ -26,17 +24,16 @@ _LIGHT_COST = 0.1
 _LARGEST_BODIES_AT_ONCE = 4
 # A body that is slower than this may have been held back until after its token was revoked.
 _TRUSTED_SECONDS = 0.5
-# Up to this size, a sync from a known token is read before the store has seen the token again.
-_SMALL_SYNC = 256 * KB
+# Up to this size, a pilot's frequent call is read before the store has seen its known token again.
+_SMALL_CALL = 256 * KB
 
 
 class Gatekeeper:
-    """Checks the token before any body is read, so that no route can forget to."""
+    """Checks the token before any body is read, so that no route can forget to. `FREQUENT` calls alone do it later."""
 
     def __init__(self, app: ASGIApp, store: Store, activity: Activity, limits: RequestLimits) -> None:
         self._app, self._store, self._activity = app, store, activity
         self._rules = BodyRules(limits.size)
-        self._sync_rule = self._rules.find("POST", SYNC_ROUTE)
         self._callers = Callers(store, limits.rate, _LARGEST_BODIES_AT_ONCE * self._rules.largest)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -53,10 +50,10 @@ class Gatekeeper:
         headers = dict(scope["headers"])
         scheme, _, token = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
         token = token.strip() if scheme.lower() == "bearer" else ""
-        if scope["path"] == SYNC_ROUTE and scope["method"] == "POST" and b"transfer-encoding" not in headers:
+        if scope["path"] in FREQUENT and scope["method"] == "POST" and b"transfer-encoding" not in headers:
             size = int(headers.get(b"content-length", 0))
-            if size <= _SMALL_SYNC:
-                await self._sync(scope["app"].state.desk, receive, send, token, size)
+            if size <= _SMALL_CALL:
+                await self._answer_directly(scope, receive, send, token, size)
                 return
         role = role_for(scope["path"])
         cost = _LIGHT_COST if role == "pilot" or "/blobs/" in scope["path"] else 1.0
@@ -69,14 +66,14 @@ class Gatekeeper:
         with nullcontext() if role == "pilot" or b"towline-passive" in headers else self._activity.serving():
             await self._pass_on(scope, receive, send, headers, allowance)
 
-    async def _sync(self, desk: SyncDesk, receive: Receive, send: Send, token: str, size: int) -> None:
+    async def _answer_directly(self, scope: Scope, receive: Receive, send: Send, token: str, size: int) -> None:
         """The same checks and the same work as its route's. The framework's layers would cost as much again."""
         caller, allowance = await self._callers.admit(token, _LIGHT_COST, checked_later=True)
         _check_role(caller, "pilot")
         try:
             with allowance.holding(size):
-                body = checked_json(await read_body(receive, self._sync_rule), self._sync_rule, numbers=False)
-                reply = reply_bytes(await desk.sync(caller, read_sync(body)))
+                body = checked_json(await read_body(receive, USUAL), USUAL, numbers=False)
+                reply = await FREQUENT[scope["path"]](scope["app"].state, caller, body)
         except (AccessError, InputError):
             self._callers.forget(token)
             await self._store.run(confirm, caller)

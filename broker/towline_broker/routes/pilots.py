@@ -5,11 +5,13 @@ from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
+from starlette.datastructures import State
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from towline_broker.accounts import ForbiddenError
+from towline_broker.accounts import Caller, ForbiddenError
+from towline_broker.accounts.callers import confirm
 from towline_broker.broker import Broker, wait_for
 from towline_broker.routes.base import Json, blob_response
 from towline_broker.routes.messages import BoundedSync, Parking, StartFailure, read_message, read_sync, reply_bytes
@@ -38,6 +40,8 @@ _OWNER_IF_HELD = (
     .where(pilots.c.name == sa.bindparam("pilot"), pilots.c.token_id == sa.bindparam("token"))
 )
 
+Answerer = Callable[[State, Caller, bytes], Awaitable[bytes]]
+
 
 class PilotOperation(NamedTuple):
     """A route, with what the OpenAPI document says of it."""
@@ -50,22 +54,40 @@ class PilotOperation(NamedTuple):
     query: tuple[str, ...] = ()
 
 
-async def _sync(request: Request) -> Response:
-    reply = await request.app.state.desk.sync(request.scope["caller"], read_sync(await request.body()))
-    return Response(reply_bytes(reply), media_type="application/json")
+async def answer_sync(state: State, caller: Caller, body: bytes) -> bytes:
+    return reply_bytes(await state.desk.sync(caller, read_sync(body)))
 
 
-async def _wake(request: Request) -> Response:
-    broker: Broker = request.app.state.drivers.broker
-    session = broker.pool.by_name.get(read_message(await request.body(), Parking).pilot)
-    if broker.closing or session is None or session.token_id != request.scope["caller"].token_id:
-        return Json(True)
+async def answer_wake(state: State, caller: Caller, body: bytes) -> bytes:
+    """A pilot in the pool shows its token with every sync, and a revocation takes it out of the pool."""
+    broker: Broker = state.drivers.broker
+    session = broker.pool.by_name.get(read_message(body, Parking).pilot)
+    if session is None or session.token_id != caller.token_id:
+        await broker.store.run(confirm, caller)
+        return b"true"
+    if broker.closing:
+        return b"true"
     session.parked = True
     broker.news.tell("parked", session.id)
     woken = await wait_for(session.wakeup, PARK_SECONDS)
     session.wakeup.clear()
     session.parked = False
-    return Json(woken)
+    return b"true" if woken else b"false"
+
+
+# Nearly all of a pool's requests. Each sees to its own token, and the gate calls it directly.
+FREQUENT: dict[str, Answerer] = {SYNC_ROUTE: answer_sync, WAKE_ROUTE: answer_wake}
+
+
+def _routed(answer: Answerer) -> Callable[[Request], Awaitable[Response]]:
+    async def endpoint(request: Request) -> Response:
+        reply = await answer(request.app.state, request.scope["caller"], await request.body())
+        return Response(reply, media_type="application/json")
+
+    return endpoint
+
+
+_sync, _wake = _routed(answer_sync), _routed(answer_wake)
 
 
 async def _download(request: Request) -> Response:

@@ -91,7 +91,7 @@ class _Dealer:
                 self._serve(demand)
         turns: dict[int, list[_Turn]] = {}
         for line in self._queue.lines:
-            rest = filter(self._wants, line)
+            rest: Iterator[Demand] = filter(self._wants, line)
             if first := next(rest, None):
                 heapq.heappush(turns.setdefault(first.group.owner_id, []), (self._order(first.group), first, rest))
         while turns and self._room.cpus > 0:

@@ -16,6 +16,10 @@ from towline_broker.store.writer import Tx
 
 Values = Mapping[str, Any]
 
+# Without these, sqlite3 searches in vain for an adapter for each such value, which is half the cost of an insert.
+sqlite3.register_adapter(type(None), dict[None, None]().get)
+sqlite3.register_adapter(bool, int)
+
 
 class Prepared:
     """Compiled once for SQLite, and run by its driver. Other databases go through SQLAlchemy.

@@ -1,6 +1,7 @@
 """Hold, release, cancel or retry tasks that no pilot has, without loading them. It writes what the ledger would."""
 
 from collections import Counter, defaultdict
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -18,7 +19,7 @@ def move_unlent(tx: Tx, broker: Broker, bundle: int, page: range, verdict: Verdi
     chosen = [tasks.c.bundle_id == bundle, tasks.c.idx >= page.start, tasks.c.idx < page.stop]
     chosen += [tasks.c.loan == Loan.NONE.value, tasks.c.state.in_([state.value for state in sources])]
     kinds = tasks.c["group_id", "state"]
-    counts = tx.db.execute(sa.select(*kinds, sa.func.count()).where(*chosen).group_by(*kinds)).all()
+    counts: Any = tx.db.execute(sa.select(*kinds, sa.func.count()).where(*chosen).group_by(*kinds)).all()
     groups = [broker.catalog.group(tx, group_id) for group_id, _, _ in counts]
     has_log = {group.has_log for group in groups}
     if len(has_log) != 1 or (target == State.QUEUED and any(group.has_parents for group in groups)):

@@ -70,6 +70,10 @@ class Group:
         return self.owner_id, self.resources
 
     @cached_property
+    def is_capped(self) -> bool:
+        return bool(self.needs.concurrency_limits or self.needs.max_materialize)
+
+    @cached_property
     def ad(self) -> Ad:
         return self.needs.ad(Owner=self.owner, ClusterId=self.bundle, QDate=int(self.submitted))
 

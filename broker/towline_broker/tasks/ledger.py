@@ -84,6 +84,7 @@ class Ledger:
         self.changed_tasks = False
         self.pilots_to_wake: set[int] = set()
         self.freed_work = False  # some task became ready, or left a concurrency limit
+        self._groups: dict[int, Group] = {}
         self._loaded: dict[TaskKey, tuple[Task, tuple[Any, ...]]] = {}
         self._new_attempts: dict[TaskKey, dict[str, Any]] = {}
         self._closed_attempts: list[dict[str, Any]] = []
@@ -97,7 +98,10 @@ class Ledger:
         self._meter = Meter(tx, catalog)
 
     def group(self, task: Task) -> Group:
-        return self.catalog.group(self.tx, task.group_id)
+        try:
+            return self._groups[task.group_id]
+        except KeyError:
+            return self._groups.setdefault(task.group_id, self.catalog.group(self.tx, task.group_id))
 
     def load(self, keys: Iterable[TaskKey]) -> dict[TaskKey, Task]:
         """Those of the tasks that exist."""
@@ -134,7 +138,7 @@ class Ledger:
         task.since = self.tx.now if at is None else at
         if cause == Cause.STARTED:
             self._uncount_loss(task)
-        self.freed_work |= bool(group.needs.concurrency_limits or group.needs.max_materialize)
+        self.freed_work |= group.is_capped
         self._events.append(
             {
                 "bundle_id": task.bundle_id,
@@ -161,27 +165,25 @@ class Ledger:
         task.started = True
         task.attempts += 1
         task.first_started = task.first_started or at
-        key = {"bundle_id": task.bundle_id, "idx": task.idx}
-        self._new_attempts[task.bundle_id, task.idx] = {**key, "number": task.attempts, "started": at, **_BLANK_ATTEMPT}
+        bundle, index, number = task.bundle_id, task.idx, task.attempts
+        self._new_attempts[bundle, index] = dict(_BLANK_ATTEMPT, bundle_id=bundle, idx=index, number=number, started=at)
         for position, (pilot_id, cpus) in enumerate(self._holders(task)):
             self._placements.append(
-                {**key, "attempt": task.attempts, "position": position, "pilot_id": pilot_id, "cpus": cpus}
+                {"bundle_id": bundle, "idx": index, "attempt": number}
+                | {"position": position, "pilot_id": pilot_id, "cpus": cpus}
             )
         self._tallies[task.group_id]["attempts"] += 1
 
     def close_attempt(self, task: Task, result: Result | None) -> None:
         """Record how the attempt ended and what it used. With no result, its pilot was lost."""
-        reported: dict[str, Any] = dict(result or {"outcome": "lost"})
-        if task.pilot_id is not None:
-            reported.pop("more_files", None)  # only the broker gathers these, from a gang
-        outputs = {name: reported[name] for name in _OUTPUT_KEYS if name in reported}
-        values = {name: reported.get(name) for name in _MEASURES} | {
-            "outputs": json.dumps(outputs) if outputs else None
-        }
-        if opened := self._new_attempts.get((task.bundle_id, task.idx)):
-            opened.update(values)
-        else:
-            self._closed_attempts.append({"b": task.bundle_id, "i": task.idx, "n": task.attempts, **values})
+        reported: Mapping[str, Any] = result or {"outcome": "lost"}
+        opened = self._new_attempts.get((task.bundle_id, task.idx))
+        if (row := opened) is None:
+            row = {"b": task.bundle_id, "i": task.idx, "n": task.attempts}
+            self._closed_attempts.append(row)
+        for name in _MEASURES:
+            row[name] = reported.get(name)
+        row["outputs"] = None if reported.keys().isdisjoint(_OUTPUT_KEYS) else _outputs(task, reported)
         if task.state != State.RUNNING:
             self._uncount_loss(task)
         self._count_use(task, reported, opened["started"] if opened else None)
@@ -197,7 +199,7 @@ class Ledger:
             after = _values(task)
             if after != before:
                 changed.append(dict(zip(_UPDATE_KEYS, after, strict=True)))
-                self._count(*before[2:5], -1)
+                self._count(before[2], before[3], before[4], -1)
                 self._count(task.group_id, task.state, task.loan, +1)
         for statement, rows in (
             (_UPDATE_TASK, changed),
@@ -221,14 +223,15 @@ class Ledger:
             self._awaited[task.bundle_id] = parents.unmet(self.tx, task.bundle_id)
         return parents.must_wait(self.tx, self._awaited[task.bundle_id], task.idx)
 
-    def _count_use(self, task: Task, reported: dict[str, Any], started: float | None) -> None:
+    def _count_use(self, task: Task, reported: Mapping[str, Any], started: float | None) -> None:
         group, outcome, pilot_id = self.group(task), reported["outcome"], task.pilot_id or self._leader(task)
-        runtime, cpu_time, age = (max(0.0, reported.get(name, 0.0)) for name in ("runtime", "cpu_time", "age"))
+        runtime, cpu_time = max(0.0, reported.get("runtime", 0.0)), max(0.0, reported.get("cpu_time", 0.0))
         if "runtime" not in reported and outcome in ("lost", "evicted"):
             # Fair share leaves this out: it is only an estimate, and may be taken back.
             runtime = self._meter.count_lost(group, pilot_id, (task.bundle_id, task.idx, task.attempts), started)
         else:
-            self._meter.count(group, pilot_id, outcome, self.tx.now - age, runtime, cpu_time)
+            end = self.tx.now - max(0.0, reported.get("age", 0.0))
+            self._meter.count(group, pilot_id, outcome, end, runtime, cpu_time)
             self._charges[group.owner_id] += runtime * group.resources.cpus
         self._add_seconds(group, runtime, cpu_time)
         if outcome == "exited":
@@ -284,6 +287,13 @@ class Ledger:
             _SET_RUNTIMES.run(
                 self.tx, group=group_id, samples=samples, typical_runtime=typical, longest_runtime=longest
             )
+
+
+def _outputs(task: Task, reported: Mapping[str, Any]) -> str | None:
+    outputs = {name: reported[name] for name in _OUTPUT_KEYS if name in reported}
+    if task.pilot_id is not None:
+        outputs.pop("more_files", None)  # only the broker gathers these, from a gang
+    return json.dumps(outputs) if outputs else None
 
 
 def add_tallies(tx: Tx, group_id: int, **more: int) -> None:

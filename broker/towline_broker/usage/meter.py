@@ -100,7 +100,10 @@ class Meter:
                 quarter = int(at // QUARTER_HOUR)
                 until = min(end, (quarter + 1) * QUARTER_HOUR)
                 each, share = sums[quarter, group, site, holder_id, outcome], sign * (until - at) / (end - start)
-                each.earliest, each.latest = min(each.earliest, at), max(each.latest, until)
+                if at < each.earliest:
+                    each.earliest = at
+                if until > each.latest:
+                    each.latest = until
                 each.attempts += sign * (at == start)
                 each.seconds += share * seconds
                 each.cpu_seconds += share * cpu_seconds
