@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from towline_broker.accounts import Caller
 from towline_broker.broker import Broker
+from towline_broker.monitoring import measures
 from towline_broker.pilots.sync import Answer, Call, sync_together
 from towline_broker.store.writer import StoreError
 from towline_wire.sync import SyncReply, SyncRequest
@@ -29,6 +30,7 @@ class SyncDesk:
     def sync(self, caller: Caller, request: SyncRequest) -> asyncio.Future[SyncReply]:
         loop = asyncio.get_running_loop()
         reply: asyncio.Future[SyncReply] = loop.create_future()
+        reply.add_done_callback(measures.syncs.stopwatch())
         self._waiting[reply] = Call(caller, request)
         self._serving = self._serving or loop.create_task(self._serve())
         return reply

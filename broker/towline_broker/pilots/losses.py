@@ -24,8 +24,12 @@ def take_all_back(ledger: Ledger, broker: Broker, session: Session, why: str) ->
     for task in held:
         take_back(ledger, task, f"its pilot on {session.host} {why}")
     unseat(ledger, broker, session)
-    if why in _DEATHS and not session.dismissed:
+    if has_died(session, why):
         poison.note_death(ledger, ran, broker.lease)
+
+
+def has_died(session: Session, why: str) -> bool:
+    return why in _DEATHS and not session.dismissed
 
 
 def _may_have_run(ledger: Ledger, task: Task) -> bool:

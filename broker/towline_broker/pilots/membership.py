@@ -12,7 +12,8 @@ from towline_broker.accounts.issuing import issue_for
 from towline_broker.accounts.providers import provided_by
 from towline_broker.accounts.retirement import PILOT_GRACE, retire_pilot_token
 from towline_broker.broker import Broker
-from towline_broker.pilots.losses import take_all_back
+from towline_broker.monitoring import logbook
+from towline_broker.pilots.losses import has_died, take_all_back
 from towline_broker.pilots.seats import open_seats
 from towline_broker.pilots.unaccepted import recall_unaccepted
 from towline_broker.scheduling.demand import PREFETCH_SECONDS
@@ -92,7 +93,9 @@ def join(
 
 
 def open_session(tx: Tx, broker: Broker, pilot_id: int) -> Session:
-    return add_session(tx, broker, tx.db.execute(_PILOTS, {"pilots": [pilot_id]}).one())
+    session = add_session(tx, broker, tx.db.execute(_PILOTS, {"pilots": [pilot_id]}).one())
+    logbook.pilot_joined(tx, session)
+    return session
 
 
 def add_session(tx: Tx, broker: Broker, row: sa.Row[Any]) -> Session:
@@ -188,6 +191,7 @@ def read_holdings(tx: Tx, broker: Broker, sessions: Collection[Session]) -> dict
 
 def remove_pilot(tx: Tx, broker: Broker, session: Session, why: str) -> None:
     """Queue its tasks again. Should it come back before others take them, they are still its own."""
+    logbook.pilot_gone(tx, session, why, is_lost=has_died(session, why))
     with broker.ledger(tx) as ledger:
         take_all_back(ledger, broker, session, why)
     tx.update(pilots, session.id, left=tx.now)

@@ -1,6 +1,7 @@
 """Tell who is calling. The store has the last word on every token, but neither a flood nor a guesser reaches it."""
 
 import asyncio
+import contextlib
 import time
 
 import sqlalchemy as sa
@@ -8,12 +9,13 @@ import sqlalchemy as sa
 from towline_broker.accounts.callers import Caller, authenticate, token_digest
 from towline_broker.routes.rates import Allowance, Bucket, TooFastError
 from towline_broker.store.tables import tokens
-from towline_broker.store.writer import Store, Tx, slices
+from towline_broker.store.writer import Store, StoreError, Tx, slices
 from towline_core.errors import AccessError
 
 _BAD_TOKENS_PER_SECOND = 50.0
 _SIFTING_SECONDS = 0.25
 _TOKENS_REMEMBERED = 100_000
+_SCRAPE_PATIENCE_SECONDS = 3.0
 
 
 class UnknownTokenError(TooFastError, AccessError):
@@ -48,6 +50,16 @@ class Callers:
         except AccessError:
             self.forget(token)
             raise
+
+    async def admit_scraper(self, token: str) -> tuple[Caller, Allowance]:
+        """While the store does not answer, its last word on the token stands, so that metrics can tell of that."""
+        known = self._by_digest.get(token_digest(token))
+        if known is None:
+            return await self.admit(token, 1.0)
+        if self._store.is_up:
+            with contextlib.suppress(StoreError, TimeoutError):
+                return await asyncio.wait_for(self.admit(token, 1.0), _SCRAPE_PATIENCE_SECONDS)
+        return known
 
     def forget(self, token: str) -> None:
         """It may no longer hold."""

@@ -10,6 +10,7 @@ from towline_broker.accounts.callers import Caller, ForbiddenError, confirm
 from towline_broker.routes.base import Activity, error_response
 from towline_broker.routes.bodies import USUAL, BodyRules, check_size, checked_json, read_body
 from towline_broker.routes.callers import Callers
+from towline_broker.routes.metrics import METRICS_ROUTE
 from towline_broker.routes.pilots import FREQUENT
 from towline_broker.routes.purposes import check_purpose, is_open
 from towline_broker.routes.rates import Allowance
@@ -57,13 +58,17 @@ class Gatekeeper:
                 return
         role = role_for(scope["path"])
         cost = _LIGHT_COST if role == "pilot" or "/blobs/" in scope["path"] else 1.0
-        caller, allowance = await self._callers.admit(token, cost)
+        is_scrape = scope["path"] == METRICS_ROUTE
+        caller, allowance = await (
+            self._callers.admit_scraper(token) if is_scrape else self._callers.admit(token, cost)
+        )
         _check_role(caller, role)
         check_purpose(token, scope["method"], scope["path"])
         scope["caller"] = caller
         if caller.expires_in is not None:
             send = _warning_of_expiry(send, caller.expires_in)
-        with nullcontext() if role == "pilot" or b"towline-passive" in headers else self._activity.serving():
+        is_passive = role == "pilot" or is_scrape or b"towline-passive" in headers
+        with nullcontext() if is_passive else self._activity.serving():
             await self._pass_on(scope, receive, send, headers, allowance)
 
     async def _answer_directly(self, scope: Scope, receive: Receive, send: Send, token: str, size: int) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from towline_broker.broker import Broker
+from towline_broker.monitoring import logbook
 from towline_broker.store.tables import Loan, events, tasks
 from towline_broker.store.writer import Tx
 from towline_broker.tasks.ledger import add_all_tallies
@@ -39,4 +40,6 @@ def move_unlent(tx: Tx, broker: Broker, bundle: int, page: range, verdict: Verdi
         tallies[group_id].update({State(state).label: -count, target.label: count, "ready": ready})
     add_all_tallies(tx, tallies)
     broker.signal(tx, broker.tasks_changed, *([broker.work_appeared] if target == State.QUEUED else []))
-    return sum(count for _, _, count in counts)
+    total: int = sum(count for _, _, count in counts)
+    logbook.tasks_moved_at_once(tx, bundle, verdict.cause, total, verdict.reason)
+    return total

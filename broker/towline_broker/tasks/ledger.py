@@ -9,6 +9,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from towline_broker.monitoring import logbook
 from towline_broker.scheduling.shares import charge
 from towline_broker.store.prepared import Among, Prepared
 from towline_broker.store.tables import IS_LENT, Loan, attempts, events, placements, seats, task_groups, tasks
@@ -215,6 +216,7 @@ class Ledger:
         for user_id, core_seconds in self._charges.items():
             charge(self.tx, user_id, core_seconds)
         self._meter.flush()
+        logbook.tasks_moved(self.tx, self._events)
         self.changed_tasks = bool(changed)
         self.freed_work |= any(more["ready"] > 0 for more in self._tallies.values())
 

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from towline_broker.accounts import Caller, audit, quotas
 from towline_broker.broker import Broker
+from towline_broker.monitoring import logbook
 from towline_broker.pilots.membership import refresh_offers, revoke_pilot_tokens
 from towline_broker.store import blobs as blob_store
 from towline_broker.store.tables import (
@@ -124,6 +125,7 @@ def publish(tx: Tx, broker: Broker, caller: Caller, key: str, size: int, notes: 
     tx.update(bundles, draft.id, published=True, touched=tx.now, notes=notes)
     broker.catalog.forget_groups(tx.db.scalars(_GROUPS, {"bundle": draft.id}))
     broker.signal(tx, broker.work_appeared, broker.sites_changed, broker.tasks_changed)
+    logbook.bundle_submitted(tx, draft.id, caller.name, size)
     return int(draft.id)
 
 
