@@ -25,10 +25,10 @@ pytest_plugins = [
     "support.commands",
     "support.containers",
     "support.mpi",
+    "support.postgres",  # before support.order, which imports it
     "support.order",
     "support.pilots",
     "support.pool",
-    "support.postgres",
     "support.slurm",
     "support.ssh",
 ]

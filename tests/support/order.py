@@ -4,6 +4,8 @@ from collections import Counter
 
 import pytest
 
+from support.postgres import IN_CI
+
 _ONE_LONG_RUN = ("/chaos/", "/simulation/", "fuzz")
 
 
@@ -12,7 +14,8 @@ def pytest_ignore_collect(collection_path, config):
         text, chosen = collection_path.read_text(), config.getoption("markexpr")
         # These two give out parameters that carry the mark.
         may_need_components = any(word in text for word in ("components", "support.batch", "support.benches"))
-        may_need_components |= "broker" in collection_path.parts[-3:] or "(served" in text  # on PostgreSQL too
+        may_use_both_stores = "broker" in collection_path.parts[-3:] or "(served" in text
+        may_need_components |= collection_path.name in IN_CI if "not thorough" in chosen else may_use_both_stores
         if chosen.startswith("components") and not may_need_components:
             return True
         if chosen == "not components" and "\npytestmark = pytest.mark.components\n" in text:

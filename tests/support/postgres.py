@@ -17,8 +17,8 @@ import pytest
 # Where Debian keeps the server's programs, which are not on the PATH.
 _VERSIONS = Path("/usr/lib/postgresql")
 _START_SECONDS = 60
-# CI runs these on both stores. On PostgreSQL the others are `thorough`.
-_IN_CI = ("test_store.py", "test_sync.py", "test_usage.py", "test_retention.py")
+# CI runs these on both stores, but for their long runs of chance. On PostgreSQL all others are `thorough`.
+IN_CI = ("test_store.py", "test_sync.py", "test_usage.py", "test_retention.py")
 
 
 def _program(name):
@@ -148,7 +148,8 @@ def pytest_sessionfinish():
 
 def pytest_generate_tests(metafunc):
     for fixture in {"store_url", "module_store_url"} & set(metafunc.fixturenames):
-        marks = [pytest.mark.components, *([] if metafunc.definition.path.name in _IN_CI else [pytest.mark.thorough])]
+        is_in_ci = metafunc.definition.path.name in IN_CI and "seed" not in metafunc.fixturenames
+        marks = [pytest.mark.components, *([] if is_in_ci else [pytest.mark.thorough])]
         kinds = ["sqlite", pytest.param("postgresql", marks=marks)]
         metafunc.parametrize(fixture, kinds, indirect=True, scope="module" if "module" in fixture else None)
 
