@@ -53,7 +53,9 @@ def _summary(picture: Picture, width: int) -> list[str]:
     busy, cores = (sum(site[key] for site in picture["sites"]) for key in ("busy_cpus", "cpus"))
     pool = f"{counted(picture['pilots'], 'pilot')}, {busy:,} of {counted(cores, 'core')} busy"
     tasks = f"Tasks: {states_text(picture['states']) or 'none to do'}"
-    rate = [f"{60 * picture['rate']:,.{0 if picture['rate'] > 1 / 6 else 1}f} end a minute"] if picture["rate"] else []
+    rate = (
+        [f"{60 * picture['rate']:,.{0 if picture['rate'] > 1 / 6 else 1}f} a minute lately"] if picture["rate"] else []
+    )
     whole = "; ".join([tasks, *rate])
     return [pool, whole] if len(whole) <= width else [pool, tasks, *rate]
 
