@@ -87,7 +87,7 @@ class Agent:
         while conduct.exit_status is None:
             now = time.monotonic()
             due = conduct.step(now)
-            if self._runner.lines.are_full and due > now + _GATHERING_SECONDS:
+            if self._runner.lines.are_long and due > now + _GATHERING_SECONDS:
                 self._gather()
                 continue
             for key, _ in self._selector.select(due - now):

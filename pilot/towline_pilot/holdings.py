@@ -18,6 +18,7 @@ SURPLUS_SECONDS = 3.0
 _CHECKPOINTS_PER_SYNC = 32
 _TEMPLATES_KEPT = 64
 _RESULT_BYTES_PER_SYNC = 4 << 20
+_NUMBERS_ONLY = frozenset(("grant", "outcome", "age", "runtime", "exit_code", "cpu_time", "peak_memory"))
 _is_staged = attrgetter("staged")
 
 
@@ -231,8 +232,10 @@ class Holdings:
                 break
             result["age"] = round(now - ended_at, 3)
             results.append(result)
-            size += 200 + sum(len(payload.get("data", "")) for payload in sync.payloads(result))
-            size += len(result.get("error", "")) + sum(map(len, result.get("missing", ())))
+            size += 200
+            if not _NUMBERS_ONLY.issuperset(result):
+                size += sum(len(payload.get("data", "")) for payload in sync.payloads(result))
+                size += len(result.get("error", "")) + sum(map(len, result.get("missing", ())))
         return results
 
 

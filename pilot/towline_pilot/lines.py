@@ -27,9 +27,9 @@ class Lines(Generic[Slot]):
         self._closed: set[Slot] = set()  # their lines take no more
 
     @property
-    def are_full(self) -> bool:
+    def are_long(self) -> bool:
         """So the pilot may let reports gather."""
-        return bool(self._lines) and all(len(line) == _LENGTH > 0 for line in self._lines.values())
+        return bool(self._lines) and min(map(len, self._lines.values())) > _LENGTH // 2
 
     def rooms(self, busy: dict[Slot, Task], now: float) -> list[tuple[Slot, int]]:
         """How many more each may take."""
