@@ -11,7 +11,7 @@ import ndcctools.taskvine as vine
 from peers.pools import LOOPBACK, BasePool, echoes, printed_by
 
 _PORT = 9123
-_TUNING = {"resource-submit-multiplier": 2, "prefer-dispatch": 1}
+_TUNING = {"resource-submit-multiplier": 10}
 
 
 class Pool(BasePool):
