@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import resource
 import socket
 import subprocess
 import sys
@@ -19,6 +18,7 @@ import sqlalchemy as sa
 import towline
 from towline._api import Api
 from towline._login import Login
+from towline_broker.capacity import widen_limits
 from towline_broker.certificate import own_certificate
 
 # What a login shell usually allows. A broker must raise it by itself.
@@ -30,8 +30,8 @@ class Brokers:
         self.certificate = own_certificate(folder / "certificate.pem", "localhost").path if tls else None
         self.ports = _free_ports(count)
         self._homes = [folder / f"broker{number}" for number in range(count)]
-        self._database = database
-        self._options = [*options, *(["--db", database] if database else [])]
+        self._database, self._log = database, folder / "brokers.log"
+        self._options = [*options, *(["--db", database, "--blobs", str(folder / "blobs")] if database else [])]
         self._options += ["--cert", str(self.certificate)] if tls else []
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
         self._cpu_of_the_dead = self._peak_of_the_dead = 0.0
@@ -41,15 +41,16 @@ class Brokers:
         return Login(**json.loads((self._homes[0] / "login.json").read_text()))
 
     def start(self, number: int) -> None:
-        """Returns once it accepts connections."""
+        """Returns once it has opened its store and its port."""
         port, limit = self.ports[number], f'ulimit -Sn {_USUAL_OPEN_FILES}; exec "$@"'
         command = ["sh", "-c", limit, "sh", sys.executable, "-m", "towline", "broker", "--port", str(port)]
         environment = {**os.environ, "TOWLINE_HOME": str(self._homes[number])}
-        process = subprocess.Popen([*command, *self._options], env=environment, stdout=subprocess.PIPE)
+        with self._log.open("ab") as log:
+            process = subprocess.Popen([*command, *self._options], env=environment, stdout=subprocess.PIPE, stderr=log)
         self._processes[number] = process
         assert process.stdout
         if not process.stdout.readline():
-            raise SystemExit("the broker did not start")
+            raise SystemExit(f"the broker did not start: {self._log.read_text()[-2000:]}")
 
     def kill(self, number: int) -> None:
         process = self._processes[number]
@@ -64,6 +65,9 @@ class Brokers:
         for process in self._processes.values():
             process.kill()
             process.communicate()
+
+    def tracebacks(self) -> list[str]:
+        return re.findall(r"Traceback .*\n(?: .*\n)+.*", self._log.read_text())
 
     def client(self) -> towline.Client:
         login = self.login
@@ -96,8 +100,7 @@ class Brokers:
 def running_brokers(
     count: int = 1, *, options: tuple[str, ...] = (), database: str | None = None, tls: bool = False
 ) -> Iterator[Brokers]:
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    widen_limits()  # this process has the other end of each connection
     warnings.filterwarnings("ignore", "nothing can run")  # the tasks come before the pilots
     with tempfile.TemporaryDirectory(prefix="towline-load-") as folder:
         os.environ["TOWLINE_HOME"] = f"{folder}/client"
@@ -106,6 +109,8 @@ def running_brokers(
             for number in range(count):
                 brokers.start(number)
             yield brokers
+            if failures := brokers.tracebacks():
+                raise SystemExit(f"the brokers logged {len(failures):,} failures. The first:\n{failures[0]}")
         finally:
             brokers.stop()
 

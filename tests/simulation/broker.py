@@ -21,6 +21,17 @@ from towline_core.errors import AccessError, TowlineError
 _ENDPOINTS = {(method, route.path): route.endpoint for route in routes for method in route.methods}
 
 
+class _Desk(SyncDesk):
+    def __init__(self, broker, timeline):
+        super().__init__(broker)
+        self._counts = timeline.counts
+
+    def _next_batch(self):
+        batch = super()._next_batch()
+        self._counts["race: syncs share a job"] += len(batch) > 1
+        return batch
+
+
 class BrokerProcess(Process):
     def __init__(self, world, skew):
         super().__init__(world.timeline, "broker")
@@ -34,7 +45,7 @@ class BrokerProcess(Process):
         self.store = ThreadlessStore(self._disk, self.wall_time)
         self.broker = Broker(self.store, BlobStore(world.folder / "blobs"), world.lease, self.loop.call_soon)
         self.do(restore_sessions, self.broker)
-        state = SimpleNamespace(drivers=SimpleNamespace(broker=self.broker), desk=SyncDesk(self.broker))
+        state = SimpleNamespace(drivers=SimpleNamespace(broker=self.broker), desk=_Desk(self.broker, self.timeline))
         self._app = SimpleNamespace(state=state)
         self.soon(self._begin)
 

@@ -92,7 +92,7 @@ class _List(sa.TypeDecorator[list[Any]]):
 
 
 class Among(sa.ColumnElement[bool]):
-    """`column IN (...)`, for the list of that name. Unlike `in_`, its SQL is the same for lists of every length."""
+    """`column IN (...)`, for the integers or texts of that name. Unlike with `in_`, its SQL never changes."""
 
     inherit_cache = True
     _traverse_internals = [(name, InternalTraversal.dp_clauseelement) for name in ("column", "values")]  # noqa: RUF012
@@ -106,4 +106,6 @@ def _among(among: Among, compiler: SQLCompiler, **options: Any) -> str:
     column, values = (compiler.process(each, **options) for each in (among.column, among.values))
     if compiler.dialect.name == "sqlite":
         return f"{column} IN (SELECT value FROM json_each({values}))"
-    return f"{column} = ANY({values})"
+    # The subquery hides the list's length. For a long one, PostgreSQL would rather read a whole bundle.
+    kind = "bigint[]" if isinstance(among.column.type, sa.Integer) else "text[]"
+    return f"{column} = ANY((SELECT {values}::{kind})::{kind})"
