@@ -64,7 +64,9 @@ def serve(
         ongoing = chores(broker, settings)
         if teammate:
             gate, retention = await listeners.for_relays(), min(settings.retention, sys.float_info.max)
-            member = Member(socket.gethostname(), listeners.reach, gate, settings.lease, retention)
+            member = Member(
+                socket.gethostname(), listeners.reach, gate, settings.lease, retention, bool(settings.redis)
+            )
             ongoing += await teammate.as_broker(member)
         else:
             ongoing += [drivers.run(), clock.follow(broker)]

@@ -18,13 +18,13 @@ pytestmark = pytest.mark.components
 
 
 class Team:
-    def __init__(self, folder, stack, *flags, with_redis=True):
+    def __init__(self, folder, stack, *, with_redis=True):
         self.postgres = stack.enter_context(closing(Postgres()))
         self.db = self.postgres.new_database(empty=True)
-        self.redis = stack.enter_context(closing(Redis(folder))) if with_redis else None
+        self.redis = stack.enter_context(closing(Redis(folder)))
         self.shared = ["--db", self.db, *(["--redis", self.redis.url] if with_redis else [])]
         self.hosts = [stack.enter_context(closing(Towline(folder / name))) for name in ("a", "b", "worker", "user")]
-        self.ports, self._flags = [free_port(), free_port()], flags
+        self.ports = [free_port(), free_port()]
         self.urls = [f"http://127.0.0.1:{port}" for port in self.ports]
         self.user = self.hosts[3]
 
@@ -34,10 +34,10 @@ class Team:
         self.user("login", *self.urls, stdin=self._token)
 
     def start_broker(self, number):
-        return self.hosts[number].start_broker("--port", self.ports[number], *self.shared, *self._flags)
+        return self.hosts[number].start_broker("--port", self.ports[number], *self.shared)
 
     def start_worker(self):
-        worker = self.hosts[2].start("worker", *self.shared)
+        worker = self.hosts[2].start("worker", "--db", self.db, "--redis", self.redis.url)
         eventually(lambda: "Working" in worker.log.read_text() or worker.poll() is not None)
         assert worker.poll() is None, worker.log.read_text()
         return worker
@@ -162,3 +162,20 @@ def test_an_agent_at_one_broker_gets_the_calls_of_a_worker(tmp_path, stack, slur
     team.start_worker()
     user("wait", 1)
     assert lines_of(user.work / "out") == ["sandbox"]
+
+
+@pytest.mark.thorough
+def test_brokers_without_redis_drive_sites_until_a_worker_comes(tmp_path, stack, slurm):
+    team = Team(tmp_path, stack, with_redis=False)
+    stack.callback(slurm.run, "scancel", "--me")
+    for host in team.hosts:
+        host.env |= slurm.env
+    team.start_brokers()
+    user = team.user
+    user("site", "add", write_site(user))
+    user("submit", user.job("true"), "--wait")
+    assert user.json("site", "show", "sandbox")["driver"].startswith("the broker on ")
+    team.start_worker()
+    eventually(lambda: "the worker on " in user("site", "show", "sandbox").stdout)
+    user("site", "drain", "sandbox")
+    eventually(lambda: slurm.jobs() == [])

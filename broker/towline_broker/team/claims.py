@@ -3,6 +3,7 @@
 import os
 import secrets
 import socket
+from collections.abc import Collection
 from typing import Any
 
 import sqlalchemy as sa
@@ -49,8 +50,10 @@ def renew(tx: Tx, holder: str) -> list[sa.Row[Any]]:
     return list(tx.db.execute(claims.select()))
 
 
-def release(tx: Tx, holder: str) -> None:
-    tx.db.execute(claims.update().where(claims.c.holder == holder).values(until=tx.now))
+def release(tx: Tx, holder: str, names: Collection[str] | None = None) -> None:
+    """All that it holds, unless some are named."""
+    chosen = sa.true() if names is None else claims.c.name.in_(names)
+    tx.db.execute(claims.update().where(claims.c.holder == holder, chosen).values(holder="", until=tx.now))
 
 
 def held(tx: Tx) -> set[str]:

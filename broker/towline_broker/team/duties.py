@@ -66,6 +66,12 @@ class Duties:
         for duty in claimed - self._running.keys():
             await self.take(duty)
 
+    async def give_up(self) -> None:
+        if duties := list(self._running):
+            log.info("leaving %s to the workers", ", ".join(duties))
+            await self._broker.store.run(claims.release, self._holder, duties)
+            self.stop()
+
     def stop(self) -> None:
         for task in self._running.values():
             task.cancel()

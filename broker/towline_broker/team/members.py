@@ -29,6 +29,7 @@ class Member:
     gate: Address
     lease: float
     retention: float  # finite, for JSON
+    has_redis: bool = False
 
     @property
     def name(self) -> str:
@@ -54,6 +55,11 @@ class Members:
         self._known = [msgspec.convert(claim.details, Member) for claim in brokers[: serving + _MOST_SILENT]]
         self.serving = self._known[:serving]
         self.has_workers = any(claim.name.startswith(WORKER) and claim.until > now for claim in latest_first)
+
+    @property
+    def leave_duties_to_workers(self) -> bool:
+        """Also for a broker that was started without --redis, whose machine may lack the sites' commands."""
+        return self.has_workers or any(each.has_redis for each in self.serving)
 
     async def for_site(self, spec: SiteSpec, route: str | None) -> Address:
         brokers = self._any_known()

@@ -19,7 +19,7 @@ class Nudges:
     """On threads of its own, so that a Redis that hangs holds up nothing."""
 
     def __init__(self, url: str, identity: str, sender: str, catch_up: Callable[[], object]) -> None:
-        self.is_up = True
+        self._trouble: type[Exception] | None = None
         self._redis = redis.Redis.from_url(
             url, socket_timeout=_PATIENCE_SECONDS, socket_connect_timeout=_PATIENCE_SECONDS
         )
@@ -47,9 +47,9 @@ class Nudges:
             try:
                 self._listen()
             except (redis.RedisError, OSError) as error:
-                if self.is_up:
+                if type(error) is not self._trouble:
                     log.warning("Redis cannot be reached, so work will start a little later: %s", error)
-                self.is_up = False
+                self._trouble = type(error)
                 time.sleep(_RETRY_SECONDS)
 
     def _listen(self) -> None:
@@ -60,9 +60,9 @@ class Nudges:
                 has_pinged = message is None
                 if message is None:
                     subscription.ping()
-                elif message["type"] == "subscribe" and not self.is_up:
+                elif message["type"] == "subscribe" and self._trouble:
                     log.info("Redis is back")
-                    self.is_up = True
+                    self._trouble = None
                 elif message["type"] == "message" and message["data"] != self._sender:
                     self._heard.set()
         raise TimeoutError("it does not answer")

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import Coroutine
 from dataclasses import asdict
 from functools import partial
@@ -29,6 +30,8 @@ _READ_SECONDS = 0.5
 _UNBIDDEN_SECONDS = 5.0
 _LEAVING_SECONDS = 2.0
 
+log = logging.getLogger(__name__)
+
 
 class Teammate:
     def __init__(self, drivers: SiteDrivers, role: str, members: Members, redis: str | None) -> None:
@@ -48,8 +51,9 @@ class Teammate:
         """Gives its chores."""
         await self._enrol(member.name, asdict(member))
         self._bulletin.replayer.listeners["counted"] = self._count_for_worker
-        if self._queue:
-            self._drivers.checker = self._check
+        self._drivers.checker = self._check
+        for other in (each for each in self._members.serving if each.reach.pin != member.reach.pin):
+            log.warning("the broker at %s has another certificate, so no pilot can use both", other.reach.public_url)
         return [repeat(self._renew, claims.RENEWAL_SECONDS), repeat(self._hand_out, 0)]
 
     async def as_worker(self) -> list[Coroutine[None, None, None]]:
@@ -112,14 +116,16 @@ class Teammate:
 
     async def _hand_out(self) -> None:
         changed = self._broker.sites_changed.next
-        if self._queue is None:
-            await self._take_unclaimed()
-        elif duties := await self._store.run(self._duties.unclaimed):
-            if self._members.has_workers:
-                await asyncio.to_thread(self._queue.offer, duties)
-            else:
-                await self._store.run(self._duties.note_unattended, duties)
+        await (self._call_on_workers() if self._members.leave_duties_to_workers else self._take_unclaimed())
         await wait_for(changed, _LOOK_SECONDS)
+
+    async def _call_on_workers(self) -> None:
+        await self._duties.give_up()
+        duties = await self._store.run(self._duties.unclaimed)
+        if duties and not self._members.has_workers:
+            await self._store.run(self._duties.note_unattended, duties)
+        elif duties and self._queue:
+            await asyncio.to_thread(self._queue.offer, duties)
 
     async def _take_unclaimed(self) -> None:
         for duty in await self._store.run(self._duties.unclaimed):
