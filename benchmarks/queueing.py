@@ -37,6 +37,7 @@ class Figures:
     status_before: float = 0.0
     status_after: float = 0.0
     dispatch_rate: float = 0.0
+    held: int = 0
     hold_seconds: float = 0.0
 
 
@@ -91,8 +92,8 @@ def measure(tasks: int, *, holds: bool) -> Figures:
         figures.dispatch_rate = asyncio.run(dispatch_rate(brokers))
         if holds:
             began = time.perf_counter()
-            held = bundle.hold()
-            figures.hold_seconds = (time.perf_counter() - began) * tasks / held
+            figures.held = bundle.hold()
+            figures.hold_seconds = time.perf_counter() - began
     return figures
 
 
@@ -115,7 +116,7 @@ def main() -> None:
     options = parser.parse_args()
     first = measure(options.tasks, holds=True)
     show(first)
-    print(f"  hold, for so many      {first.hold_seconds:.1f} s")
+    print(f"  hold                   {first.hold_seconds:.1f} s for the {first.held:,} that were left")
     if not options.no_peer:
         peer = hyperqueue_queueing(options.tasks)
         ratio = first.seconds / peer.seconds

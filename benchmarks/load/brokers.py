@@ -85,9 +85,8 @@ class Brokers:
         return max(self._peak_of_the_dead, *(_peak_bytes(process.pid) for process in self._processes.values()))
 
     def disk_bytes(self) -> int:
-        """Of the SQLite store, with its log."""
-        files = (self._homes[0] / "broker").glob("towline.db*")
-        return sum(file.stat().st_size for file in files if not file.name.endswith("reserve"))
+        """Of the SQLite store, without its log, which is reused."""
+        return self.ask_store("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
 
     def ask_store(self, query: str) -> int:
         url = self._database or f"sqlite:///{self._homes[0]}/broker/towline.db"
