@@ -25,7 +25,8 @@ IS_TROUBLED = text(f"task.state > {State.DONE}")
 HAS_WORK = text("(task_group.queued > 0 OR task_group.running > 0)")
 IS_UNFINISHED = text("task_group.waiting + task_group.queued + task_group.running + task_group.held > 0")
 IS_DELIVERY = text("event.delivered IS NOT NULL")
-IS_ENDING = text(f"event.cause IN ({', '.join(str(cause.value) for cause in ENDINGS)})")
+# Not IN, for which SQLite would build a table at each insert.
+IS_ENDING = text(f"({' OR '.join(f'event.cause = {cause.value}' for cause in ENDINGS)})")
 IS_UNUSUAL = text(f"event.cause > {Cause.SUCCEEDED}")
 IS_UNDELIVERED = text("event.delivered = 0")
 

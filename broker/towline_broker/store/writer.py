@@ -17,6 +17,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import sqlalchemy as sa
 
+from towline_broker.monitoring import measures
 from towline_broker.store.database import Database
 from towline_broker.store.database import StoreDownError as StoreDownError
 from towline_broker.store.room import StoreError as StoreError
@@ -119,12 +120,13 @@ class Store:
     def _commit(self, first: _Job) -> None:
         if self._database.tend():
             self.on_room()
-        taken = [first]
+        taken, began = [first], time.monotonic()
         try:
             if db := self._begin(give_up_at=first[2] + _PATIENCE_SECONDS):
                 steps = self._run_hook(self.before_batch, db) + self._run_batch(db, taken)
                 steps += self._run_hook(self.after_batch, db)
                 self._database.commit()
+                measures.commits.add_since(began)
             else:
                 steps = _failing(taken, self._outage)
         except Exception as error:

@@ -197,7 +197,8 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("event_deliveries", "event", ["bundle_id", "id"], **_where("delivered IS NOT NULL"))
-    op.create_index("event_endings", "event", ["bundle_id", "id"], **_where("cause IN (2, 3, 6, 8)"))
+    is_ending = "(cause = 2 OR cause = 3 OR cause = 6 OR cause = 8)"
+    op.create_index("event_endings", "event", ["bundle_id", "id"], **_where(is_ending))
     op.create_index("event_undelivered", "event", ["bundle_id", "id"], **_where("delivered = 0"))
     op.create_index("event_unusual", "event", ["bundle_id", "idx", "id"], **_where("cause > 2"))
     op.create_table(
