@@ -14,7 +14,7 @@ LIST_DEPENDENCIES := import tomllib; p = tomllib.load(open("pyproject.toml", "rb
 # Each of pytest's workers would otherwise compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test test-all test-components components extras lint chaos chaos-mutant simulate bench bench-all
+.PHONY: help demo test test-all test-components components extras lint docs chaos chaos-mutant simulate bench bench-all
 .NOTPARALLEL:
 
 help:
@@ -22,6 +22,7 @@ help:
 	@echo "make test          run the tests that need only Python"
 	@echo "make test-all      also install Slurm, Kubernetes, Apptainer, MPI and others, and test against them"
 	@echo "make lint          check style, types and imports"
+	@echo "make docs          build the manual in build/manual, and check its links"
 	@echo "make chaos         run 20,000 tasks through hundreds of faults; SEED=N repeats a schedule"
 	@echo "make chaos-mutant  show that make chaos fails on a broker without its grant check"
 	@echo "make simulate      run 10,000 seeds of the fault simulation; SEEDS=17 replays one"
@@ -55,6 +56,10 @@ lint: .venv/.installed
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+docs: .venv/.installed
+	.venv/bin/mkdocs build --strict
+	@echo "Open build/manual/index.html"
 
 chaos: .venv/.installed
 	PYTHONPATH=tests .venv/bin/python -m chaos $(SEED:%=--seed %)

@@ -1,0 +1,1 @@
+"""The manual's references, generated from the code. Each module's `reference` yields blocks of Markdown."""
