@@ -13,7 +13,9 @@ def main(peer: str) -> None:
     questions, answers = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # what the peer prints goes to its log
-    pool = import_module(f"peers.pools.{peer}").Pool()
+    name, _, pushed = peer.partition("-")
+    module = import_module(f"peers.pools.{name}")
+    pool = module.PushedPool() if pushed else module.Pool()
     for line in questions:
         function, *args = json.loads(line)
         print(json.dumps(getattr(workloads, function)(pool, *args)), file=answers, flush=True)

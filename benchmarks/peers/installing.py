@@ -14,7 +14,7 @@ def programs_for(peer: str) -> list[Path]:
     """The folders for its PATH. The first has its Python."""
     if peer in ("towline", "xargs"):
         return [Path(sys.executable).parent]
-    if peer == "taskvine":
+    if peer.startswith("taskvine"):
         return [_installed("conda", _from_conda)]
     return [_installed("pip", _from_pip), *([_installed("conda", _from_conda)] if peer == "celery" else [])]
 

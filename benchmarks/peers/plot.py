@@ -6,8 +6,8 @@ from statistics import median
 from peers.rounds import Figures
 from peers.table import COLUMNS, NAMES
 
-_PANEL_WIDTH, _PANEL_HEIGHT, _ROW = 370, 165, 18
-_LABEL_WIDTH, _LONGEST_BAR = 85, 210
+_PANEL_WIDTH, _PANEL_HEIGHT, _ROW = 390, 220, 18
+_LABEL_WIDTH, _LONGEST_BAR = 110, 210
 _INK, _OURS, _THEIRS = "#7d8590", "#2f81f7", "#a9b1ba"
 
 

@@ -7,14 +7,17 @@ from collections.abc import Iterator
 
 from peers.apart import Apart, apart
 
-PEERS = ("xargs", "hyperqueue", "taskvine", "parsl", "dask", "celery")
+# As their own docs advise, and pushed further by what we found to be faster still. The targets are for the first.
+ADVISED = ("hyperqueue", "taskvine", "parsl", "dask", "celery")
+PUSHED = ("taskvine-pushed", "parsl-pushed", "dask-pushed")
+PEERS = ("xargs", *ADVISED, *PUSHED)
 WORKLOADS = ("spawn", "files", "fill", "trip", "cold")
 FILL_TASKS, FILL_SLOTS, SLOTS = 3200, 32, 2
 
-_ENTRANTS = {"spawn": PEERS, "files": PEERS[1:], "fill": PEERS[1:], "trip": PEERS[1:], "cold": ("hyperqueue",)}
+_ENTRANTS = {"spawn": PEERS, "files": ADVISED + PUSHED, "fill": ADVISED, "trip": ADVISED, "cold": ("hyperqueue",)}
 # These poll while they are idle, so they are stopped during the others' turns.
-_RESTLESS = ("parsl", "dask", "celery")
-_RATE_SECONDS = 2.0
+_RESTLESS = ("parsl", "parsl-pushed", "dask", "dask-pushed", "celery")
+_RATE_SECONDS = 1.5
 _FIRST_TASKS = 100
 
 # By workload and then by peer, a figure for each round. "warm" is Towline's cold start with its broker up.

@@ -3,7 +3,7 @@
 from statistics import median
 from typing import NamedTuple
 
-from peers.rounds import FILL_SLOTS, FILL_TASKS, Figures
+from peers.rounds import ADVISED, FILL_SLOTS, FILL_TASKS, PUSHED, Figures
 
 NAMES = {
     "towline": "Towline",
@@ -13,6 +13,9 @@ NAMES = {
     "parsl": "Parsl",
     "dask": "Dask",
     "celery": "Celery",
+    "taskvine-pushed": "TaskVine, pushed",
+    "parsl-pushed": "Parsl, pushed",
+    "dask-pushed": "Dask, pushed",
 }
 
 
@@ -35,25 +38,30 @@ class _Target(NamedTuple):
     work: str
     ours: str  # a key of the figures
     theirs: str
-    against: str | None  # None: the best peer
-    ratio: float
+    against: tuple[str, ...]  # the best of these
+    ratio: float | None  # None: it is only shown
 
 
 _TARGETS = (
-    _Target("/bin/true", "spawn", "spawn", "xargs", 0.9),
-    _Target("/bin/true", "spawn", "spawn", None, 3),
-    _Target("With an output file", "files", "files", None, 2),
-    _Target("sleep 0.1", "fill", "fill", None, 1),
-    _Target("Round trip", "trip", "trip", None, 2),
-    _Target("Cold start", "cold", "cold", "hyperqueue", 6),
-    _Target("Cold start, personal broker up", "warm", "cold", "hyperqueue", 2),
+    _Target("/bin/true", "spawn", "spawn", ("xargs",), 0.9),
+    _Target("/bin/true", "spawn", "spawn", ADVISED, 3),
+    _Target("/bin/true", "spawn", "spawn", PUSHED, None),
+    _Target("With an output file", "files", "files", ADVISED, 2),
+    _Target("With an output file", "files", "files", PUSHED, None),
+    _Target("sleep 0.1", "fill", "fill", ADVISED, 1),
+    _Target("Round trip", "trip", "trip", ADVISED, 2),
+    _Target("Cold start", "cold", "cold", ("hyperqueue",), 6),
+    _Target("Cold start, personal broker up", "warm", "cold", ("hyperqueue",), 2),
 )
 
 
 def table(figures: Figures, versions: dict[str, str]) -> str:
     shown = [workload for workload in COLUMNS if workload in figures]
     rows = [
-        [f"{name} {versions[peer]}", *(spread(figures[each].get(peer), COLUMNS[each].form) for each in shown)]
+        [
+            name if peer in PUSHED else f"{name} {versions[peer]}",
+            *(spread(figures[each].get(peer), COLUMNS[each].form) for each in shown),
+        ]
         for peer, name in NAMES.items()
         if peer in versions
     ]
@@ -78,19 +86,17 @@ def spread(values: list[float] | None, form: str) -> str:
 def _verdict(target: _Target, figures: Figures) -> list[str] | None:
     more_is_better = COLUMNS[target.theirs].more_is_better
     theirs = figures[target.theirs]
-    peers = [peer for peer in theirs if peer not in ("towline", "xargs")]
-    against = target.against or (max if more_is_better else min)(peers, key=lambda p: median(theirs[p]), default=None)
-    if against not in theirs:
+    if not (peers := [peer for peer in target.against if peer in theirs]):
         return None
-    ratios = [ours / other for ours, other in zip(figures[target.ours]["towline"], theirs[against], strict=True)]
+    best = (max if more_is_better else min)(peers, key=lambda peer: median(theirs[peer]))
+    ratios = [ours / other for ours, other in zip(figures[target.ours]["towline"], theirs[best], strict=True)]
+    against = NAMES[best] + (", the best peer" if target.against == ADVISED else "")
+    measured = spread(ratios, ".3f" if target.ours == "fill" else ".2f")
+    if target.ratio is None:
+        return [target.work, against, "", measured, ""]
     holds = median(ratios) >= target.ratio if more_is_better else median(ratios) <= target.ratio
-    return [
-        target.work,
-        NAMES[against] + ("" if target.against else ", the best peer"),
-        f"{'at least' if more_is_better else 'at most'} {target.ratio:g}",
-        spread(ratios, ".3f" if target.ours == "fill" else ".2f"),
-        "met" if holds else "**missed**",
-    ]
+    bound = f"{'at least' if more_is_better else 'at most'} {target.ratio:g}"
+    return [target.work, against, bound, measured, "met" if holds else "**missed**"]
 
 
 def _markdown(header: list[str], rows: list[list[str]]) -> str:

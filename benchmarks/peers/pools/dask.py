@@ -1,4 +1,4 @@
-"""Dask distributed, with a worker process for each core, tasks sent by `map`, and no dashboard or profiler."""
+"""Dask distributed, with a worker process for each core, tasks sent by `map`, and no dashboard."""
 
 import os
 import subprocess
@@ -11,8 +11,8 @@ from peers.pools import LOOPBACK, BasePool, echoes, execute
 
 _WORKERS = 2
 _ADDRESS = f"tcp://{LOOPBACK}:8786"
-_SETTINGS = {
-    "DASK_DISTRIBUTED__SCHEDULER__WORKER_SATURATION": "inf",  # workers get their tasks ahead
+_PUSHED = {
+    "DASK_DISTRIBUTED__SCHEDULER__WORKER_SATURATION": "inf",
     "DASK_DISTRIBUTED__SCHEDULER__WORK_STEALING": "False",
     "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
 }
@@ -20,15 +20,10 @@ _SETTINGS = {
 
 class Pool(BasePool):
     def start(self, slots: int) -> None:
-        common, env = (
-            ["--host", LOOPBACK, "--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"],
-            os.environ | _SETTINGS,
-        )
-        subprocess.Popen(["dask", "scheduler", *common], env=env)
+        common = ["--host", LOOPBACK, "--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"]
+        subprocess.Popen(["dask", "scheduler", *common])
         for _ in range(_WORKERS):
-            subprocess.Popen(
-                ["dask", "worker", _ADDRESS, "--no-nanny", f"--nthreads={slots // _WORKERS}", *common], env=env
-            )
+            subprocess.Popen(["dask", "worker", _ADDRESS, "--no-nanny", f"--nthreads={slots // _WORKERS}", *common])
         self._client = Client(_ADDRESS, timeout=120)
         self._client.wait_for_workers(_WORKERS)
 
@@ -40,3 +35,11 @@ class Pool(BasePool):
 
     def echo(self, folder: Path, count: int) -> None:
         self._client.gather(self._client.map(execute, *zip(*echoes(folder, count), strict=True), pure=False))
+
+
+class PushedPool(Pool):
+    """Without queuing in the scheduler, work stealing or the profiler."""
+
+    def start(self, slots: int) -> None:
+        os.environ.update(_PUSHED)
+        super().start(slots)

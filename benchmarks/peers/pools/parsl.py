@@ -1,5 +1,6 @@
 """Parsl's HighThroughputExecutor, with prefetch on, and its log and its encryption off."""
 
+import shlex
 from collections.abc import Iterable
 from concurrent.futures import Future
 from importlib.metadata import version
@@ -27,8 +28,7 @@ class Pool(BasePool):
         )
         parsl.load(parsl.Config([executor], usage_tracking=0, initialize_logging=False, strategy="none"))
         until(lambda: sum(manager["worker_count"] for manager in executor.connected_managers()) >= slots, 0.05)
-        # A `bash_app` would start a shell for each task.
-        self._execute, self._noop = parsl.python_app(execute), parsl.python_app(_noop)
+        self._bash, self._noop = parsl.bash_app(_command_line), parsl.python_app(_noop)
 
     def version(self) -> str:
         return version("parsl")
@@ -41,6 +41,21 @@ class Pool(BasePool):
 
     def call(self, count: int) -> None:
         _finish(self._noop() for _ in range(count))
+
+    def _execute(self, argv: list[str], output: str | None = None) -> Future[None]:
+        return self._bash(shlex.join(argv), stdout=output)
+
+
+class PushedPool(Pool):
+    """A `python_app` starts the program, which spares it the shell of a `bash_app`."""
+
+    def start(self, slots: int) -> None:
+        self._execute = parsl.python_app(execute)
+        super().start(slots)
+
+
+def _command_line(line: str, stdout: str | None = None) -> str:
+    return line
 
 
 def _noop() -> None:

@@ -1,4 +1,4 @@
-"""TaskVine, with tasks sent to its worker ahead. An output comes back over its connection, as Towline's does."""
+"""TaskVine as it comes, since its manual warns against tuning. Outputs come over its connection, as Towline's do."""
 
 import os
 import shlex
@@ -11,15 +11,14 @@ import ndcctools.taskvine as vine
 from peers.pools import LOOPBACK, BasePool, echoes, printed_by
 
 _PORT = 9123
-_TUNING = {"resource-submit-multiplier": 10}
 
 
 class Pool(BasePool):
+    _PREFIX = ""
+
     def start(self, slots: int) -> None:
         env = dict(os.environ)  # the manager exports its range of ports, which would break the worker
         self._manager = vine.Manager(port=_PORT)  # without a name it tells no catalog
-        for name, value in _TUNING.items():
-            self._manager.tune(name, value)
         subprocess.Popen(
             ["vine_worker", f"--cores={slots}", f"--catalog={LOOPBACK}:9097", LOOPBACK, str(_PORT)], env=env
         )
@@ -39,7 +38,7 @@ class Pool(BasePool):
             paths[task.id].write_text(task.std_output)
 
     def _submit(self, argv: list[str]) -> int:
-        task = vine.Task(f"exec {shlex.join(argv)}")
+        task = vine.Task(self._PREFIX + shlex.join(argv))
         task.set_cores(1)
         return self._manager.submit(task)
 
@@ -50,3 +49,13 @@ class Pool(BasePool):
                     raise RuntimeError(f"a task failed: {task.result}")
                 count -= 1
                 yield task
+
+
+class PushedPool(Pool):
+    """Its worker gets tasks ahead, and their shell forks no child."""
+
+    _PREFIX = "exec "
+
+    def start(self, slots: int) -> None:
+        super().start(slots)
+        self._manager.tune("resource-submit-multiplier", 10)
