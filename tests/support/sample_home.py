@@ -177,6 +177,7 @@ def _forget_this_machine(root):
             json.dumps(json.loads(description) | _NODE),
             pilot_id,
         )
+    _query(database, "UPDATE pilot SET account = ?", _NODE["account"])
     for path in root.glob("spool/*/*/entry.json"):
         entry = json.loads(path.read_text())
         path.write_text(json.dumps(entry | {"description": entry["description"] | _NODE}))
