@@ -45,6 +45,12 @@ def test_the_pools_figures_are_each_users_own_and_alike_before_and_after_tasks_e
         assert asyncio.run(timeline(pool.broker, pool.user("stranger"), QUARTER_HOUR, 4))["sites"] == []
         pilot.end_all().sync()
     assert [now(user)[2] * 300 for user in ("alice", "bob", "stranger")] == pytest.approx([3, 1, 0])
+    pool.now += QUARTER_HOUR
+    pool.submit(4, user="bob")
+    pilot.sync()
+    pool.now += 8
+    pilot.end_all().sync()
+    assert now("bob")[2] == 0.5
 
 
 def test_the_estimate_is_the_finishing_time_of_a_steady_bundle(pool):

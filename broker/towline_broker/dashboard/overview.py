@@ -52,6 +52,10 @@ def _rate(tx: Tx, caller: Caller) -> float:
     """Tasks that ended each second, lately. The busier the pool, the shorter the time that its latest events span."""
     oldest = tx.db.scalar(sa.select(events.c.time).order_by(events.c.id.desc()).offset(_RATE_EVENTS - 1).limit(1))
     seconds = max(1.0, min(_RATE_SECONDS, tx.now - (oldest or 0.0)))
+    recent = sa.select(_LATEST).where(_LATEST.c.time >= tx.now - seconds)
+    first = tx.db.execute(recent.order_by(_LATEST.c.time, _LATEST.c.cause == Cause.STARTED.value).limit(1)).first()
+    if first and first.cause == Cause.STARTED:  # the pool may have been idle until then
+        seconds = max(1.0, tx.now - first.time)
     ended = sa.select(sa.func.count()).join_from(_LATEST, bundles, bundles.c.id == _LATEST.c.bundle_id)
     by_itself = _LATEST.c.cause.in_((Cause.SUCCEEDED.value, Cause.FAILED.value))
     count = tx.db.scalar(ended.where(by_itself, _LATEST.c.time >= tx.now - seconds, _is_visible(caller)))
