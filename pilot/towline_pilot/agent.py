@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import random
 import resource
@@ -140,6 +141,7 @@ class Agent:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         with contextlib.suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, self._capacity.cpus + 256), hard))
+        gc.freeze()  # or each slot's first collection would copy all that it shares with us
         self._runner.fork_slots(self._capacity.cpus)
         signals = wake_on((signal.SIGTERM, signal.SIGINT), lambda number: None)
         for descriptor in (signals, self._lifeline):

@@ -18,6 +18,7 @@ from towline_wire.units import format_duration, format_size
 
 # With work in hand, news waits this long, so that one sync and one commit carry many tasks.
 _BATCH_SECONDS = 0.1
+_STOCKED_BATCH_SECONDS = 0.25
 _TICK_SECONDS = 0.5
 _FIRST_CONTACT_SECONDS = 60.0
 _SELF_TEST_CONTACT_SECONDS = 20.0
@@ -249,6 +250,8 @@ class Conduct:
             return contact.retry_at
         if holdings.has_results and not (holdings.waiting and holdings.running):
             return contact.retry_at
+        if holdings.is_well_stocked:
+            return contact.sent_at + _STOCKED_BATCH_SECONDS
         if holdings.has_results or holdings.checkpoints:
             return contact.sent_at + _BATCH_SECONDS
         if holdings.has_starts:

@@ -86,6 +86,11 @@ class Holdings:
         return bool(self.waiting or self.running or self.uploading)
 
     @property
+    def is_well_stocked(self) -> bool:
+        """With tiny tasks, of which it has more left than it has run since its last sync."""
+        return bool(self.lined_up) and len(self.waiting) > len(self._ended)
+
+    @property
     def in_step(self) -> bool:
         """Whether the broker's last reply is known to have been applied."""
         return self._applied == self.number > 0

@@ -71,6 +71,15 @@ class _Usage:
         self.largest = max(self.largest, usage.ru_maxrss)
 
 
+def _reap(pid: int, usage: _Usage) -> int | None:
+    """The children that have ended, up to this one. Gives its exit status, if it is among them."""
+    while (ended := os.wait4(-1, os.WNOHANG))[0]:
+        usage.add(ended[2])
+        if ended[0] == pid:
+            return os.waitstatus_to_exitcode(ended[1])
+    return None
+
+
 class Supervisor:
     def __init__(
         self, channel: Channel, work: str, temp: str, environment: dict[str, str], on_peek: Callable[..., None]
@@ -153,10 +162,15 @@ class Supervisor:
         )
 
     def _supervise(self, pid: int, limits: Limits, manner: Manner, tender: Tender | None) -> Result:
-        began = time.monotonic()
+        began, usage, code, watch = time.monotonic(), _Usage(), None, None
+        if not (tender or self._cgroup):
+            # For a tiny task this is all, and each further line would show in the rate.
+            self._pump(FIRST_LOOK_SECONDS)
+            if (code := _reap(pid, usage)) == 0 and not manner["saves"]:
+                return self._clear_up(pid, code, usage)
         start_watch = partial(Watch, limits, pid, began, [self._work, self._temp], self._tree, self._cgroup)
-        usage = _Usage()
-        code, watch = self._await_end(pid, start_watch, usage, manner, tender)
+        if code is None:
+            code, watch = self._await_end(pid, began, start_watch, usage, manner, tender)
         if code is None:
             return self._leave_running(watch)
         self._on_end()
@@ -170,6 +184,12 @@ class Supervisor:
             is_patient = tender is not None or not manner["whole_group"]
             if is_patient and code < 0 and (self.stopping or -code == self._sent):
                 code = self._await_orphans(pid, code, usage, manner)
+        result = self._clear_up(pid, code, usage)
+        if watch:
+            watch.finish(result, self._printed)
+        return result
+
+    def _clear_up(self, pid: int, code: int, usage: _Usage) -> Result:
         result: Result = {"outcome": "stopped" if self.stopping else "exited"}
         # Only on Linux is whatever it left running sure to be below a child of ours.
         if has_children() or sys.platform != "linux":
@@ -184,8 +204,6 @@ class Supervisor:
             self._own_peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         if usage.largest > self._own_peak:
             result["peak_memory"] = usage.largest * _RSS_UNIT
-        if watch:
-            watch.finish(result, self._printed)
         return result
 
     def _leave_running(self, watch: Watch | None) -> Result:
@@ -196,11 +214,17 @@ class Supervisor:
         """For a subclass: the task's first process has ended."""
 
     def _await_end(
-        self, pid: int, start_watch: Callable[[], Watch], usage: _Usage, manner: Manner, tender: Tender | None
+        self,
+        pid: int,
+        began: float,
+        start_watch: Callable[[], Watch],
+        usage: _Usage,
+        manner: Manner,
+        tender: Tender | None,
     ) -> tuple[int | None, Watch | None]:
         """Gives the exit status unless the process stays, and the watch if the task lived long enough to get one."""
         watch = None
-        look_at, widen_at = min(time.monotonic() + FIRST_LOOK_SECONDS, self._look_at or math.inf), math.inf
+        look_at, widen_at = min(began + FIRST_LOOK_SECONDS, self._look_at or math.inf), math.inf
         while True:
             now = time.monotonic()
             if now >= look_at:
@@ -230,10 +254,8 @@ class Supervisor:
                 signal_group(pid, manner["signal"])
             wake_at = min(look_at, tender.due) if tender else look_at
             self._pump(max(0.0, wake_at - time.monotonic()) if self._kill_at == math.inf else 0.05)
-            while (ended := os.wait4(-1, os.WNOHANG))[0]:
-                usage.add(ended[2])
-                if ended[0] == pid:
-                    return os.waitstatus_to_exitcode(ended[1]), watch
+            if (code := _reap(pid, usage)) is not None:
+                return code, watch
             if self._stays and not (self.stopping or (watch and watch.exceeded)):
                 self._look_at = look_at
                 return None, watch
