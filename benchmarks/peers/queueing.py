@@ -11,7 +11,7 @@ class Queueing(NamedTuple):
 
 
 def hyperqueue_queueing(tasks: int) -> Queueing:
-    """One job of single tasks, since the wheel has no task arrays. It has no journal, and no worker."""
+    """Jobs of 100,000 single tasks, since the wheel has no task arrays. It has no journal, and no worker."""
     with apart("hyperqueue") as peer:
         peer.ask("start", 0)
         return Queueing(*peer.ask("queue", tasks))

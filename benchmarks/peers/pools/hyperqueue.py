@@ -16,6 +16,7 @@ from hyperqueue.cluster import LocalCluster, WorkerConfig
 
 from peers.pools import ECHO, FIRST_RESULT, BasePool, echoes, until
 
+_LARGEST_JOB = 100_000  # a million would be over its limit for one message
 # A script of its own, so that none of our imports counts against it.
 _FIRST_SCRIPT = f"""
 from hyperqueue import Job
@@ -50,7 +51,8 @@ class Pool(BasePool):
         self._finish(self._submit(echoes(folder, count)), count)
 
     def queue(self, count: int) -> None:
-        self._submit(([ECHO, str(number)], None) for number in range(count))
+        for first in range(0, count, _LARGEST_JOB):
+            self._submit(([ECHO, str(number)], None) for number in range(first, min(first + _LARGEST_JOB, count)))
 
     @contextlib.contextmanager
     def first_command(self, folder: Path, has_server: bool) -> Iterator[list[str]]:
