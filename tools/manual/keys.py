@@ -17,7 +17,6 @@ from towline_wire.units import format_duration
 
 _LOG = logging.getLogger("mkdocs.manual")  # a warning here fails a strict build
 _SUBMIT_PAGES = ("submit-files.md", "checkpoints.md", "limits.md", "data.md", "containers.md", "mpi.md")
-_SITE_PAGES = ("sites.md", "hosts.md", "clouds.md")
 
 
 def submit_reference() -> Iterator[str]:
@@ -39,9 +38,9 @@ def submit_reference() -> Iterator[str]:
 
 def site_reference() -> Iterator[str]:
     yield "## The site"
-    yield _fields(site.SiteSpec)
+    yield _fields(site.SiteSpec, "The site file")
     yield "## A shape"
-    yield _fields(site.Shape)
+    yield _fields(site.Shape, "Shapes")
     yield "## If you know it by another name"
     yield table(("Elsewhere", "Here"), ((names, code(key)) for names, key in _by_value(site._SYNONYMS)))
     for vocabulary in (KUBERNETES, EC2):
@@ -63,8 +62,9 @@ def _by_value(pairs: Mapping[str, str]) -> Iterable[tuple[str, str]]:
     return ((code(*(key for key in pairs if pairs[key] == value)), value) for value in values)
 
 
-def _fields(kind: Any) -> str:
-    rows = ((code(each.name), _default(each), _explained(each.name, _SITE_PAGES)) for each in dataclasses.fields(kind))
+def _fields(kind: Any, heading: str) -> str:
+    fields = dataclasses.fields(kind)
+    rows = ((code(each.name), _default(each), _explained(each.name, ("sites.md",), heading)) for each in fields)
     return table(("Key", "Default", "Explained in"), rows)
 
 

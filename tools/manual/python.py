@@ -60,7 +60,9 @@ def _class(name: str, kind: type) -> Iterator[str]:
 
 def _docstring(value: Any) -> str:
     text = inspect.cleandoc(value.__doc__ or "")
-    return "" if text.startswith(f"{getattr(value, '__name__', '')}(") else text  # that one is made up by dataclasses
+    if text.startswith(f"{getattr(value, '__name__', '')}("):  # made up by dataclasses
+        return ""
+    return re.sub(r"^>>> .*(\n.+)*", r"```pycon\n\g<0>\n```", text, flags=re.MULTILINE)
 
 
 def _signature(name: str, function: Any) -> str:
@@ -84,5 +86,6 @@ def _listing(text: str) -> str:
 
 def _plain(text: str) -> str:
     """Types without their modules or quotes."""
+    text = re.sub(r"<class '([\w.]+)'>", r"\1", text)
     text = re.sub(r"\b(towline\w*|collections|typing|os|pathlib)(\.[a-z_]\w*)*\.(?=[A-Z])", "", text)
     return re.sub(r"(: |-> )'([^']*)'", r"\1\2", text)
