@@ -35,7 +35,7 @@ _Logs = Annotated[LogFormat, typer.Option(help="Of the log, which goes to standa
 
 def broker(
     host: Annotated[str, typer.Option(help="The address to listen on. Anything but loopback uses TLS.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535)] = DEFAULT_PORT,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any that is free.")] = DEFAULT_PORT,
     public_url: Annotated[str | None, typer.Option(metavar="URL", help="The broker as pilots reach it.")] = None,
     db: Annotated[
         str | None,
