@@ -136,6 +136,19 @@ def test_a_batch_that_breaks_off_fails_and_so_do_jobs_that_wait_too_long(own_ser
     assert names(store) == []
 
 
+def test_a_server_that_hangs_counts_as_down_but_a_long_statement_does_not(own_server, opened, monkeypatch):
+    monkeypatch.setattr("towline_broker.store.postgres.watchdog._SUSPECT_SECONDS", 0.2)
+    monkeypatch.setattr(writer, "_PATIENCE_SECONDS", 0.0)
+    store = opened(f"{own_server.new_database()}&connect_timeout=2")
+    store.submit(lambda tx: tx.db.execute(sa.text("SELECT pg_sleep(1)"))).result()
+    with own_server.frozen():
+        error = store.submit(add, "unheard").exception()
+        assert (type(error), store.is_up) == (StoreDownError, False)
+    assert str(own_server.port) not in str(error)
+    monkeypatch.undo()
+    assert names(store) == []
+
+
 @pytest.mark.parametrize("state", ["between statements", "halfway through sending"])
 def test_a_frozen_process_loses_the_lock_and_its_work(postgres_url, opened, monkeypatch, state):
     monkeypatch.setattr("towline_broker.store.postgres.database._SILENT_SECONDS", 1)

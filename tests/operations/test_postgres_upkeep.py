@@ -1,5 +1,6 @@
 """Moving a store into a real PostgreSQL, and looking after it there."""
 
+import shutil
 import sqlite3
 from contextlib import closing
 
@@ -12,8 +13,10 @@ from towline._embedded.upkeep import Upkeep
 from towline_broker.operations import move
 from towline_broker.operations.restore import check_backup
 from towline_broker.store import tables
+from towline_broker.store.blob_location import open_blobs
 from towline_broker.store.engine import open_store
 from towline_broker.store.postgres import transfer
+from towline_broker.store.shared_keepers import SharedKeeper
 from towline_core.errors import TowlineError
 
 pytestmark = pytest.mark.components
@@ -29,8 +32,9 @@ def empty(postgres):
 
 
 @pytest.fixture
-def used(served):
+def used(served, monkeypatch):
     """With a task that is done, one that runs and one that is queued."""
+    monkeypatch.setattr(SharedKeeper, "start_collecting", lambda keeper: None)
     served.input = served.add_input(served.submit(3, rows=[["a\0"], ["\udce9"], ["é"]]), b"input")
     served.do(lambda tx: tx.update(tables.bundles, 1, name="tab\t\\N \0\1 é"))
     served.runner = served.pilot().end_all(stdout={"data": "aGk="}).sync()
@@ -44,6 +48,12 @@ def moved(pool, url):
         return done
 
     return pool.while_stopped(action)
+
+
+def content_at_another_broker(pool, folder):
+    shelf, name, _ = pool.do(open_blobs(pool.store, None, folder).find, 1, pool.input.name)
+    with shelf.open(name) as file:
+        return file.read()
 
 
 def rows_of(database):
@@ -62,9 +72,10 @@ def test_work_goes_on_after_a_move_and_the_backup_has_the_same_rows(used, empty,
     used.runner.end_all().sync().end_all().sync()
     assert (used.states(1), used.submit(), used.pilot().caller.token_id) == ({"done": 3}, 2, 71)
     assert used.upkeep.check().problems == []
-    for reopen in (lambda: open_store(used.folder / "towline.db"), Upkeep(used.home).check):
-        with pytest.raises(TowlineError, match="has moved to PostgreSQL"):
-            reopen()
+    with pytest.raises(TowlineError, match="has moved to PostgreSQL"):
+        open_store(used.folder / "towline.db")
+    assert Upkeep(used.home).check().bundles == 2
+    assert content_at_another_broker(used, used.home.parent / "another") == b"input"
 
 
 def test_a_move_that_is_refused_changes_nothing(used, postgres_url, empty):
@@ -113,19 +124,41 @@ def test_damage_is_found_and_repaired_but_not_while_it_is_served(used, empty):
     assert [problem.kind for problem in used.upkeep.check().problems] == ["inputs"]
 
 
-def test_a_backup_comes_back_through_sqlite_and_revocations_stay(used, postgres, empty, backup):
+@pytest.mark.parametrize("blobs", ["in the home", "shared"])
+def test_a_backup_is_restored_in_place_and_revocations_stay(used, empty, backup, tmp_path, blobs):
     moved(used, empty)
+    folder = used.folder / "blobs"
+    if blobs == "shared":
+        folder = shutil.copytree(folder, tmp_path / "shared")
+        open_blobs(used.store, str(folder), used.folder)
     used.upkeep.back_up(backup)
     used.submit()
     execute(empty, "UPDATE token SET revoked = 1 WHERE role = 'pilot'")
-    used.store.close()
-    restored = used.upkeep.restore(backup)
-    moved(used, postgres.new_database(empty=True))
+    (folder / used.input.relative_to(used.folder / "blobs")).unlink()
+    restored = used.restore(backup)
+    assert execute(empty, f"SELECT count(*) FROM {restored.replaced_schema}.task") == [(4,)]
+    assert execute(empty, "SELECT count(*) FROM task") == [(3,)]
+    assert execute(empty, "SELECT value FROM setting WHERE name = 'blobs'") == [(str(folder),)]
     assert (restored.knows_later, restored.next_bundle, used.submit()) == (True, 3, 3)
-    assert execute(used.location, "SELECT revoked FROM token WHERE role = 'pilot'") == [(1,)]
+    assert execute(empty, "SELECT revoked FROM token WHERE role = 'pilot'") == [(1,)]
+    assert content_at_another_broker(used, tmp_path / "another") == b"input"
     used.pass_time(1000)
-    used.pilot(cpus=2).end_all().sync().end_all().sync()
+    used.pilot(cpus=2).end_all(stdout={"data": "aGk="}).sync().end_all().sync()
     assert (used.states(1), used.upkeep.check().problems) == ({"done": 3}, [])
+    with pytest.raises(TowlineError, match="has moved to PostgreSQL"):
+        open_store(used.folder / "towline.db")
+
+
+def test_a_backup_goes_into_a_new_database_and_back_into_sqlite(used, empty, backup, tmp_path):
+    used.upkeep.back_up(backup)
+    elsewhere, file = tmp_path / "elsewhere", tmp_path / "again.db"
+    restored = Upkeep(elsewhere, empty).restore(backup)
+    assert (restored.replaced_schema, restored.next_bundle, Upkeep(elsewhere).check().problems) == (None, 10_002, [])
+    Upkeep(elsewhere).back_up(backup)
+    Upkeep(elsewhere, file).restore(backup)
+    execute(empty, "DROP TABLE task")
+    report = Upkeep(elsewhere).check()
+    assert (report.problems, report.tasks, report.blobs) == ([], 3, 1)
 
 
 def test_a_pilot_keeps_its_tasks_while_the_commands_move_its_brokers_store(empty, towline, monkeypatch):
@@ -144,4 +177,4 @@ def test_a_pilot_keeps_its_tasks_while_the_commands_move_its_brokers_store(empty
     assert bundle.wait().ok
     assert len(lines_of(towline.work / "started")) == 3
     towline("backup", "copy", TOWLINE_DB=empty)
-    assert towline.json("check", "copy", TOWLINE_DB=empty) == towline.json("check", "--db", empty)
+    assert towline.json("check", "copy", TOWLINE_DB=empty) == towline.json("check")

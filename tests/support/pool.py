@@ -55,6 +55,9 @@ class Pool:
         self.store.close()
         self._open()
 
+    def close(self):
+        self.store.close()
+
     def do(self, job, *args, **kwargs):
         return self.store.submit(job, *args, **kwargs).result()
 
@@ -289,10 +292,12 @@ def simulate(pool, pilots, seconds, runtime, step=0.05):
 
 
 @pytest.fixture
-def pool(tmp_path, store_url):
-    pool = Pool(tmp_path, store_url)
+def pool(request, tmp_path, store_url):
+    from support.pair import Pair  # it builds on this module
+
+    pool = (Pair if request.node.callspec.params["store_url"] == "pair" else Pool)(tmp_path, store_url)
     yield pool
     try:
         pool.check()
     finally:
-        pool.store.close()
+        pool.close()

@@ -17,8 +17,11 @@ import pytest
 # Where Debian keeps the server's programs, which are not on the PATH.
 _VERSIONS = Path("/usr/lib/postgresql")
 _START_SECONDS = 60
-# CI runs these on both stores, but for their long runs of chance. On PostgreSQL all others are `thorough`.
-IN_CI = ("test_store.py", "test_sync.py", "test_usage.py", "test_retention.py")
+# What CI runs besides SQLite, but for long runs of chance. All else is `thorough`. A pair is two brokers on PostgreSQL.
+IN_CI = {
+    **dict.fromkeys(("test_store.py", "test_usage.py", "test_retention.py"), "postgresql"),
+    **dict.fromkeys(("test_sync.py", "test_gangs.py", "test_bad_nodes.py"), "pair"),
+}
 
 
 def _program(name):
@@ -101,6 +104,21 @@ class Postgres:
         """All of its processes end at once and write nothing, so the next start must recover from the log."""
         self._end(signal.SIGQUIT)
 
+    @contextmanager
+    def frozen(self):
+        """As a paused machine's, except that the kernel still answers."""
+        pid = self._process.pid
+        os.kill(pid, signal.SIGSTOP)
+        stats = [(path, _parent(path)) for path in Path("/proc").glob("[0-9]*/stat")]
+        children = [int(path.parent.name) for path, parent in stats if parent == pid]
+        try:
+            for child in children:
+                os.kill(child, signal.SIGSTOP)
+            yield
+        finally:
+            for each in (*children, pid):
+                os.kill(each, signal.SIGCONT)
+
     def close(self):
         self.kill()
         shutil.rmtree(self.folder)
@@ -120,6 +138,12 @@ class Postgres:
         with (self.folder / "log").open("a") as log:
             command = [_program(program), "-D", self.folder / "data", *arguments]
             return subprocess.Popen(command, stdout=log, stderr=log, cwd=self.folder, env={}, **self._identity)
+
+
+def _parent(stat):
+    with suppress(OSError):
+        return int(stat.read_text().rpartition(")")[2].split()[1])
+    return None
 
 
 def name_of(url):
@@ -147,17 +171,19 @@ def pytest_sessionfinish():
 
 
 def pytest_generate_tests(metafunc):
+    in_ci = "seed" not in metafunc.fixturenames and IN_CI.get(metafunc.definition.path.name)
     for fixture in {"store_url", "module_store_url"} & set(metafunc.fixturenames):
-        is_in_ci = metafunc.definition.path.name in IN_CI and "seed" not in metafunc.fixturenames
-        marks = [pytest.mark.components, *([] if is_in_ci else [pytest.mark.thorough])]
-        kinds = ["sqlite", pytest.param("postgresql", marks=marks)]
+        kinds = ["sqlite"]
+        for kind in ("postgresql", "pair") if "pool" in metafunc.fixturenames else ("postgresql",):
+            marks = [pytest.mark.components, *([] if kind == in_ci else [pytest.mark.thorough])]
+            kinds.append(pytest.param(kind, marks=marks))
         metafunc.parametrize(fixture, kinds, indirect=True, scope="module" if "module" in fixture else None)
 
 
 @contextmanager
 def database(kind="postgresql"):
     """Gives the URL of a new one that has the schema, or None for SQLite."""
-    url = shared_server().new_database() if kind == "postgresql" else None
+    url = None if kind == "sqlite" else shared_server().new_database()
     yield url
     if url:
         shared_server().drop_database(url)

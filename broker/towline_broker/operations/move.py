@@ -9,7 +9,8 @@ from towline_broker.operations.check import Report, damage_in_database
 from towline_broker.operations.layout import store_files
 from towline_broker.operations.reading import snapshot_of
 from towline_broker.store.blob_files import flush
-from towline_broker.store.files import REVISION, connect, moved_error, moved_to
+from towline_broker.store.files import REVISION, connect, moved_error, moved_to, setting
+from towline_broker.store.folder_shelf import FolderShelf
 from towline_broker.store.locations import move_notice, public
 from towline_broker.store.postgres.transfer import copy_in, holds_copy_of
 from towline_broker.store.sqlite import open_database
@@ -21,9 +22,10 @@ class Moved:
     bundles: int
     tasks: int
     old_file: Path
+    blobs: str
 
 
-def move_store(database: Path, url: str) -> Moved:
+def move_store(database: Path, url: str, own_blobs: Path) -> Moved:
     """If it is cut short, it may be repeated."""
     begun = moved_to(database)
     if begun and (begun != public(url) or not database.exists()):
@@ -38,9 +40,16 @@ def move_store(database: Path, url: str) -> Moved:
             raise TowlineError(f"the store is damaged: {problems[0].cause}", fix="`towline check` says what to do.")
         report = Report()
         report.count(db)
+        recorded, identity = setting(db, "blobs"), setting(db, "identity")
+
+        def before_commit() -> None:
+            if recorded is None and identity:  # so that a broker with another home finds them too
+                FolderShelf(own_blobs).mark_for(identity)
+            _leave_notice(database, url)
+
         if not (begun and holds_copy_of(url, db)):
-            copy_in(db, url, before_commit=lambda: _leave_notice(database, url))
-    return Moved(report.bundles, report.tasks, _put_aside(database))
+            copy_in(db, url, str(own_blobs), before_commit)
+    return Moved(report.bundles, report.tasks, _put_aside(database), recorded or str(own_blobs))
 
 
 def _leave_notice(database: Path, url: str) -> None:

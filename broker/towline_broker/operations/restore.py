@@ -5,7 +5,7 @@ import shutil
 import sqlite3
 import tempfile
 import time
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from towline_broker.operations.rewind import Later, read_later, rewind
 from towline_broker.store.blob_files import BlobFiles, flush
 from towline_broker.store.files import REVISION, connect, connect_to_copy
 from towline_broker.store.folder_shelf import OwnShelf
+from towline_broker.store.locations import move_notice
 from towline_core.errors import TowlineError
 
 
@@ -27,6 +28,7 @@ class Restored:
     replaced: list[Path]  # where all that was there before has gone
     next_bundle: int
     knows_later: bool  # the replaced store could tell what has been revoked since
+    replaced_schema: str | None  # where the tables that were in PostgreSQL have gone
 
 
 def check_backup(backup: Path) -> Report:
@@ -40,9 +42,14 @@ def check_backup(backup: Path) -> Report:
 
 
 def restore_backup(
-    backup: Path, folder: Path, database: Path, token: Path, replaced_store: contextlib.AbstractContextManager[Snapshot]
+    backup: Path,
+    folder: Path,
+    database: Path,
+    token: Path,
+    replaced_store: contextlib.AbstractContextManager[Snapshot],
+    send_away: Callable[[Path, Path, Callable[[], None]], str | None] | None = None,
 ) -> Restored:
-    """`token` is the file with the admin's token."""
+    """`token` is the file with the admin's token. `send_away` puts the store in PostgreSQL instead of `database`."""
     folder, database = folder.resolve(), database.parent.resolve() / database.name
     stage = folder / STAGE
     with in_use(backup, writing=False):
@@ -55,9 +62,13 @@ def restore_backup(
             _copy(backup, manifest, stage, beside / DATABASE)
             later = read_later(replaced_store, manifest.broker)
             next_bundle = _prepare(beside / DATABASE, manifest, later)
+            schema = None
+            if send_away:
+                schema = send_away(beside / DATABASE, stage / FILES / "blobs", lambda: _mark_unfinished(folder))
+                (beside / DATABASE).unlink()
             flush_folders(stage)
             replaced = _swap(folder, database, token, beside / DATABASE)
-    return Restored(manifest, replaced, next_bundle, later is not None)
+    return Restored(manifest, replaced, next_bundle, later is not None, schema)
 
 
 def _verify(backup: Path, manifest: Manifest, excused: Container[str]) -> Report:
@@ -130,12 +141,13 @@ def _prepare(database: Path, manifest: Manifest, later: Later | None) -> int:
 def _swap(folder: Path, database: Path, token: Path, new_database: Path) -> list[Path]:
     """Only renames. If they are cut short, no broker starts until a restore has been completed."""
     stage, marker = folder / STAGE, folder / INTERRUPTED
-    stay = (stage, marker, folder / "lost+found", *new_database.parents)
-    marker.touch()
-    flush(folder)
+    stay: tuple[Path, ...] = (stage, marker, folder / "lost+found", *new_database.parents)
+    is_here = new_database.exists()
+    stay += () if is_here else (move_notice(database),)
+    _mark_unfinished(folder)
     in_folder = [path for path in folder.iterdir() if path not in stay and not path.name.startswith(REPLACED)]
     moved = _move_aside(in_folder, folder, REPLACED)
-    moved += _move_aside(store_files(database), database.parent, f"{database.name}-{REPLACED}")
+    moved += _move_aside(store_files(database) if is_here else [], database.parent, f"{database.name}-{REPLACED}")
     if (stage / TOKEN).exists():
         if moved and token.exists():
             shutil.copy(token, moved[0] / TOKEN)
@@ -143,11 +155,17 @@ def _swap(folder: Path, database: Path, token: Path, new_database: Path) -> list
             copy_file(file, token)
     for path in list((stage / FILES).iterdir()):
         path.rename(folder / path.name)
-    new_database.rename(database)
+    if is_here:
+        new_database.rename(database)
     flush(database.parent)
     flush(folder)
     marker.unlink()
     return moved
+
+
+def _mark_unfinished(folder: Path) -> None:
+    (folder / INTERRUPTED).touch()
+    flush(folder)
 
 
 def _move_aside(paths: list[Path], parent: Path, prefix: str) -> list[Path]:

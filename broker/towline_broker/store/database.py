@@ -12,6 +12,8 @@ from towline_broker.store.room import BoundlessRoom, StoreError
 class StoreDownError(StoreError):
     """The database cannot be reached. A job that was under way may or may not have happened."""
 
+    details = ""  # only for the log, since they may name the server
+
 
 class Database(ABC):
     """One connection, which one thread uses. Only one batch is under way at a time, whoever else is connected."""

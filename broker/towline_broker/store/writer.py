@@ -159,7 +159,7 @@ class Store:
 
     def _note_outage(self, error: StoreDownError) -> None:
         if not self._outage:
-            log.warning(error.cause)
+            log.warning(": ".join(filter(None, (error.cause, error.details))))
         self._outage, self._retry_at = error, time.monotonic() + _RETRY_SECONDS
 
     def _copy(self, path: Path, future: Future[None]) -> None:

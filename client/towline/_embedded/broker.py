@@ -39,8 +39,8 @@ def run_broker(
 
         def announce_ready(ready: Ready) -> None:
             write_json(home / "token.json", ready.token)
+            remember_store(home, database)
             if isinstance(database, Path):
-                remember_store(home, database)
                 Room(database.resolve()).keep_reserve()
             announce(home, record, ready.local_url, ready.pin)
             on_ready(ready)

@@ -2,13 +2,14 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from towline._api import Api
 from towline._embedded.personal import running_login
-from towline._embedded.stores import default_store, known_stores, remember_store
+from towline._embedded.stores import default_store, known_stores, latest_store, remember_store
 from towline._embedded.tenancy import TakenError, find_tenant, is_here, taken, tenancy
 from towline._home import private_folder
 from towline_broker.operations.backup import Written, write_backup
@@ -33,17 +34,14 @@ _SNAPSHOT_SECONDS = 3600.0
 
 
 class Upkeep:
-    """With a store in PostgreSQL, `_database` is only where a backup would be restored."""
-
     def __init__(self, home: Path, location: Path | str | None = None) -> None:
         self._home = home
         self._folder = home / "broker"
-        self._own_blobs = OwnShelf(self._folder / "blobs")
-        location = location or known_stores(home)[0]
+        self._own_blobs = OwnShelf(self._folder.absolute() / "blobs")
+        location = location or latest_store(home)
         self._url = location if isinstance(location, str) else None
         self._database = location if isinstance(location, Path) else default_store(home)
-        self.is_shared = self._url is not None
-        if self.is_shared:
+        if self._url:
             require_driver()
 
     def back_up(self, backup: Path) -> Written:
@@ -68,13 +66,12 @@ class Upkeep:
         with self._alone("restore a backup"):
             if self._own_blobs.is_held():
                 raise TowlineError(f"a backup or check of {self._home} is under way", fix="Wait for it.")
-            folder, token = private_folder(self._folder), self._home / TOKEN
             try:
-                restored = restore_backup(backup, folder, self._database, token, self._replaced_store())
+                restored = self._restore(backup)
             except OSError as error:
                 fix = "Nothing has been deleted. It needs room for the backup beside what it replaces."
                 raise TowlineError(f"cannot restore {backup}: {_said(error)}", fix=fix) from None
-            remember_store(self._home, self._database)
+            remember_store(self._home, self._url or self._database)
         return restored
 
     def check(self) -> Report:
@@ -104,7 +101,9 @@ class Upkeep:
 
         try:
             with self._alone("move the store"):
-                return move_store(self._database, url)
+                moved = move_store(self._database, url, self._own_blobs.folder)
+                remember_store(self._home, url)
+                return moved
         except (OSError, sqlite3.Error) as error:
             fix = "Make sure that no broker serves it, run `towline check`, and repeat the command."
             raise TowlineError(f"cannot move the store {self._database}: {_said(error)}", fix=fix) from None
@@ -143,13 +142,14 @@ class Upkeep:
                     yield snapshot, shelf
                     return
 
-    def _replaced_store(self) -> AbstractContextManager[Snapshot]:
+    def _restore(self, backup: Path) -> Restored:
+        restore = partial(restore_backup, backup, private_folder(self._folder), self._database, self._home / TOKEN)
         if not self._url:
-            return read_database(self._database)
-        from towline_broker.operations.shared_store import read_shared, require_stopped
+            return restore(read_database(self._database))
+        from towline_broker.operations.shared_store import read_shared, require_stopped, restore_shared
 
         require_stopped(self._url, "restore a backup")
-        return read_shared(self._url)
+        return restore(read_shared(self._url), partial(restore_shared, self._url, self._own_blobs.folder))
 
     @contextmanager
     def _mending(self) -> Iterator[tuple[Snapshot, Changes]]:

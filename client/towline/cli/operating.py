@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _DB = "TOWLINE_DB"
 Database = Annotated[
     str | None,
-    typer.Option(metavar="URL", envvar=_DB, help="The broker's. Default: the SQLite file last served."),
+    typer.Option(metavar="URL", envvar=_DB, help="The broker's. Default: what this home last served."),
 ]
 
 _MOST_SHOWN = 20
@@ -59,16 +59,17 @@ def restore(
     as_json: AsJson = False,
 ) -> None:
     """Put a backup in TOWLINE_HOME, whose broker must be stopped. What was there is moved aside."""
-    upkeep = _upkeep("restore", db)
-    restored = upkeep.restore(backup.absolute())
+    restored = _upkeep("restore", db).restore(backup.absolute())
     created, replaced = restored.manifest.created, list(map(str, restored.replaced))
     lines = [f"Restored the backup of {time.strftime('%F %T', time.localtime(created))}."]
     lines += [f"What was there is now in {' and '.join(replaced)}."] if replaced else []
-    start = "It is in SQLite: use `towline move-store` next." if upkeep.is_shared else "Start the broker as before."
-    lines.append(f"{start} The next bundle will be number {restored.next_bundle}.")
+    if schema := restored.replaced_schema:
+        lines.append(f"The database's earlier tables are now in its schema {schema}.")
+    lines.append(f"Start the broker as before. The next bundle will be number {restored.next_bundle}.")
     document = {
         "created": created,
         "replaced": replaced,
+        "replaced_schema": restored.replaced_schema,
         "next_bundle": restored.next_bundle,
         "revocations_kept": restored.knows_later,
     }
@@ -126,6 +127,7 @@ def move_store(
     lines = (
         f"Moved {counted(moved.bundles, 'bundle')} and {counted(moved.tasks, 'task')}, and read every row back.",
         f"The old store is now {moved.old_file}, and is yours to remove.",
+        f"Its files stay in {moved.blobs}. Brokers on other machines must reach them there, or be given --blobs.",
         f"Start the broker as before, with --db {shlex.quote(public(target))}",
     )
     document = {"bundles": moved.bundles, "tasks": moved.tasks, "replaced": str(moved.old_file)}

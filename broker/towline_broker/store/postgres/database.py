@@ -15,6 +15,7 @@ from towline_broker.store.database import Database, StoreDownError, cause_of
 from towline_broker.store.files import REVISION
 from towline_broker.store.locations import public
 from towline_broker.store.postgres.connecting import ERRORS, engine_for, revision_of, said
+from towline_broker.store.postgres.watchdog import Watchdog
 from towline_broker.store.room import BoundlessRoom, StoreError
 from towline_core.errors import InputError, TowlineError
 
@@ -86,18 +87,22 @@ class PostgresDatabase(Database):
             if self._execute(_END_SILENT_HOLDER.format(_SILENT_SECONDS)).ntuples:
                 log.warning("ended the connection of a process that had fallen silent with the store's lock")
             elif time.monotonic() > deadline:
+                self._watchdog.rest()
                 raise self._down("another process keeps it locked")
 
     def commit(self) -> None:
         # PostgreSQL answers the commit of a transaction that has failed by rolling back, with no error.
         if self.driver.pgconn.transaction_status != pq.TransactionStatus.INTRANS:
             raise StoreError("a statement failed, and its job went on")
+        self._watchdog.expect(is_commit=True)
         self.connection.commit()
+        self._watchdog.rest()
 
     def abandon(self, error: Exception) -> StoreError:
         with suppress(*ERRORS):
             self.connection.rollback()
             self.driver.rollback()
+        self._watchdog.rest()
         if self.driver.closed:
             return self._down(said(error))
         cause = f"the broker cannot write to its store: {said(error)}"
@@ -125,6 +130,7 @@ class PostgresDatabase(Database):
         return time.monotonic() + self._clock_offset
 
     def close(self) -> None:
+        self._watchdog.close()
         with suppress(*ERRORS):
             if not self.connection.closed:
                 self.connection.invalidate()  # there is nothing to say to the server, which may be gone
@@ -133,6 +139,7 @@ class PostgresDatabase(Database):
     def _connect(self) -> None:
         self.connection = self._engine.connect()
         self.driver = cast(psycopg.Connection[Any], self.connection.connection.driver_connection)
+        self._watchdog = Watchdog(self._url, self.driver.fileno())
 
     def _begin(self) -> sa.Connection:
         is_due = time.monotonic() >= self._replan_at
@@ -142,12 +149,14 @@ class PostgresDatabase(Database):
         self._clock_offset = float(result.get_value(0, 0) or 0) - time.monotonic()
         if result.get_value(0, 1) != REVISION.encode():
             self.connection.rollback()
-            cause = f"another broker has upgraded the store {public(self._url)}"
+            self._watchdog.rest()
+            cause = "another broker has upgraded the store"
             raise StoreDownError(cause, fix="Upgrade Towline here too, and start this broker again.")
         return self.connection
 
     def _execute(self, statements: str) -> pq.abc.PGresult:
         """In one round trip. psycopg would forget its prepared statements whenever a job is undone."""
+        self._watchdog.expect()
         result = self.driver.pgconn.exec_(statements.encode())
         if self.driver.closed:
             raise psycopg.OperationalError(self.driver.pgconn.error_message.decode(errors="replace"))
@@ -156,7 +165,9 @@ class PostgresDatabase(Database):
         return result
 
     def _down(self, why: str) -> StoreDownError:
-        return StoreDownError(f"the broker cannot reach its store: {why}", fix="It goes on once PostgreSQL is back.")
+        error = StoreDownError("the broker cannot reach its database", fix="It goes on once PostgreSQL is back.")
+        error.details = why
+        return error
 
 
 def open_postgres(url: str) -> PostgresDatabase:

@@ -24,6 +24,12 @@ _Connection = psycopg.Connection[Any]
 _LEFT_OUT = ("alembic_version", "notice", "claim")
 _ROWS_PER_FETCH = 2000  # a row may hold a blob of 32 KB
 _PATIENT = "SET idle_in_transaction_session_timeout = 0; SET lock_timeout = 0"
+# The tables, and those functions that their triggers and defaults use.
+_CONTENTS = """
+    SELECT 'TABLE ' || quote_ident(tablename) FROM pg_tables WHERE schemaname = current_schema()
+    UNION SELECT 'FUNCTION ' || p.oid::regprocedure FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace
+    JOIN pg_depend ON refobjid = p.oid AND classid IN ('pg_trigger'::regclass, 'pg_attrdef'::regclass)
+    WHERE nspname = current_schema()"""
 _SEQUENCE = "pg_get_serial_sequence(quote_ident(%s), 'id')"
 
 
@@ -89,23 +95,32 @@ def copy_out(server: _Connection, url: str, path: Path) -> None:
             copy.execute(definition)
 
 
-def copy_in(source: sqlite3.Connection, url: str, before_commit: Callable[[], None]) -> int:
-    """Into an empty database, in one transaction. Each row is read back and compared. Gives their number."""
+def copy_in(
+    source: sqlite3.Connection, url: str, blobs: str, before_commit: Callable[[], None], aside: str | None = None
+) -> bool:
+    """In one transaction, reading each row back to compare it. `blobs` is where their files are.
+
+    The database must be empty, unless `aside` names a new schema for the store that is there. Says whether one was.
+    """
     try:
         with closing(PostgresDatabase(url)) as database:
             database.lock(then=_PATIENT)
             server = database.driver
-            if revision_of(server, url) is not None:
-                fix = "Nothing was changed. Name a new, empty database."
-                raise InputError(f"{public(url)} already holds a store", fix=fix)
+            if was_there := revision_of(server, url) is not None:
+                if aside is None:
+                    fix = "Nothing was changed. Name a new, empty database."
+                    raise InputError(f"{public(url)} already holds a store", fix=fix)
+                _put_aside(server, aside)
             schema.create(database.connection)
-            count = sum(_fill(server, source, table) for table in _tables(source))
+            for table in _tables(source):
+                _fill(server, source, table)
+            server.execute("INSERT INTO setting VALUES ('blobs', %s) ON CONFLICT DO NOTHING", [blobs])
             before_commit()
             database.commit()
-            return count
+            return was_there
     except ERRORS as error:
-        fix = "The SQLite store is as it was. Check the server and this role's rights, and repeat the command."
-        raise TowlineError(f"cannot move the store to {public(url)}: {said(error)}", fix=fix) from None
+        fix = "Nothing has been deleted. Check the server and this role's rights, and repeat the command."
+        raise TowlineError(f"cannot write the store to {public(url)}: {said(error)}", fix=fix) from None
 
 
 def holds_copy_of(url: str, source: sqlite3.Connection) -> bool:
@@ -116,7 +131,13 @@ def holds_copy_of(url: str, source: sqlite3.Connection) -> bool:
     return all(settings.get(name) == setting(source, name) for name in ("identity", "epoch"))
 
 
-def _fill(server: _Connection, source: sqlite3.Connection, table: _Table) -> int:
+def _put_aside(server: _Connection, name: str) -> None:
+    server.execute(f"CREATE SCHEMA {name}")
+    for (thing,) in server.execute(_CONTENTS).fetchall():
+        server.execute(f"ALTER {thing} SET SCHEMA {name}")
+
+
+def _fill(server: _Connection, source: sqlite3.Connection, table: _Table) -> None:
     server.execute(f'ALTER TABLE "{table.name}" DISABLE TRIGGER USER')
     with server.cursor().copy(f'COPY "{table.name}" ({table.columns}) FROM STDIN') as copy:
         for row in source.execute(table.in_order):
@@ -126,13 +147,10 @@ def _fill(server: _Connection, source: sqlite3.Connection, table: _Table) -> int
         used = f'SELECT max(id) FROM "{table.name}" UNION SELECT seq FROM sqlite_sequence WHERE name = ?'
         if last := max(number or 0 for (number,) in source.execute(used, [table.name])):
             server.execute(f"SELECT setval({_SEQUENCE}, %s)", [table.name, last])
-    count = 0
-    for ours, theirs in zip_longest(source.execute(table.in_order), _rows(server, table)):
-        count += 1
+    for count, (ours, theirs) in enumerate(zip_longest(source.execute(table.in_order), _rows(server, table)), 1):
         if ours != theirs:
             cause = f"row {count:,} of the table {table.name} came back from PostgreSQL changed"
-            raise TowlineError(cause, fix="Nothing was moved, and the SQLite store is as it was.")
-    return count
+            raise TowlineError(cause, fix="Nothing was changed.")
 
 
 def _tables(db: sqlite3.Connection) -> Iterator[_Table]:
