@@ -14,7 +14,7 @@ LIST_DEPENDENCIES := import tomllib; p = tomllib.load(open("pyproject.toml", "rb
 # Each of pytest's workers would otherwise compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test test-all test-components components extras lint docs chaos chaos-mutant simulate bench bench-all
+.PHONY: help demo test test-all test-components components extras lint docs chaos chaos-mutant simulate bench bench-all bench-scale
 .NOTPARALLEL:
 
 help:
@@ -26,8 +26,9 @@ help:
 	@echo "make chaos         run 20,000 tasks through hundreds of faults; SEED=N repeats a schedule"
 	@echo "make chaos-mutant  show that make chaos fails on a broker without its grant check"
 	@echo "make simulate      run 10,000 seeds of the fault simulation; SEEDS=17 replays one"
-	@echo "make bench         measure dispatch, matching, workflows, calls and fair share"
+	@echo "make bench         run the peers beside Towline, and measure matching, workflows, calls and fair share"
 	@echo "make bench-all     also measure containers, transfers, DAGs and backups, with 40 GB of free disk"
+	@echo "make bench-scale   queue ten million tasks, and keep 5,000 simulated pilots busy; half an hour"
 
 demo: .venv/.installed
 	@set -e; export $(IN_VENV); unset TOWLINE_URL TOWLINE_TOKEN TOWLINE_PIN; \
@@ -84,6 +85,11 @@ bench-all: bench components
 	$(IN_VENV) python benchmarks/dag.py
 	$(IN_VENV) python benchmarks/backup.py
 	$(IN_VENV) python benchmarks/usage.py
+
+bench-scale: .venv/.installed
+	$(IN_VENV) python benchmarks/queueing.py
+	$(IN_VENV) python -m benchmarks.load
+	$(IN_VENV) python -m benchmarks.load --tls
 
 .venv/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
