@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -47,6 +47,8 @@ class Needs(BaseModel):
     retry_memory: list[_Count] = []  # the larger requests to try, in order
     expected_runtime: _Seconds | None = None
     outlasted: _Seconds | None = None  # the wall time to insist on, after a shorter one has killed the task
+    finish_by: _Seconds | None = None  # Unix seconds
+    optimize: Literal["carbon"] | None = None  # it may wait or move, as far as `finish_by` allows
     checkpoints: bool = False  # it saves its state, so it may outlast any pilot
     crowd: Annotated[int, Field(ge=1, lt=2**62)] | None = None  # it may be killing pilots: how many such may share one
     requirements: str | None = None
