@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from towline_core import site_values
 from towline_core.errors import did_you_mean
+from towline_core.power import RENEWABLE_CARBON, Power, Rate
 from towline_core.site_values import Value
 from towline_core.wording import counted
 from towline_wire.units import format_duration, format_size
@@ -39,7 +40,15 @@ class Shape:
     reservation_end: float | None = None
     directives: tuple[str, ...] = ()  # further options of the batch command
     price: float | None = None  # of one node for an hour
+    watts: float | None = None  # of its CPUs and their share of the node when all are busy, without the GPUs
+    idle_watts: float | None = None
+    gpu_watts: float | None = None  # of each GPU, busy at its full clock
+    gpu_idle_watts: float | None = None
     options: dict[str, Any] = field(default_factory=dict, hash=False)  # the adapter's own
+
+    @property
+    def power(self) -> Power:
+        return Power.stated(self.cpus, self.watts, self.idle_watts, self.gpu_watts, self.gpu_idle_watts)
 
     def describe(self) -> str:
         """Such as `2 nodes of 8 CPUs, 32 GB, 1 GPU for 2h in queue gpu`."""
@@ -83,6 +92,11 @@ class SiteSpec:
     orphan_timeout: float = 7200.0
     spread_after: float | None = None  # how long allocations may be queued elsewhere before this site is asked too
     max_spend: float | None = None  # in any 30 days, in the unit of the shapes' prices
+    carbon: float | None = None  # the grid's g/kWh, where no forecast says
+    energy_price: float | None = None  # of a kWh from the grid, likewise
+    renewable_carbon: float = RENEWABLE_CARBON  # of the site's own supply
+    renewable_price: float | None = None
+    gpu_clocks: bool = False  # whether tasks may run at a lower clock
     run_as: Literal["user"] | None = None
     users: tuple[str, ...] = ()
     share: Literal["trusted"] | None = None
@@ -92,6 +106,14 @@ class SiteSpec:
     @property
     def is_paid(self) -> bool:
         return self.kind == "ec2" or any(shape.price for shape in self.shapes)
+
+    @property
+    def grid_rate(self) -> Rate:
+        return Rate(self.carbon, self.energy_price)
+
+    @property
+    def renewable_rate(self) -> Rate:
+        return Rate(self.renewable_carbon, self.renewable_price)
 
     def to_dict(self) -> dict[str, Any]:
         lists = {key: list(getattr(self, key)) for key in ("users", "ssh_options", "hosts", "shared_paths")}
@@ -165,6 +187,8 @@ def _shape(table: Value) -> Shape:
         raise table.error("this shape has a reservation's window, but not its name", 'Add reservation = "name".')
     if start and end and end <= start:
         raise table.child("reservation_end").error("the reservation ends before it starts", "Check both times.")
+    site_values.check_idle_draw(table, "watts", "idle_watts")
+    site_values.check_idle_draw(table, "gpu_watts", "gpu_idle_watts")
     return shape
 
 
@@ -224,6 +248,12 @@ _SYNONYMS = {
     "login": "ssh",
     "budget": "max_spend",
     "cost": "price",
+    "power": "watts",
+    "tdp": "watts",
+    "carbon_intensity": "carbon",
+    "co2": "carbon",
+    "electricity_price": "energy_price",
+    "gpu_freq": "gpu_clocks",
 }
 
 _SHAPE: _Checks = {
@@ -236,6 +266,7 @@ _SHAPE: _Checks = {
     **dict.fromkeys(("reservation_start", "reservation_end"), Value.moment),
     "directives": lambda value: value.each(site_values.directive, '["--exclusive"]'),
     "price": Value.money,
+    **dict.fromkeys(("watts", "idle_watts", "gpu_watts", "gpu_idle_watts"), site_values.watts),
     "options": site_values.options,
 }
 
@@ -257,6 +288,9 @@ _SITE: _Checks = {
     "orphan_timeout": Value.seconds,
     "spread_after": Value.seconds,
     "max_spend": Value.money,
+    **dict.fromkeys(("carbon", "renewable_carbon"), site_values.carbon),
+    **dict.fromkeys(("energy_price", "renewable_price"), site_values.energy_price),
+    "gpu_clocks": Value.flag,
     "run_as": site_values.just("user"),
     "users": lambda value: value.each(Value.filled_text, '["alice", "bob"]'),
     "share": site_values.just("trusted"),

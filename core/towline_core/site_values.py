@@ -94,6 +94,16 @@ class Value:
             raise self.must_be("a number from 0, without a currency", "0.25")
         return float(self.raw)
 
+    def positive(self, most: float, wanted: str, example: str) -> float:
+        if type(self.raw) not in (int, float) or not 0 < self.raw <= most:
+            raise self.must_be(wanted, example)
+        return float(self.raw)
+
+    def flag(self) -> bool:
+        if not isinstance(self.raw, bool):
+            raise self.must_be("true or false, without quotes", "true")
+        return self.raw
+
     def moment(self) -> float:
         if type(self.raw) not in (int, float) or not 0 < self.raw < _LAST_MOMENT:
             raise self.must_be("a date and a time", "2031-05-04T09:00:00+02:00")
@@ -116,6 +126,28 @@ def site_name(value: Value) -> str:
         fix = "Use up to 64 letters, digits, dots, dashes and underscores, starting with a letter or a digit."
         raise value.error(f"{value.raw!r} cannot be a site's name", fix)
     return value.text()
+
+
+def watts(value: Value) -> float:
+    return value.positive(1e6, "a number of watts above 0, without a unit", "350")
+
+
+def carbon(value: Value) -> float:
+    """Even sun and wind have the footprint of their plant."""
+    return value.positive(5000, "grams of CO2 for each kWh, above 0 and at most 5000, without a unit", "230")
+
+
+def energy_price(value: Value) -> float:
+    return value.positive(1e9, "the price of a kWh, above 0 and without a currency", "0.25")
+
+
+def check_idle_draw(shape: Value, busy: str, idle: str) -> None:
+    if shape.raw.get(idle) is None:
+        return
+    if shape.raw.get(busy) is None:
+        raise shape.child(idle).error(f"this shape has {idle}, but no {busy}", f"Add {busy}, the draw when busy.")
+    if shape.raw[idle] > shape.raw[busy]:
+        raise shape.child(idle).error(f"{idle} is more than {busy}", f"Give {busy} as the whole draw when busy.")
 
 
 def node_folder(value: Value) -> str:

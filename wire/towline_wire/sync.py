@@ -105,6 +105,8 @@ class Result(TypedDict, total=False):
     peak_memory: int
     peak_disk: int
     rank_memory: list[int]  # the peak of each MPI rank on this node
+    gpu_clock: int  # MHz, if its GPUs were held to a clock; else they ran at their own
+    clock_refusal: str  # why they were not, though its grant named one
     exceeded: Limit  # it was stopped for this, and `error` says by how much
     blames_node: bool  # `error` is the node's or its runtime's fault, so the task may fare better elsewhere
     error: str  # why the task counts as failed, whatever its exit code
@@ -168,6 +170,7 @@ class SyncRequest(_News):
 
 class _Terms(TypedDict, total=False):
     keep: float  # for so many seconds, though it has no room yet, so that their inputs arrive meanwhile
+    gpu_clock: int  # MHz. The node takes the nearest that its GPUs have, and not a lower one if it can help it.
 
 
 class Grants(_Terms):
