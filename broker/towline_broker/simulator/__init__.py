@@ -1,0 +1,1 @@
+"""`towline simulate`: the broker's own matcher, provisioner and policies, run against a made-up world."""
