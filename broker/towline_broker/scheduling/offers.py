@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from towline_broker.lifetimes.estimates import Estimate
 from towline_core.classad import Ad, Expression, parse
 from towline_core.site import Shape, SiteSpec
 from towline_wire.resources import Resources
@@ -63,6 +64,7 @@ class Offer:
     mpi: bool = True
     volatile: bool = False
     unknown: tuple[str, ...] = ()  # prefixes of attributes that cannot be known yet
+    estimate: Estimate | None = None  # of its site and shape; None without history
     verdicts: dict[int, Any] = field(default_factory=dict)  # the matcher's cache
 
 
