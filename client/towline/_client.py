@@ -3,6 +3,7 @@
 import os
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -16,7 +17,7 @@ from towline._deliver.event_log import log_submission
 from towline._embedded.personal import ensure_broker
 from towline._home import home_folder
 from towline._login import Login, checked_login, chosen_login
-from towline._submit.commands import Word, checkpointing, describe_command
+from towline._submit.commands import Word, checkpointing, describe_command, flexibility
 from towline._submit.growing import GrowingBundle
 from towline._submit.items import Items
 from towline._submit.submission import Describe, Submission
@@ -87,6 +88,8 @@ class Client:
         max_retries: int | None = None,
         expected_runtime: str | float | None = None,
         max_runtime: str | float | None = None,
+        finish_by: str | float | datetime | timedelta | None = None,
+        optimize: str | None = None,
         checkpoint_exit_code: int | None = None,
         checkpoint_interval: str | float | None = None,
         checkpoint_files: Sequence[Word] | None = None,
@@ -133,6 +136,7 @@ class Client:
             "expected_runtime": expected_runtime,
             "requirements": requirements,
             "priority": priority,
+            **flexibility(finish_by, optimize),
         }
         describe = partial(describe_command, command, listed, settings, Path(folder), name)
         bundle = self._submit(waiting(describe, parents, paired), late_values=False)

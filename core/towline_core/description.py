@@ -59,6 +59,8 @@ class TaskDescription(TypedDict, total=False):
     retry_memory: list[int]  # bytes
     expected_runtime: float | None  # seconds
     max_runtime: float | None
+    finish_by: float | None  # as `towline_core.deadlines` gives it
+    optimize: str | None
     requirements: str | None
     rank: str | None
     attributes: dict[str, str]  # names to ClassAd expressions
@@ -112,6 +114,7 @@ class BundleDescription:
     reads_number: bool = False  # whether `$(Cluster)` was used, so that another number would change the parts
     warnings: list[str] = field(default_factory=list)
     refusals: list[InputError] = field(default_factory=list)  # why it must not run; a dry run only warns of these
+    lateness: InputError | None = None  # a deadline has passed, which stops new work but none that is under way
     parents: list[Parent] = field(default_factory=list)
 
     @property

@@ -15,6 +15,7 @@ from towline_broker.store.workflow_tables import dependencies
 from towline_broker.store.writer import Tx
 from towline_broker.tasks.needs import Needs
 from towline_core.classad import Ad, Expression, parse
+from towline_core.deadlines import deadline_of
 from towline_wire.resources import Resources
 from towline_wire.template import Filler, Row, compile_template
 
@@ -187,5 +188,7 @@ def find_or_add_group(tx: Tx, bundle: int, needs: Needs, example: int) -> int:
 def _load_group(tx: Tx, group_id: int) -> Group:
     row = tx.db.execute(_GROUP, {"group": group_id}).one()
     needs = Needs.model_validate(row.needs)
+    if needs.finish_by is not None:
+        needs = needs.model_copy(update={"finish_by": deadline_of(needs.finish_by, row.touched)})
     flags = (row.has_streams, row.has_log, bool(row.has_parents))
     return Group(group_id, row.bundle_id, row.owner_id, row.name, needs, row.touched, row.example, *flags)

@@ -15,6 +15,7 @@ from towline_broker.tasks.ledger import Ledger, Task
 from towline_broker.tasks.listing import state_counts
 from towline_broker.tasks.needs import Needs
 from towline_broker.tasks.policy import HELD_BY_USER, Verdict
+from towline_core.deadlines import deadline_of
 from towline_core.errors import InputError
 from towline_core.lifecycle import TRANSITIONS, Cause, State
 
@@ -66,6 +67,10 @@ async def edit_tasks(
     """Change the needs of every task that is not done. A running one goes on, and has them for its next attempt."""
     new_groups: dict[int, int] = {}
     changes = dict(changes)
+    if isinstance(finish_by := changes.get("finish_by"), int | float) and finish_by > 0:
+        changes["finish_by"] = await broker.store.run(lambda tx: deadline_of(finish_by, tx.now))
+    elif "finish_by" in changes and finish_by is None:
+        changes.setdefault("optimize", None)
     if "max_runtime" in changes:
         await broker.store.run(_set_max_runtime, broker, bundle, indexes, changes.pop("max_runtime"))
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from towline_core.classad import Ad, Expression, Value, format_value, parse
+from towline_core.deadlines import lacking_deadline
 from towline_core.errors import InputError
 from towline_wire.resources import Resources
 from towline_wire.units import KB, MB
@@ -47,7 +48,7 @@ class Needs(BaseModel):
     retry_memory: list[_Count] = []  # the larger requests to try, in order
     expected_runtime: _Seconds | None = None
     outlasted: _Seconds | None = None  # the wall time to insist on, after a shorter one has killed the task
-    finish_by: _Seconds | None = None  # Unix seconds
+    finish_by: _Seconds | None = None  # Unix seconds in a `Group`; it may be stored as a duration
     optimize: Literal["carbon"] | None = None  # it may wait or move, as far as `finish_by` allows
     checkpoints: bool = False  # it saves its state, so it may outlast any pilot
     crowd: Annotated[int, Field(ge=1, lt=2**62)] | None = None  # it may be killing pilots: how many such may share one
@@ -71,6 +72,8 @@ class Needs(BaseModel):
         except ValidationError as error:
             first = error.errors()[0]
             raise InputError(f"{(first['loc'] or ['a key'])[0]} cannot be {first['input']!r}: {first['msg']}") from None
+        if needs.optimize and needs.finish_by is None:
+            raise lacking_deadline()
         needs.expressions()
         needs.resources()
         return needs

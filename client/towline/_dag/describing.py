@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 from pathlib import Path
 
 from towline._dag.files import Plan
@@ -30,6 +31,7 @@ def make_plan(dag: Dag, macros: dict[str, str], *, allow_commands: bool, is_foll
         environment=dict(os.environ),
         fingerprint=json_digest([str(dag.folder), contents]),
         is_followed=is_followed,
+        started=time.time(),
     )
 
 
@@ -71,7 +73,10 @@ def describe(live: LiveNode, bundle: int, plan: Plan) -> BundleDescription:
             allow_commands=plan.allow_commands,
             prepended=[*given, *node.prepended.values()],
             appended=node.appended.values(),
+            started=plan.started,
         )
+    if description.lateness:
+        description.warnings.append(f"{description.lateness.place}: {description.lateness.cause}")
     if description.on_finish:
         description.warnings.append(f"{node.place}: on_finish is ignored in a DAG; use a POST script or a FINAL node")
     for part in description.parts:

@@ -31,6 +31,7 @@ class Plan:
     fingerprint: str  # of the DAG's files
     is_followed: bool  # the follower keeps it going, and no `run` does
     sites: dict[str, list[str]] = field(default_factory=dict)  # the `shared_paths` of a run's own
+    started: float | None = None  # deadlines count from then
 
 
 @dataclass(kw_only=True)

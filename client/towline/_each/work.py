@@ -26,6 +26,8 @@ class Needs:
     max_runtime: float | None = None
     max_retries: int | None = None
     max_materialize: int | None = None
+    finish_by: float | None = None
+    optimize: str | None = None
 
     @property
     def given(self) -> dict[str, Any]:

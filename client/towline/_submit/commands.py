@@ -3,11 +3,14 @@
 import os
 import posixpath
 import re
+import time
 from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 from towline._submit.items import Items, as_text
+from towline_core.deadlines import lacking_deadline, lateness, parse_deadline, parse_goal
 from towline_core.description import BundleDescription, Part
 from towline_core.errors import InputError, did_you_mean
 from towline_wire.template import INDEX, Row, text_hole
@@ -78,6 +81,23 @@ def checkpointing(
     if seconds is not None and seconds < 1:
         raise InputError("checkpoint_interval must be at least 1s")
     return {"exit_code": exit_code, "interval": seconds, "files": files}
+
+
+def flexibility(finish_by: str | float | datetime | timedelta | None, optimize: str | None) -> dict[str, Any]:
+    goal, now = None if optimize is None else parse_goal(str(optimize)), time.time()
+    if finish_by is None:
+        if goal:
+            raise lacking_deadline()
+        return {}
+    try:
+        deadline = parse_deadline(
+            str(finish_by.total_seconds() if isinstance(finish_by, timedelta) else finish_by), now
+        )
+    except InputError as error:
+        raise InputError(f"finish_by: {error.cause}", fix=error.fix) from None
+    if late := lateness(deadline, now):
+        raise late
+    return {"finish_by": deadline, "optimize": goal}
 
 
 def _setting(key: str, value: Any, word: Callable[[Word], Any]) -> Any:

@@ -28,7 +28,7 @@ from towline_wire.urls import BUILT_IN_SCHEMES, scheme_of
 NEEDS = (
     *("cpus", "memory", "disk", "gpus", "mpi_ranks", "expected_runtime", "requirements", "rank", "attributes"),
     *("sites", "priority", "concurrency_limits", "max_materialize", "max_retries", "success_exit_code", "policy"),
-    *("mpi_ranks_per_node", "retry_memory", "hold_after_failures"),
+    *("mpi_ranks_per_node", "retry_memory", "hold_after_failures", "finish_by", "optimize"),
 )
 _COMMAND = (
     *("args", "env", "inherited_env", "outputs", "mpi_ranks", "max_runtime", "setup"),

@@ -72,6 +72,8 @@ class Submission:
     def send(self, api: Api) -> None:
         """As `open` and `send_tasks`. A small one takes one request, which publishes it too unless it has a misfit."""
         description = self.description
+        if description.lateness:
+            raise description.lateness
         needs_steps = description.parents or description.reads_number or description.warnings
         is_plain = not needs_steps and description.count <= _TASKS_PER_CALL
         contents = self._files.contents() if is_plain and not any(p.registry_images for p in self._parts) else None
@@ -91,6 +93,8 @@ class Submission:
 
     def open(self, api: Api, *, run_key: str | None = None, revises: bool = False) -> None:
         """Take a number. A draft that `revises` the bundle `self.number` is described with that one instead."""
+        if self.description.lateness and not revises:
+            raise self.description.lateness
         draft = {"name": self.description.name, "run_key": run_key}
         number = api.call("PUT", self._route, draft)
         self._hold(api)
@@ -221,7 +225,7 @@ def find_problems(description: BundleDescription) -> list[InputError]:
         problems.setdefault(error.cause, error)
 
     packed_parts(description, CheckedFiles(), dict, False, note)
-    return [*description.refusals, *problems.values()]
+    return [*description.refusals, *filter(None, [description.lateness]), *problems.values()]
 
 
 def chunks_of(parts: Iterable[PackedPart]) -> Iterator[tuple[dict[str, Any], int]]:

@@ -14,6 +14,7 @@ import typer
 from towline._each.indexes import parse_indexes
 from towline._each.items import read_items, split_command
 from towline._embedded.windows import refuse_on_windows
+from towline._submit.commands import flexibility
 from towline._submit.submission import json_digest
 from towline._warnings import warn
 from towline.cli.arguments import AsJson, parse_option
@@ -65,6 +66,12 @@ def each(
     max_retries: Annotated[
         int | None, typer.Option(min=0, help="Further tries after a failure.", rich_help_panel=_NEEDS)
     ] = None,
+    finish_by: Annotated[
+        str | None, typer.Option(metavar="TIME", help="A deadline, such as 12h or 08:00.", rich_help_panel=_NEEDS)
+    ] = None,
+    optimize: Annotated[
+        str | None, typer.Option(metavar="carbon", help="Use cleaner power, in time.", rich_help_panel=_NEEDS)
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Run a command for each item, as GNU parallel does, or a Slurm array script, here or on clusters.
@@ -89,6 +96,7 @@ def each(
         max_runtime=None if time is None else parse_option("--time", _duration_with_unit, time),
         max_retries=max_retries,
         max_materialize=jobs,
+        **flexibility(finish_by, optimize),
     )
     work = _read_work(words or [], array, flags, null=null, colsep=colsep, quote=quote)
     if work is None:

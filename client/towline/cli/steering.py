@@ -15,14 +15,15 @@ from towline._submit.packing import NEEDS
 from towline._warnings import warn
 from towline.cli.arguments import AsJson, Target, find_target, parse_pairs
 from towline.cli.output import report, tally
+from towline_core.deadlines import parse_goal
 from towline_core.errors import InputError
 from towline_core.wording import counted
 
 _EDITABLE_KEYS = {*NEEDS, "max_runtime"} - {"mpi_ranks", "mpi_ranks_per_node"}
 _EDITABLE = (
     "You can edit request_*, requirements, rank, priority, expected_runtime, sites, concurrency_limits, "
-    "max_materialize, max_retries, retry_request_memory, allowed_execute_duration, the exit and periodic rules, "
-    "and +Attributes."
+    "max_materialize, max_retries, retry_request_memory, allowed_execute_duration, finish_by, optimize, "
+    "the exit and periodic rules, and +Attributes."
 )
 
 
@@ -83,7 +84,11 @@ def _changes(settings: dict[str, str]) -> dict[str, Any]:
     """An empty value unsets its key."""
     if any(re.search(r"\$\w*\(", value) for value in settings.values()):
         raise InputError("an edit cannot use macros", fix="Give all the tasks one value, or edit them one by one.")
+    goals = [value for key, value in settings.items() if key.lower() == "optimize"]
+    settings = {key: value for key, value in settings.items() if key.lower() != "optimize"}
     changes = _read({key: value for key, value in settings.items() if value.strip()})
+    if goals:  # a file would need finish_by beside it, which the tasks may have already
+        changes["optimize"] = parse_goal(goals[-1].strip() or "none")
     for key in (key for key, value in settings.items() if not value.strip()):
         # Any value shows what the key stands for.
         for name, value in _read({key: "1"}).items():
@@ -106,6 +111,8 @@ def _read(settings: dict[str, str]) -> dict[str, Any]:
     is_editable = (changes or not settings) and changes.keys() <= _EDITABLE_KEYS
     if not is_editable or description.refusals or "executable" in map(str.lower, settings):
         raise InputError(f"cannot edit {', '.join(settings)}", fix=_EDITABLE)
+    if description.lateness:
+        raise description.lateness
     for warning in description.warnings:
         warn(warning)
     return changes

@@ -13,6 +13,7 @@ from towline_core.submit.advice import UNIVERSE
 from towline_core.submit.checkpoints import SIGNAL, checkpointing
 from towline_core.submit.environments import SECRETS, chosen_variables
 from towline_core.submit.factoring import factor
+from towline_core.submit.flexibility import flexibility
 from towline_core.submit.keys import ALL_SPELLINGS, POLICY_KEYS
 from towline_core.submit.memory_retries import retry_memory
 from towline_core.submit.resources import custom_resources
@@ -279,7 +280,12 @@ def _sites(task: _Description, settings: Settings) -> None:
         task.set("sites", "sites", settings.value("sites", syntaxes.NAMES))
 
 
-# The container decides whether a program is needed, and the last three must see every other key's references.
+def _flexibility(task: _Description, settings: Settings) -> None:
+    for key, value in flexibility(settings).items():
+        task.set(key, key, value)
+
+
+# The container decides whether a program is needed, and the last four must see every other key's references.
 _STEPS: tuple[Callable[[_Description, Settings], None], ...] = (
     _container,
     _program,
@@ -297,4 +303,5 @@ _STEPS: tuple[Callable[[_Description, Settings], None], ...] = (
     _surroundings,
     _setup,
     _sites,
+    _flexibility,
 )

@@ -28,6 +28,7 @@ _HONOURED = """
     retry_request_memory_max setup transfer_plugins
     checkpoint_exit_code checkpoint_interval checkpoint_signal hold_after_failures job_max_vacate_time kill_sig secrets
     transfer_checkpoint_files
+    finish_by optimize
 """
 HONOURED = (*_HONOURED.split(), *POLICY_KEYS)
 
@@ -126,7 +127,6 @@ IGNORED = _table(
         "containers run with the node's network and the pilot's own settings",
     ),
     ("retry_request_disk", "a task keeps the disk request that it was given; raise that, or use `towline edit`"),
-    ("finish_by optimize", "tasks start as soon as they can"),
     ("checkpoint_destination", "the broker keeps the checkpoints"),
     ("max_transfer_input_mb max_transfer_output_mb", "transfers are not limited by task"),
     ("core_size coresize stack_size", "a task has its node's limits"),

@@ -65,10 +65,15 @@ def read_node(
     allow_commands: bool,
     prepended: Iterable[Macro],
     appended: Iterable[Macro],
+    started: float | None = None,
 ) -> BundleDescription:
-    """Expand the description of a DAG's node. `appended` macros are set just before each queue statement."""
+    """Expand the description of a DAG's node. `appended` macros are set just before each queue statement.
+
+    `started` is when the DAG was, since deadlines count from then.
+    """
     file = source if isinstance(source, str) else source.place.file
     state = State(BundleDescription([], folder), number, environ, allow_commands, builtin_macros(Path(file)))
+    state.now = started or state.now
     reader = _Reader(state, list(appended))
     reader.give(prepended)
     if isinstance(source, str):

@@ -1,6 +1,7 @@
 """What the reader knows so far: the macros, and the bundle that is taking shape."""
 
 import re
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -37,6 +38,7 @@ class State:
     environ: Mapping[str, str]
     allow_commands: bool
     builtins: Mapping[str, str]
+    now: float = field(default_factory=time.time)  # from which a time of day counts
     macros: dict[str, Macro] = field(default_factory=dict)  # by lower-case name, like the sets below
     referenced: set[str] = field(default_factory=set)  # the names that a `$(...)` asked for
     consulted: set[str] = field(default_factory=set)  # the names that were read as keys

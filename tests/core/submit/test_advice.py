@@ -17,7 +17,6 @@ import pytest
         ("output = out # log", "part of the value"),
         ("notification = Always", "notification is ignored: Towline sends no mail"),
         ("ec2_ami_id = x", "ec2_ami_id is ignored"),
-        ("finish_by = 2h", "finish_by is ignored"),
         ("retry_request_disk = 8GB", "retry_request_disk is ignored"),
         ("machine_count = 4", "has no effect without universe = parallel"),
         ("request_disk = 2GB, 8GB", "only the first size is used"),
