@@ -1,19 +1,19 @@
 """What a site's power will be like: steps of carbon intensity, and perhaps of price and on-site renewable supply."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-# The last row has no next one to end it. It holds for this long, or for the longest gap between rows if that is more.
-LAST_ROW_SECONDS = 6 * 3600.0
+# The last row has no next one to end it. It holds as long as the longest of the others, within these bounds.
+_LAST_ROW_LEAST, _LAST_ROW_MOST = 6 * 3600.0, 24 * 3600.0
 # Whoever writes "now" in the first row may round it up, or have a clock that is a little ahead.
 _EARLY_SECONDS = 60.0
 
 
-class Power(NamedTuple):
+class Supply(NamedTuple):
     carbon: float  # g/kWh of the grid
     price: float | None = None  # of a kWh from the grid
     renewable: float | None = None  # watts that the site makes itself
@@ -30,25 +30,26 @@ class Forecast:
 
     @cached_property
     def stale_at(self) -> float:
-        return self.times[-1] + max([LAST_ROW_SECONDS, *(later - time for time, later in pairwise(self.times))])
+        longest = max((later - time for time, later in pairwise(self.times)), default=0.0)
+        return self.times[-1] + min(max(longest, _LAST_ROW_LEAST), _LAST_ROW_MOST)
 
     def covers(self, moment: float) -> bool:
         return self.times[0] - _EARLY_SECONDS <= moment < self.stale_at
 
-    def at(self, moment: float) -> Power:
+    def at(self, moment: float) -> Supply:
         return self._row(self._index(moment))
 
-    def mean(self, start: float, end: float) -> Power:
+    def mean(self, start: float, end: float) -> Supply:
         """Averages over the span, in a time that does not grow with its length."""
         if self._index(start) == self._index(end) or end <= start:
             return self.at(start)
         carbon, price, renewable = (
-            None if values is None else (self._area(values, sums, end) - self._area(values, sums, start)) / (end - start)
+            (self._area(values, sums, end) - self._area(values, sums, start)) / (end - start) if values else None
             for values, sums in self._running_sums
         )
-        return Power(carbon or 0.0, price, renewable)
+        return Supply(carbon or 0.0, price, renewable)
 
-    def spans(self, start: float, end: float) -> Iterator[tuple[float, float, Power]]:
+    def spans(self, start: float, end: float) -> Iterator[tuple[float, float, Supply]]:
         """The span, cut wherever a row begins."""
         index = self._index(start)
         while start < end:
@@ -56,12 +57,31 @@ class Forecast:
             yield start, stop, self._row(index)
             start, index = stop, index + 1
 
+    def since(self, moment: float, most_rows: int) -> "Forecast":
+        """From the row that holds then."""
+        kept = slice(self._index(moment), self._index(moment) + most_rows)
+        price, renewable = self.price, self.renewable
+        return Forecast(self.times[kept], self.carbon[kept], price and price[kept], renewable and renewable[kept])
+
+    def after(self, older: "Forecast") -> "Forecast":
+        """With the older one's rows for the time before its own, if they have the same columns and leave no gap."""
+        is_alike = (not self.price, not self.renewable) == (not older.price, not older.renewable)
+        if not (is_alike and older.times[0] < self.times[0] <= older.stale_at):
+            return self
+        count = bisect_left(older.times, self.times[0])
+        return Forecast(
+            older.times[:count] + self.times,
+            older.carbon[:count] + self.carbon,
+            older.price and self.price and older.price[:count] + self.price,
+            older.renewable and self.renewable and older.renewable[:count] + self.renewable,
+        )
+
     def _index(self, moment: float) -> int:
         return max(0, bisect_right(self.times, moment) - 1)
 
-    def _row(self, index: int) -> Power:
+    def _row(self, index: int) -> Supply:
         price, renewable = self.price, self.renewable
-        return Power(self.carbon[index], price[index] if price else None, renewable[index] if renewable else None)
+        return Supply(self.carbon[index], price[index] if price else None, renewable[index] if renewable else None)
 
     @cached_property
     def _running_sums(self) -> list[tuple[tuple[float, ...] | None, list[float]]]:

@@ -32,10 +32,11 @@ def _read(source: Path | int, name: str, limit: int, named_at: Position | None) 
         raise InputError(f"cannot read {name}: {error.strerror}", fix="Check the path.", place=named_at) from None
     if len(data) > limit:
         raise InputError(f"{name} is larger than the limit of {format_size(limit)}", fix="Split it.", place=named_at)
-    return _decode(data, name).replace("\r\n", "\n").replace("\r", "\n")
+    return decode(data, name)
 
 
-def _decode(data: bytes, name: str) -> str:
+def decode(data: bytes, name: str) -> str:
+    """With plain newlines."""
     encoding = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), "utf-8-sig")
     try:
         text = data.decode(encoding)
@@ -43,6 +44,6 @@ def _decode(data: bytes, name: str) -> str:
         cause, line = "this is not UTF-8 text", data.count(b"\n", 0, error.start) + 1
     else:
         if "\0" not in text:
-            return text
+            return text.replace("\r\n", "\n").replace("\r", "\n")
         cause, line = "this is not a text file: it holds a NUL byte", text.count("\n", 0, text.index("\0")) + 1
     raise InputError(cause, fix="Save the file as plain UTF-8 text.", place=Position(name, line))

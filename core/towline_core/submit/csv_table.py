@@ -1,31 +1,29 @@
 """`queue from csv`: a table as spreadsheets save it, whose header names the variables."""
 
-import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
+from towline_core.csv_rows import layout, records
 from towline_core.errors import InputError, Position, did_you_mean
 from towline_core.submit.lines import excerpt
 from towline_core.submit.queue import Queue
-from towline_core.submit.rows import BLANK, Listing, Table, check_header, split_rows
+from towline_core.submit.rows import Listing, Table, check_header, split_rows
 from towline_core.submit.spreadsheets import stray_rows
 from towline_core.submit.state import State
 
-_SEPARATORS = ",;\t|"
-_SEPARATOR_NOTE = re.compile(r'"?sep=([^\w"])"?', re.IGNORECASE)  # Excel reads and writes this first line
 _DECIMAL_COMMA = re.compile(r"[-+]?[0-9][0-9.]*,[0-9]+")
 
 
 def read_csv(listing: Listing, queue: Queue, state: State) -> Table:
     """The columns that the statement names, or else all of them."""
-    start, separator = _layout(listing.texts)
-    records = _records(listing, start, separator)
-    number, header = next(records, (0, []))
+    start, separator = layout(listing.texts)
+    lines = records(listing.texts[start:], listing.numbers[start:], separator, listing.file)
+    number, header = next(lines, (0, []))
     if not header:
         return split_rows([], queue.variables or ["item"])
     place = Position(listing.file, number)
     numbers, rows = [], []
-    for number, cells in records:
+    for number, cells in lines:
         numbers.append(number)
         rows.append(_fitted(cells, header, listing.file, number))
     columns = list(zip(*rows, strict=True)) or [()] * len(header)
@@ -43,34 +41,6 @@ def _check_decimal_commas(table: Table, place: Position, state: State) -> None:
     for name, column in zip(table.variables, table.columns, strict=True):
         if value := next(filter(_DECIMAL_COMMA.fullmatch, column), None):
             state.warn(place, f"{name} has values such as {value}; tasks get them as they are, with the comma")
-
-
-def _layout(texts: Sequence[str]) -> tuple[int, str]:
-    """The index of the header's line, and the separator, which the header shows."""
-    start = next((index for index, text in enumerate(texts) if text.strip(BLANK + _SEPARATORS)), 0)
-    if note := _SEPARATOR_NOTE.fullmatch(texts[start].strip(" ")):
-        return start + 1, note[1]
-    header = re.sub('"[^"]*"', "", texts[start])
-    return start, max(_SEPARATORS, key=header.count)
-
-
-def _records(listing: Listing, start: int, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """The line number and trimmed cells of each row that is not blank."""
-    lines = (text.lstrip("\ufeff").rstrip(" ") + "\n" for text in listing.texts[start:])
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    index = start
-    try:
-        for record in reader:
-            cells = [cell.strip(BLANK) for cell in record]
-            if any(cells):
-                yield listing.numbers[index], cells
-            index = start + reader.line_num
-    except csv.Error as error:
-        raise InputError(
-            f"this row is not valid CSV: {error}",
-            fix="Close each quoted cell, and write a quote inside one twice.",
-            place=Position(listing.file, listing.numbers[index]),
-        ) from None
 
 
 def _fitted(cells: list[str], header: list[str], file: str, number: int) -> tuple[str, ...]:

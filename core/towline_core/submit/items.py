@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from towline_core.csv_rows import BLANK
 from towline_core.errors import InputError, Position
 from towline_core.submit import words
 from towline_core.submit.commands import command_output
@@ -15,7 +16,7 @@ from towline_core.submit.csv_table import read_csv
 from towline_core.submit.limits import MAX_ITEM_LIST_SIZE, MAX_PATTERN_LENGTH
 from towline_core.submit.lines import Line, excerpt
 from towline_core.submit.queue import Queue
-from towline_core.submit.rows import BLANK, Listing, Table, check_header, split_rows, table_layout
+from towline_core.submit.rows import Listing, Table, check_header, split_rows, table_layout
 from towline_core.submit.spreadsheets import SpreadsheetCheck, without_header
 from towline_core.submit.state import State
 from towline_core.textfile import read_standard_input

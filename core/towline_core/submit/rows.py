@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
+from towline_core.csv_rows import BLANK
 from towline_core.errors import InputError, Position
 from towline_core.submit.lines import blame, excerpt
 from towline_core.submit.queue import VARIABLE, Queue, check_distinct
 
-BLANK = " \t\u00a0\ufeff"
 _EMPTY_ROW = BLANK + ',;"'  # a spreadsheet saves one as its separators
 _SEPARATOR = re.compile(r"[ \t]*+,[ \t]*|[ \t]+")
 _UNIT_SEPARATOR = "\x1f"
