@@ -4,7 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -26,12 +26,24 @@ def read_site_file(path: Path) -> SiteSpec:
 
 
 def parse_site(text: str, path: Path) -> SiteSpec:
+    with toml_with_lines(text, path) as data:
+        return site_from_table(data, path.absolute().parent)
+
+
+def site_from_table(data: dict[str, Any], folder: Path) -> SiteSpec:
+    """From what a site file in that folder says. It changes `data`."""
+    _check_kind(Value(data))
+    _convert_units(data)
+    _anchor_ssh_files(data.get("ssh_options"), folder)
+    return SiteSpec.from_dict(data)
+
+
+@contextmanager
+def toml_with_lines(text: str, path: Path) -> Iterator[dict[str, Any]]:
+    """Gives the file's values, and turns a `FieldError` over one of them into an error with its line."""
     data = _load(text, str(path))
     try:
-        _check_kind(Value(data))
-        _convert_units(data)
-        _anchor_ssh_files(data.get("ssh_options"), path.absolute().parent)
-        return SiteSpec.from_dict(data)
+        yield data
     except FieldError as error:
         raise InputError(error.cause, fix=error.fix, place=Position(str(path), _line_of(error.path, text))) from None
 
@@ -100,7 +112,7 @@ def _convert_units(data: dict[str, Any]) -> None:
     for index, shape in enumerate(shapes if isinstance(shapes, list) else ()):
         for key, parse, units in (("walltime", parse_duration, ("m", "h")), ("memory", parse_size, ("MB", "GB"))):
             if isinstance(shape, dict) and key in shape:
-                shape[key] = _with_unit(site.child("shapes").child(index).child(key), parse, units)
+                shape[key] = with_unit(site.child("shapes").child(index).child(key), parse, units)
         for key in ("reservation_start", "reservation_end"):
             if isinstance(shape, dict) and key in shape:
                 shape[key] = _moment(site.child("shapes").child(index).child(key))
@@ -113,7 +125,7 @@ def _moment(value: Value) -> float:
     raise value.must_be("a date and a time", "2031-05-04T09:00:00+02:00")
 
 
-def _with_unit(value: Value, parse: Callable[[str], float], units: tuple[str, str]) -> float:
+def with_unit(value: Value, parse: Callable[[str], float], units: tuple[str, str]) -> float:
     """Batch systems disagree about what a bare number counts, so it is refused."""
     if bare := _BARE_NUMBER.fullmatch(str(value.raw)):
         choices = " or ".join(f'"{bare[1]}{unit}"' for unit in units)
