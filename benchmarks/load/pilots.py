@@ -152,8 +152,8 @@ class Pilot:
     def park(self) -> None:
         self._wakes.post({"pilot": self._holdings.pilot_id}, 2 * PARK_SECONDS)
 
-    def cached(self) -> list[str]:
-        return []
+    def cached(self) -> dict[str, float]:
+        return {}
 
     def way(self) -> str:
         return "on loopback"

@@ -116,7 +116,7 @@ class Agent:
         uploads = list(self._runner.uploads.values())
         return stranding.leave_results(self._spool, self._holdings, uploads, self._options.token)
 
-    def cached(self) -> list[str]:
+    def cached(self) -> dict[str, float]:
         return self._cache.bulky()
 
     def way(self) -> str:

@@ -45,7 +45,8 @@ class Edge(Protocol):
     def spool_results(self) -> bool:
         """Says whether all that the broker has not acknowledged is now safe."""
 
-    def cached(self) -> list[str]: ...
+    def cached(self) -> dict[str, float]:
+        """The large inputs and images on the node, with the seconds that each took to get."""
 
     def way(self) -> str:
         """By which the broker was last reached."""
@@ -79,7 +80,7 @@ class Conduct:
         self._contact = contact
         self._edge = edge
         self._deadline = deadline
-        self._parked = self._woken = self._stays = self._is_throttled = False
+        self._parked = self._woken = self._stays = self._is_throttled = self._is_evicted = False
         self._unspooling = self._unspooled = self._tried_spooling = self._spooled = False
         self._lull = 0.0
         self._told_cached: set[str] = set()
@@ -102,9 +103,11 @@ class Conduct:
         self._doubts.signalled = True
         # After a slow prolog, the batch system's clock is ahead of ours.
         is_late = self._options.batch and self._deadline - now < (self._options.walltime or 0) / 20
+        self._is_evicted |= self._holdings.phase == "working" and not is_late
         self._evict("walltime" if is_late else "evicted", "asked to leave", now)
 
     def on_notice(self, now: float) -> None:
+        self._is_evicted |= self._holdings.phase == "working"
         self._evict("evicted", "its cloud is taking this machine back", now)
 
     def rest(self, reason: str | None) -> None:
@@ -276,7 +279,11 @@ class Conduct:
             request["glimpses"], self._runner.glimpses = self._runner.glimpses, []
         cached = self._edge.cached()
         if request["inventory"] or set(cached) != self._told_cached:
-            request["cached"], self._told_cached = cached, set(cached)
+            told = set() if request["inventory"] else self._told_cached
+            request["fetched"] = {key: seconds for key, seconds in cached.items() if key not in told}
+            request["cached"], self._told_cached = list(cached), set(cached)
+        if self._is_evicted:
+            request["evicted"] = True
         return request
 
     def _on_failure(self, error: BrokerError, now: float) -> None:

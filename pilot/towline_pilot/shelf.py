@@ -6,6 +6,7 @@ import contextlib
 import errno
 import os
 import threading
+import time
 from collections.abc import Callable, Hashable
 from itertools import count
 from typing import Any
@@ -33,6 +34,7 @@ class Item:
         self.facts = facts  # its maker's own
         self.size = _measure(path)
         self.users = 0
+        self.seconds = 0.0  # that it took to make
         self.seal: Seal | None = None
         if not os.path.isdir(path):
             os.chmod(path, 0o500)
@@ -73,15 +75,15 @@ class Shelf:
                 old = self._items.get(key)
                 if old:
                     self._use(grant, key, old)
+            began = time.monotonic()
             item = self._make(make, old if old and old.is_intact() else None, suffix)
             if item is not old:
+                item.seconds = round(time.monotonic() - began, 3)
                 with self._lock:
                     if old and self._items.get(key) is old:
                         self._items[object()] = self._items.pop(key)  # nothing finds it again
                     self.size += item.size
                     self._use(grant, key, item)
-                    if item.label:
-                        self._labelled[item] = item.label
         self._shrink(self._limit)
         return item
 
@@ -91,16 +93,18 @@ class Shelf:
                 item.users -= 1
         self._shrink(self._limit)
 
-    def labels(self) -> list[str]:
-        """The newest first."""
+    def labels(self) -> dict[str, float]:
+        """The latest used first, each with the seconds that its item took to make."""
         with self._lock:
-            return list(dict.fromkeys(reversed(self._labelled.values())))
+            return {label: item.seconds for item, label in reversed(self._labelled.items())}
 
     def _use(self, grant: GrantId, key: Hashable, item: Item) -> None:
         self._items.pop(key, None)
         self._items[key] = item
         self._held.setdefault(grant, []).append(item)
         item.users += 1
+        if item.label:
+            self._labelled[item] = self._labelled.pop(item, item.label)
 
     def _make(self, make: Maker, old: Item | None, suffix: str) -> Item:
         while True:

@@ -9,6 +9,7 @@ import os
 import time
 from collections.abc import Mapping
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -93,9 +94,9 @@ class Cache:
     def release(self, task: Task) -> None:
         self._shelf.release(task.grant)
 
-    def bulky(self) -> list[str]:
-        """The digests and URLs of the large inputs, and of the images, that are here now."""
-        return self._shelf.labels()[:_MOST_BULKY]
+    def bulky(self) -> dict[str, float]:
+        """The digests and URLs of the large inputs, and of the images, that are here now, and how long each took."""
+        return dict(islice(self._shelf.labels().items(), _MOST_BULKY))
 
     def _means(self, task: Task, connection: Connection) -> Means:
         own: Mapping[str, Input] = task.command.get("plugins") or {}

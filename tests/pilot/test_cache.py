@@ -61,10 +61,10 @@ def test_the_bound_counts_images_and_spares_what_is_in_use(cache, web, tmp_path)
     tasks += [task(index=2, image="docker://x"), task(f"{web.url}/c", index=3)]
     for each in tasks:
         cache.stage(each, None)
-    assert cache.bulky() == [f"{web.url}/c", "docker://x", f"{web.url}/b", f"{web.url}/a"]
+    assert list(cache.bulky()) == [f"{web.url}/c", "docker://x", f"{web.url}/b", f"{web.url}/a"]
     for each in tasks[1:]:
         cache.release(each)
-    assert cache.bulky() == [f"{web.url}/c", f"{web.url}/a"]
+    assert list(cache.bulky()) == [f"{web.url}/c", f"{web.url}/a"]
     assert sum(path.stat().st_size for path in (tmp_path / "cache").rglob("*")) == 16 * MB + 1
 
 

@@ -112,7 +112,7 @@ class PilotProcess(Process):
         return is_safe
 
     def cached(self):
-        return []
+        return {}
 
     def way(self):
         return "the broker"

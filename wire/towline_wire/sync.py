@@ -150,6 +150,8 @@ class _News(TypedDict, total=False):
     glimpses: list[Glimpse]
     checkpoints: list[Checkpoint]
     cached: list[str]  # the keys of the large inputs and images that it has, when those have changed
+    fetched: dict[str, float]  # of those, the new ones, with the seconds that each took to get
+    evicted: bool  # its site is taking its node back, ahead of its wall time
 
 
 class SyncRequest(_News):

@@ -12,6 +12,7 @@ from towline_broker.accounts.issuing import issue_for
 from towline_broker.accounts.providers import provided_by
 from towline_broker.accounts.retirement import PILOT_GRACE, retire_pilot_token
 from towline_broker.broker import Broker
+from towline_broker.lifetimes.records import note_death
 from towline_broker.monitoring import logbook
 from towline_broker.pilots.losses import has_died, take_all_back
 from towline_broker.pilots.seats import open_seats
@@ -189,12 +190,14 @@ def read_holdings(tx: Tx, broker: Broker, sessions: Collection[Session]) -> dict
     return {session: [tuple(row) for row in tx.db.execute(_REVOKED, {"pilot": session.id})] for session in stopping}
 
 
-def remove_pilot(tx: Tx, broker: Broker, session: Session, why: str) -> None:
+def remove_pilot(tx: Tx, broker: Broker, session: Session, why: str, *, is_evicted: bool = False) -> None:
     """Queue its tasks again. Should it come back before others take them, they are still its own."""
     logbook.pilot_gone(tx, session, why, is_lost=has_died(session, why))
     with broker.ledger(tx) as ledger:
         take_all_back(ledger, broker, session, why)
     tx.update(pilots, session.id, left=tx.now)
+    if is_evicted or has_died(session, why):
+        note_death(tx, session, broker.pool.clock - session.heard_at)
     if not session.allocation_id:
         retire_pilot_token(tx, session.token_id, session.id, is_silent=why == "stopped answering")
     broker.wake(tx, [session.id, *(peer.id for peer in broker.pool.peers(session) if peer.told_to_stay)])

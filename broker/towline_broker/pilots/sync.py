@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from towline_broker.accounts import Caller, ForbiddenError
 from towline_broker.accounts.callers import refusals
 from towline_broker.broker import Broker
+from towline_broker.lifetimes.records import note_fetches
 from towline_broker.pilots import health, membership, peeks, withdrawals
 from towline_broker.pilots.granting import grant
 from towline_broker.pilots.leases import mend_pool
@@ -61,7 +62,8 @@ def sync_together(tx: Tx, broker: Broker, calls: Sequence[Call]) -> list[Answer]
     _NOTE_NUMBER.run_for_each(tx, [{"pilot": s.id, "last_sync": request["number"]} for s, request in requests.items()])
     for session in requests:
         if session.name in known and known[session.name].left is not None:
-            tx.update(pilots, session.id, left=None)
+            # A spool that comes home under a dead pilot's name does not show that it lived.
+            tx.update(pilots, session.id, left=None, **({} if session.dismissed else {"died": False}))
     try:
         replies = _serve(tx, broker, requests) if requests else {}
     except TowlineError as error:
@@ -80,7 +82,8 @@ def _serve(tx: Tx, broker: Broker, requests: dict[Session, SyncRequest]) -> dict
     revoked = membership.read_holdings(tx, broker, requests)
     for session, request in requests.items():
         if request["phase"] == "leaving":
-            membership.remove_pilot(tx, broker, session, "was killed" if request["number"] == LAST_SYNC else "left")
+            why = "was killed" if request["number"] == LAST_SYNC else "left"
+            membership.remove_pilot(tx, broker, session, why, is_evicted=request.get("evicted", False))
         elif not session.working:
             broker.pool.book(session, dict(session.held), None)
         elif request["inventory"] and not session.lanes:
@@ -112,6 +115,7 @@ def _note_state(tx: Tx, broker: Broker, session: Session, request: SyncRequest) 
     session.resting = request["resting"] or health.why_set_aside(broker.pool, session, tx.now) or broker.room.shortage
     if "cached" in request:
         session.cached = frozenset(request["cached"])
+        note_fetches(tx, session, request.get("fetched", {}))
     session.working = request["phase"] == "working" and not (session.dismissed or session.resting)
 
 

@@ -298,6 +298,9 @@ class Pilot(SQLModel, table=True):
     last_sync: int = 0
     first_time_left: float | None = None
     bound_to: int | None = None  # the user whose bare task it has run
+    died: bool = False  # it was taken away before its wall time, and not at our wish
+    # For the large inputs and images that tasks share: how long each took to get, and when that was.
+    fetched: dict[str, list[float]] | None = Field(default=None, sa_type=JSON(none_as_null=True))
     description: dict[str, Any] = Field(sa_type=JSON)
 
 

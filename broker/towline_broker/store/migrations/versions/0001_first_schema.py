@@ -280,6 +280,8 @@ def upgrade() -> None:
         sa.Column("last_sync", sa.Integer(), nullable=False),
         sa.Column("first_time_left", sa.Float()),
         sa.Column("bound_to", sa.Integer()),
+        sa.Column("died", sa.Boolean(), nullable=False),
+        sa.Column("fetched", sa.JSON()),
         sa.Column("description", sa.JSON(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("name"),
