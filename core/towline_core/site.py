@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from towline_core import site_values
 from towline_core.errors import did_you_mean
+from towline_core.gpu_model import GpuModel, checked_gpu_model
 from towline_core.power import RENEWABLE_CARBON, Power, Rate
 from towline_core.site_values import Value
 from towline_core.wording import counted
@@ -44,6 +45,7 @@ class Shape:
     idle_watts: float | None = None
     gpu_watts: float | None = None  # of each GPU, busy at its full clock
     gpu_idle_watts: float | None = None
+    gpu_model: GpuModel | None = None
     options: dict[str, Any] = field(default_factory=dict, hash=False)  # the adapter's own
 
     @property
@@ -267,6 +269,7 @@ _SHAPE: _Checks = {
     "directives": lambda value: value.each(site_values.directive, '["--exclusive"]'),
     "price": Value.money,
     **dict.fromkeys(("watts", "idle_watts", "gpu_watts", "gpu_idle_watts"), site_values.watts),
+    "gpu_model": checked_gpu_model,
     "options": site_values.options,
 }
 

@@ -109,7 +109,7 @@ class _Dealer:
         demand = self._queue.by_group.get(group.id)
         if not (demand and demand.ready and demand.runtime and demand.depth == 1) or demand.caps:
             return
-        if group.needs.crowd:
+        if group.needs.crowd or demand.timing:
             return
         expected = demand.typical or demand.runtime
         ending = sum(abs(start + expected - self._now) < AHEAD_SECONDS for start in self._session.started[group])
@@ -228,7 +228,15 @@ class _Dealer:
         if group.needs.crowd:
             dealt = Counter(self._result.grants) + Counter(gang for gang, _ in self._result.gangs)
             available = min(available, self._session.room_for_suspects(group.needs.crowd, dealt))
+        if demand.timing and (start := demand.start_at(self._session.offer.site)):
+            lanes_left = start.lanes - self._lanes_at_site(group)
+            available = min(available, demand.ready - demand.timing.kept, lanes_left * demand.depth)
         return max(0, available)
+
+    def _lanes_at_site(self, group: Group) -> int:
+        booked = self._pool.flexible_cores[group.id, self._session.offer.site] // group.resources.cpus
+        dealt = self._result.lanes.get(group, 0) + sum(seated == group for seated, _ in self._result.gangs)
+        return booked - self._session.lanes.get(group, 0) + dealt
 
     def _appeal(self, group: Group, session: Session) -> tuple[float, int]:
         return rank(group, session.offer, self._now), len(session.cached.intersection(group.needs.bulky))

@@ -1,12 +1,13 @@
 """What waits: for each group with work, how many tasks, how long they take, and which caps they are under."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import sqlalchemy as sa
 
+from towline_broker.scheduling.plan import Plan, Start, Timing
 from towline_broker.store.prepared import Prepared
 from towline_broker.store.recovery_tables import probations
 from towline_broker.store.tables import HAS_WORK, IS_STOPPED, bundles, concurrency_limits, task_groups, users
@@ -41,6 +42,24 @@ class Demand:
     samples: int = 0
     typical: float = 0.0
     longest: float = 0.0
+    timing: Timing | None = None  # of a flexible group that a plan holds back or slows
+
+    def may_start_at(self, site: str) -> bool:
+        timing = self.timing
+        if timing is None or site not in timing.starts:
+            return True
+        return timing.starts[site] is not None and (self.ready > timing.kept or not timing.kept)
+
+    def start_at(self, site: str) -> Start | None:
+        return self.timing.starts.get(site) if self.timing else None
+
+    def within_plan(self, count: int, site: str, placed: Counter[str]) -> int:
+        """How many of `count` more tasks the site may provide for, after those that are `placed` at each."""
+        if self.timing is None or site not in self.timing.starts:
+            return count
+        start = self.timing.starts[site]
+        released = self.ready - self.timing.kept - sum(placed[name] for name in self.timing.starts)
+        return max(0, min(count, released, start.new_lanes - placed[site])) if start else 0
 
     @property
     def runtime(self) -> float | None:
@@ -102,6 +121,11 @@ class Queue:
     def allowed(self, demand: Demand, cap: str) -> float:
         """How many more of its tasks this cap lets out."""
         return (self.limit(demand, cap) - self.in_use[cap]) / demand.caps[cap] + 1e-9
+
+    def follow(self, plan: Plan, now: float) -> None:
+        for group_id, timing in plan.timings.items():
+            if group_id in self.by_group and now < timing.lapses:
+                self.by_group[group_id].timing = timing
 
     def available(self, demand: Demand) -> int:
         """How many of its tasks could be lent now."""

@@ -18,6 +18,8 @@ _VOLATILE_SECONDS = 2.0
 _VERDICTS_KEPT = 100_000
 # A pilot with this share of its time left takes what a new one of its shape would, or that could never start.
 _FRESH = 0.9
+# A task is slowed only if it could then take this much longer than expected, and still end before its pilot.
+_SLOWED_MARGIN = 1.5
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,16 @@ class Place:
             and self.bound_to in (None, demand.group.owner_id)
             and self.has_time(demand, now)
             and self.stays_open(demand, now)
+            and (demand.timing is None or demand.may_start_at(self.offer.site))
         )
+
+    def speed_for(self, demand: Demand, now: float) -> float:
+        """The speed that was planned for these tasks, or more if they would not end here in time at that."""
+        start = demand.start_at(self.offer.site)
+        if start is None or demand.runtime is None:
+            return 1.0
+        left = min(self.deadline, self.offer.terms.closes_at) - now
+        return min(1.0, max(start.speed, _SLOWED_MARGIN * demand.runtime / max(left, 1.0)))
 
     def stays_open(self, demand: Demand, now: float) -> bool:
         closes_at = self.offer.terms.closes_at

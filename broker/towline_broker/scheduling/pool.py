@@ -121,6 +121,7 @@ class Pool:
         self.attended: dict[int, float] = {}  # for an open bundle: when its client was last heard
         self.user_cores: Counter[int] = Counter()
         self.size_cores: Counter[Size] = Counter()
+        self.flexible_cores: Counter[tuple[int, str]] = Counter()  # by group id and site
         self.draining: Counter[int] = Counter()  # pilots that are making room, by group id
         self.last_served: dict[Size, int] = {}
         self.turn = 0
@@ -193,3 +194,9 @@ class Pool:
             self.size_cores[group.size] += sign * taken.cpus
         if session.draining_for:
             self.draining[session.draining_for.id] += sign
+        for group, lanes in session.lanes.items():
+            if group.needs.optimize:
+                self.flexible_cores[group.id, session.offer.site] += sign * lanes * group.resources.cpus
+        for group, taken in session.seats:
+            if group.needs.optimize:
+                self.flexible_cores[group.id, session.offer.site] += sign * taken.cpus

@@ -1,6 +1,7 @@
 """Decide what to ask of a site, and which allocations are no longer needed."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
@@ -64,7 +65,7 @@ def wishes(
 
     site = here.site
     lines = {line_of(site.id, shape) for shape in site.offers}
-    unmet = {line: _pack(queue, supply(rooms, line, site.spec), wanted, here.now)[0] for line in lines}
+    unmet = {line: _pack(queue, supply(rooms, line, site.spec), wanted, here.now, site.spec.name)[0] for line in lines}
     found = []
     for demand in _in_order(queue):
         counts = {line: left[demand] for line, left in unmet.items() if demand in left}
@@ -83,6 +84,7 @@ def cheaper_sites(here: Situation, others: list[Situation], demand: Demand) -> I
     for other in others:
         setback, untried = other.setback(demand.group.owner), other.untried(demand.group.owner)
         is_sound = other.is_open and not setback.failures and other.now >= setback.retry_at
+        is_sound &= demand.may_start_at(other.site.spec.name)
         patience = spread_after(here.site.spec)
         has_hope = here.now - untried[0].created < patience if untried else not other.is_at_cap
         has_hope |= not untried and _will_soon_be_done(demand, patience, here.now)
@@ -140,29 +142,34 @@ def _in_order(queue: Queue) -> list[Demand]:
 
 
 def _pack(
-    queue: Queue, rooms: list[Room], wanted: Callable[[Demand], int], now: float
+    queue: Queue, rooms: list[Room], wanted: Callable[[Demand], int], now: float, site: str | None = None
 ) -> tuple[dict[Demand, int], set[int | None]]:
-    """Gives the tasks that are left over, and the allocations that took some."""
+    """Gives the tasks that are left over for `site`, and the allocations that took some."""
     open_rooms = [replace(room) for room in rooms if room.free.cpus > 0]
     left_over, used = {}, set()
     for demand in _in_order(queue):
         group, count = demand.group, wanted(demand)
+        placed: Counter[str] = Counter()
         for room in open_rooms:
             taken = min(count, group.resources.copies_in(room.free)) if count and room.free.cpus else 0
+            taken = taken and demand.within_plan(taken, room.offer.site, placed)
             if taken and room.suits(demand, now) and not layout(group, room.offer, now)[1:]:
                 count -= taken
+                placed[room.offer.site] += taken
                 room.free = room.free.less(group.resources, taken)
                 used.add(room.allocation_id)
                 if room.is_bound_by(group):
                     room.bound_to = group.owner_id
         if count and group.needs.mpi_ranks:
-            count = _seat(demand, count, open_rooms, used, now)
-        if count:
+            count = _seat(demand, count, open_rooms, used, placed, now)
+        if count := demand.within_plan(count, site, placed) if site else count:
             left_over[demand] = count
     return left_over, used
 
 
-def _seat(demand: Demand, count: int, rooms: list[Room], used: set[int | None], now: float) -> int:
+def _seat(
+    demand: Demand, count: int, rooms: list[Room], used: set[int | None], placed: Counter[str], now: float
+) -> int:
     """Place tasks that span the nodes of an allocation, and give how many are left."""
     by_allocation: dict[int | None, list[Room]] = {}
     for room in rooms:
@@ -170,9 +177,13 @@ def _seat(demand: Demand, count: int, rooms: list[Room], used: set[int | None], 
             by_allocation.setdefault(room.allocation_id, []).append(room)
     for allocation_id, peers in by_allocation.items():
         part, nodes = room_needed(demand.group, peers[0].offer, now), len(layout(demand.group, peers[0].offer, now))
-        while count and len(roomy := [room for room in peers if part.fit_in(room.free)]) >= nodes:
+        site = peers[0].offer.site
+        while demand.within_plan(count, site, placed):
+            if len(roomy := [room for room in peers if part.fit_in(room.free)]) < nodes:
+                break
             for room in sorted(roomy, key=lambda room: -room.free.cpus)[:nodes]:
                 room.free = room.free.less(part)
             used.add(allocation_id)
+            placed[site] += 1
             count -= 1
     return count

@@ -1,0 +1,1 @@
+"""When, where and how fast flexible work should run. Plain functions of values and the time."""

@@ -1,0 +1,43 @@
+"""What the planner is told, besides the queue."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from towline_broker.scheduling.demand import Demand
+from towline_broker.scheduling.offers import Offer
+from towline_broker.tasks.catalog import Group
+from towline_core.forecast import Forecast
+from towline_core.site import Shape, SiteSpec
+
+
+@dataclass(frozen=True, slots=True)
+class Running:
+    """Tasks of one group, plain or flexible, that began at about the same time. One that spans nodes counts once."""
+
+    group: Group
+    count: int
+    started: float
+    speed: float = 1.0
+
+
+@dataclass(frozen=True)
+class SiteOutlook:
+    """A site that is open for work."""
+
+    spec: SiteSpec
+    offers: Mapping[Shape, Offer]
+    forecast: Forecast | None = None
+    running: Sequence[Running] = ()
+    has_pilots: bool = False
+    queue_wait: float = 0.0  # from asking for an allocation until its pilot works
+
+
+@dataclass(frozen=True)
+class Outlook:
+    sites: Sequence[SiteOutlook]
+    # For a bundle, the groups that wait for it, each with its waiting tasks as `ready`.
+    dependants: Mapping[int, Sequence[Demand]] = field(default_factory=dict)
+    # What was submitted over the last `remembered` seconds, ended or not, each group with all its tasks as `ready`.
+    # As much again is expected.
+    recent: Sequence[Demand] = ()
+    remembered: float = 0.0
