@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from towline_broker.accounts.callers import save_uses
 from towline_broker.accounts.retirement import forget_ended_tokens
 from towline_broker.broker import Broker, wait_for
+from towline_broker.duplicates.starting import attend_to_duplicates
 from towline_broker.pilots.granting import wake_for_work
 from towline_broker.pilots.leases import age_leases
 from towline_broker.routes.base import Activity
@@ -48,6 +49,9 @@ def chores(broker: Broker, settings: Settings) -> list[Coroutine[None, None, Non
     async def queue_dependants() -> None:
         await dependants.attend(broker)
 
+    async def duplicate() -> None:
+        await broker.store.run(attend_to_duplicates, broker)
+
     async def note_uses() -> None:
         await broker.store.run(save_uses)
 
@@ -56,6 +60,7 @@ def chores(broker: Broker, settings: Settings) -> list[Coroutine[None, None, Non
         repeat(wake, 0),
         repeat(queue_dependants, 0),
         repeat(hold_failing, _TICK_SECONDS),
+        repeat(duplicate, 2 * _TICK_SECONDS),
         repeat(note_uses, _USES_SECONDS),
         *([] if settings.is_shared else housekeeping(broker, lambda: settings.retention)),
     ]

@@ -11,6 +11,8 @@ from functools import partial
 import sqlalchemy as sa
 
 from towline_broker.broker import Broker
+from towline_broker.duplicates.copies import IS_OPEN
+from towline_broker.store.duplicate_tables import duplicates
 from towline_broker.store.tables import IS_LENT, allocations, pilots, seats, sites, tasks
 from towline_broker.store.writer import StoreError, Tx
 from towline_wire.units import format_duration
@@ -55,6 +57,7 @@ def _move_stored_timers(tx: Tx, broker: Broker, by: float) -> None:
 
     move(tasks, IS_LENT, "since", "first_started")
     move(seats, sa.true(), "stop_at")
+    move(duplicates, IS_OPEN, "started")
     move(pilots, pilots.c.left.is_(None), "joined")
     move(allocations, allocations.c.ended.is_(None), "created", "unwanted")
     for site_id, setbacks in tx.db.execute(sa.select(sites.c.id, sites.c.setbacks)).all():

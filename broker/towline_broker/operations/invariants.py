@@ -58,7 +58,8 @@ INVARIANTS = (
         f"""SELECT bundle_id FROM task t WHERE (state = {State.RUNNING} AND loan != 1) OR (loan > 0 AND CASE
             WHEN pilot_id IS NULL THEN NOT EXISTS ({_SEAT}) ELSE pilot_id NOT IN ({_PRESENT}) END)
         UNION SELECT s.bundle_id FROM seat s LEFT JOIN task t ON s.bundle_id = t.bundle_id AND s.idx = t.idx
-        WHERE s.result IS NULL AND (s.pilot_id NOT IN ({_PRESENT}) OR coalesce(t.loan, 0) = 0)""",
+        WHERE s.result IS NULL AND (s.pilot_id NOT IN ({_PRESENT}) OR coalesce(t.loan, 0) = 0)
+        UNION SELECT bundle_id FROM duplicate WHERE holder_id > 0 AND holder_id NOT IN ({_PRESENT})""",
     ),
     Invariant(
         "inputs",

@@ -76,7 +76,7 @@ def _carry_out(tx: Tx, broker: Broker, session: Session, allotment: Allotment) -
     """Gives what is left to lend."""
     pool = broker.pool
     pool.book(session, allotment.lanes, allotment.draining_for)
-    _bind(tx, session, allotment.bound_to)
+    bind(tx, session, allotment.bound_to)
     if not (allotment.grants or allotment.gangs or allotment.ahead):
         return []
     if not session.groups and session.allocation_id:
@@ -107,7 +107,7 @@ def wake_for_work(tx: Tx, broker: Broker) -> None:
             broker.wake(tx, [session.id])
 
 
-def _bind(tx: Tx, session: Session, user_id: int | None) -> None:
+def bind(tx: Tx, session: Session, user_id: int | None) -> None:
     if user_id != session.bound_to:
         session.bound_to = user_id
         tx.update(pilots, session.id, bound_to=user_id)
@@ -149,7 +149,7 @@ def _lend_to_gang(tx: Tx, broker: Broker, members: list[Session], group: Group) 
         own = {**command, "gang": gang, "mpi_ranks": ranks[place]}
         tx.db.execute(seats.insert().values(**where, group_id=group.id, ranks=ranks[place], command=own))
         broker.pool.seat(member, [*member.seats, (group, group.needs.resources(ranks[place]))])
-        _bind(tx, member, group.owner_id if member.is_bound_by(group) else member.bound_to)
+        bind(tx, member, group.owner_id if member.is_bound_by(group) else member.bound_to)
     broker.wake(tx, [member.id for member in members[1:]])
 
 
@@ -182,13 +182,15 @@ def _batches(tx: Tx, broker: Broker, session: Session, lending: _Lending, known:
     return batches
 
 
+def command_for(session: Session, group: Group, template: Template, index: int, row: Any) -> Any:
+    filled = [template.fill_command(index, row), template.fill_delivery(index, row)]
+    return (resolve(filled, group, template, index, row, session.offer.ad) if template.has_late_values else filled)[0]
+
+
 def _resolved(tx: Tx, broker: Broker, session: Session, group: Group, template: Template, index: int, row: Any) -> Any:
     """The task's command for this pilot. If it has none, the task is held."""
     try:
-        filled = [template.fill_command(index, row), template.fill_delivery(index, row)]
-        return (resolve(filled, group, template, index, row, session.offer.ad) if template.has_late_values else filled)[
-            0
-        ]
+        return command_for(session, group, template, index, row)
     except (InputError, LookupError, TypeError, ValueError) as error:
         with broker.ledger(tx) as ledger:
             for task in ledger.load([(group.bundle, index)]).values():

@@ -1,6 +1,7 @@
 """What becomes of the tasks of a pilot that has gone."""
 
 from towline_broker.broker import Broker
+from towline_broker.duplicates import copies
 from towline_broker.pilots.reports import take_back, unseat
 from towline_broker.pilots.seats import open_seats
 from towline_broker.scheduling.pool import Session
@@ -24,6 +25,8 @@ def take_all_back(ledger: Ledger, broker: Broker, session: Session, why: str) ->
     for task in held:
         take_back(ledger, task, f"its pilot on {session.host} {why}")
     unseat(ledger, broker, session)
+    for copy in copies.held_by(ledger.tx, session.id):
+        copies.end(ledger, copy, None)
     if has_died(session, why):
         poison.note_death(ledger, ran, broker.lease)
 

@@ -12,10 +12,11 @@ from towline_broker.accounts.issuing import issue_for
 from towline_broker.accounts.providers import provided_by
 from towline_broker.accounts.retirement import PILOT_GRACE, retire_pilot_token
 from towline_broker.broker import Broker
+from towline_broker.duplicates import copies
 from towline_broker.lifetimes.records import note_death
 from towline_broker.monitoring import logbook
 from towline_broker.pilots.losses import has_died, take_all_back
-from towline_broker.pilots.seats import open_seats
+from towline_broker.pilots.seats import book_seats
 from towline_broker.pilots.unaccepted import recall_unaccepted
 from towline_broker.scheduling.demand import PREFETCH_SECONDS
 from towline_broker.scheduling.offers import NO_SITE, Offer, Terms, pilot_offer
@@ -126,8 +127,11 @@ def restore_sessions(tx: Tx, broker: Broker) -> None:
     rows = tx.db.execute(_PILOTS, {"pilots": sorted(present - broker.pool.sessions.keys())}).all()
     restored = [add_session(tx, broker, row) for row in rows]
     read_holdings(tx, broker, restored)
+    holders = {copy.holder_id for copy in copies.all_open(tx)}
     for session in restored:
         broker.pool.book(session, dict(session.held), None)
+        if session.id in holders:
+            book_seats(tx, broker, session)
 
 
 def refresh_offers(tx: Tx, broker: Broker, provider_id: int | None = None) -> None:
@@ -181,9 +185,8 @@ def read_holdings(tx: Tx, broker: Broker, sessions: Collection[Session]) -> dict
         if loan == Loan.REVOKED:
             stopping.add(session)
     for session in sessions:
-        if session.offer.nodes > 1:
-            seated = [(broker.catalog.group(tx, s.group_id), s.ranks) for s in open_seats(tx, session).values()]
-            broker.pool.seat(session, [(group, group.needs.resources(ranks)) for group, ranks in seated])
+        if session.offer.nodes > 1 or session.seats:
+            book_seats(tx, broker, session)
         # A pilot that comes back after its lease takes up its tasks again, and may no longer be accepted.
         if recall_unaccepted(tx, broker, session):
             stopping.add(session)

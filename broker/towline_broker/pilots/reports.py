@@ -6,13 +6,14 @@ from typing import Any
 import sqlalchemy as sa
 
 from towline_broker.broker import Broker
+from towline_broker.duplicates import copies
 from towline_broker.pilots import health, seats
 from towline_broker.scheduling.matching import mismatch
 from towline_broker.scheduling.pool import Session
 from towline_broker.store.blobs import used
 from towline_broker.store.tables import Loan, attempts
 from towline_broker.tasks import checkpoints, poison, probation
-from towline_broker.tasks.catalog import find_or_add_group
+from towline_broker.tasks.catalog import Group, find_or_add_group
 from towline_broker.tasks.ledger import Ledger, Task, TaskKey
 from towline_broker.tasks.policy import HELD_FOR_RUNTIME, Verdict, judge_end
 from towline_core.lifecycle import Cause, State
@@ -69,7 +70,7 @@ def _take_report(
         if task := claim(grant):
             _start(ledger, task, ledger.tx.now - age)
     for saved in request.get("checkpoints", ()):
-        if (task := claim(saved["grant"])) and _has_uploaded(ledger, broker, task, {"checkpoint": [saved["archive"]]}):
+        if (task := claim(saved["grant"])) and has_uploaded(ledger, broker, task, {"checkpoint": [saved["archive"]]}):
             _keep_checkpoint(ledger, broker, task, [saved["archive"]])
     for result in request["ended"]:
         if task := claim(result["grant"]):
@@ -77,7 +78,7 @@ def _take_report(
     if request["inventory"]:
         held = set(inventory)
         for task in ledger.lent_to(session.id):
-            if task.loan and (task.bundle_id, task.idx, task.grants) not in held:
+            if task.loan and task.pilot_id == session.id and (task.bundle_id, task.idx, task.grants) not in held:
                 take_back(ledger, task, f"its pilot on {session.host} no longer had it")
     return stale
 
@@ -94,6 +95,9 @@ def take_back(ledger: Ledger, task: Task, reason: str) -> None:
         ledger.close_attempt(task, None)
     if task.state == State.RUNNING:
         ledger.move(task, Cause.INTERRUPTED, reason, in_attempt=True)
+        if duplicate := copies.successor(ledger, task):
+            _pass_on(ledger, task, duplicate)
+            return
     if task.loan == Loan.REVOKED:
         task.pilot_id = None
     task.loan = Loan.NONE
@@ -140,16 +144,45 @@ def _start(ledger: Ledger, task: Task, at: float) -> None:
 def _end(ledger: Ledger, broker: Broker, session: Session, task: Task, result: Result, host: str) -> None:
     if result["outcome"] != "returned" or task.started:
         _start(ledger, task, ledger.tx.now - result.get("age", 0.0) - result.get("runtime", 0.0))
-        if not _has_uploaded(ledger, broker, task, result):
+        if not has_uploaded(ledger, broker, task, result):
             result = {"outcome": "stopped", "runtime": result.get("runtime", 0.0)}
         if result.get("checkpoint"):
             _keep_checkpoint(ledger, broker, task, result["checkpoint"])
         ledger.close_attempt(task, result)
         if task.loan == Loan.LENT:
+            if ledger.group(task).needs.duplicate_stragglers and _yields(ledger, task, result, host):
+                return
             _conclude(ledger, broker, session, task, result, host)
         if task.state == State.DONE and (group := ledger.group(task)).needs.checkpoints:
             checkpoints.drop(ledger.tx, broker, group.owner_id, task)
     task.loan, task.pilot_id = Loan.NONE, None
+
+
+def is_good(group: Group, result: Result) -> bool:
+    has_succeeded = result.get("exit_code") == group.needs.success_exit_code and "error" not in result
+    return result["outcome"] == "exited" and has_succeeded
+
+
+def _yields(ledger: Ledger, task: Task, result: Result, host: str) -> bool:
+    """Only a good result counts while a duplicate may yet bring one. A failure waits for none that has not started."""
+    duplicate = None if is_good(ledger.group(task), result) else copies.successor(ledger, task)
+    has_failed = result["outcome"] in ("exited", "error")
+    if duplicate is None or (has_failed and duplicate.started is None):
+        return False
+    what = f"it failed on {host}" if has_failed else _interruption(result, host)
+    ledger.move(task, Cause.INTERRUPTED, f"{what}; its duplicate goes on", in_attempt=True)
+    _pass_on(ledger, task, duplicate)
+    return True
+
+
+def _pass_on(ledger: Ledger, task: Task, duplicate: copies.Copy) -> None:
+    copies.take_over(ledger, task, duplicate, original_runs=False)
+    if duplicate.started is not None:
+        _start(ledger, task, duplicate.started)
+
+
+def _interruption(result: Result, host: str) -> str:
+    return _INTERRUPTIONS.get(result["outcome"], "its pilot on {} could not finish it").format(host)
 
 
 def _keep_checkpoint(ledger: Ledger, broker: Broker, task: Task, archives: list[Payload]) -> None:
@@ -173,7 +206,7 @@ def _conclude(ledger: Ledger, broker: Broker, session: Session, task: Task, resu
     if result["outcome"] == "walltime" and not has_saved:
         _raise_estimate(ledger, broker, session, task, result.get("runtime", 0.0)).apply(ledger, task, in_attempt=True)
     else:
-        what = _INTERRUPTIONS.get(result["outcome"], "its pilot on {} could not finish it").format(host)
+        what = _interruption(result, host)
         ledger.move(task, Cause.INTERRUPTED, what + "; it goes on from its checkpoint" * has_saved, in_attempt=True)
 
 
@@ -212,7 +245,7 @@ def _free_tries(ledger: Ledger, task: Task) -> int:
     return tries
 
 
-def _has_uploaded(ledger: Ledger, broker: Broker, task: Task, result: Result) -> bool:
+def has_uploaded(ledger: Ledger, broker: Broker, task: Task, result: Result) -> bool:
     """Outputs are durable before the result is, and a result cites only its own task's uploads."""
     if result.keys().isdisjoint(_PAYLOAD_KEYS):
         return True

@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from towline_broker.broker import Broker
+from towline_broker.duplicates import copies
 from towline_broker.scheduling.pool import Session
 from towline_broker.store.prepared import Prepared
 from towline_broker.store.tables import Loan, seats, tasks
@@ -31,6 +32,14 @@ def open_seats(tx: Tx, session: Session) -> dict[GrantId, sa.Row[Any]]:
     if session.offer.nodes == 1 or not _ANY_OPEN.rows(tx, pilot=session.id):
         return {}
     return {(row.bundle_id, row.idx, row.grants): row for row in tx.db.execute(_OPEN, {"pilot": session.id})}
+
+
+def book_seats(tx: Tx, broker: Broker, session: Session) -> None:
+    """The second copy of a task has no lane either, and takes its room as a seat does."""
+    parts = [(seat.group_id, seat.ranks) for seat in open_seats(tx, session).values()]
+    parts += [(copy.group_id, None) for copy in copies.held_by(tx, session.id)]
+    seated = [(broker.catalog.group(tx, group_id), ranks) for group_id, ranks in parts]
+    broker.pool.seat(session, [(group, group.needs.resources(ranks)) for group, ranks in seated])
 
 
 def is_called_off(seat: sa.Row[Any], now: float) -> bool:

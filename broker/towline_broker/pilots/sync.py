@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from towline_broker.accounts import Caller, ForbiddenError
 from towline_broker.accounts.callers import refusals
 from towline_broker.broker import Broker
+from towline_broker.duplicates.exchange import exchange
 from towline_broker.lifetimes.records import note_fetches
 from towline_broker.pilots import health, membership, peeks, withdrawals
 from towline_broker.pilots.granting import grant
@@ -76,6 +77,7 @@ def _serve(tx: Tx, broker: Broker, requests: dict[Session, SyncRequest]) -> dict
     note_heard(tx, {session.id: session.dismissed for session in requests})
     for session, request in requests.items():
         _note_state(tx, broker, session, request)
+    about_duplicates = exchange(tx, broker, requests)
     with broker.ledger(tx) as ledger:
         stale = take_reports(ledger, broker, requests)
         withdrawn = {session: withdrawals.settle(ledger, session) for session in requests if session.withdrawn}
@@ -91,7 +93,7 @@ def _serve(tx: Tx, broker: Broker, requests: dict[Session, SyncRequest]) -> dict
             broker.pool.book(session, dict(session.held), session.draining_for)
     granted = grant(tx, broker, {each: set(request["templates"]) for each, request in requests.items() if each.working})
     lull = min(_LULL_PER_PILOT * len(broker.pool.sessions), _LONGEST_LULL, broker.lease / 3)
-    return {
+    replies: dict[Session, SyncReply] = {
         session: {
             "epoch": broker.epoch,
             "lease": broker.lease,
@@ -106,6 +108,9 @@ def _serve(tx: Tx, broker: Broker, requests: dict[Session, SyncRequest]) -> dict
         }
         for session, request in requests.items()
     }
+    for session, orders in about_duplicates.items():
+        orders.amend(replies[session])
+    return replies
 
 
 def _note_state(tx: Tx, broker: Broker, session: Session, request: SyncRequest) -> None:

@@ -1,6 +1,7 @@
 """Take tasks back from a pilot whose owner their own owner no longer accepts."""
 
 from towline_broker.broker import Broker
+from towline_broker.duplicates import copies
 from towline_broker.pilots.seats import open_seats
 from towline_broker.scheduling.pool import Session
 from towline_broker.store.tables import IS_LENT, Loan, tasks
@@ -15,6 +16,9 @@ def recall_unaccepted(tx: Tx, broker: Broker, session: Session) -> int:
         return 0
     unaccepted = [group for group in session.groups if not terms.is_accepted_by(group.owner)]
     if unaccepted:
+        for copy in copies.held_by(tx, session.id):
+            if any(group.id == copy.group_id for group in unaccepted):
+                copies.change(tx, copy, called_off=True)
         with broker.ledger(tx) as ledger:
             seated = ledger.load(grant[:2] for grant in open_seats(tx, session)).values()
             for task in (*ledger.select(tasks.c.pilot_id == session.id, IS_LENT), *seated):

@@ -17,6 +17,7 @@ from towline_broker.routes.base import Json, blob_response
 from towline_broker.routes.messages import BoundedSync, Parking, StartFailure, read_message, read_sync, reply_bytes
 from towline_broker.sites.allocations import record_start_failure
 from towline_broker.store import blobs
+from towline_broker.store.duplicate_tables import duplicates
 from towline_broker.store.tables import bundles, pilots, seats, tasks
 from towline_broker.store.writer import Tx
 from towline_broker.tasks import checkpoints, upstream
@@ -31,13 +32,20 @@ from towline_wire.sync import (
     ZIPAPP_ROUTE,
 )
 
+_IS_ASKING = (pilots.c.name == sa.bindparam("pilot"), pilots.c.token_id == sa.bindparam("token"))
 _OWNER_IF_HELD = (
     sa.select(bundles.c.owner_id)
     .join(tasks, tasks.c.bundle_id == bundles.c.id)
     .outerjoin(seats, (seats.c.bundle_id == tasks.c.bundle_id) & (seats.c.idx == tasks.c.idx))
     .join(pilots, pilots.c.id == sa.func.coalesce(tasks.c.pilot_id, seats.c.pilot_id))
     .where(tasks.c.bundle_id == sa.bindparam("bundle"), tasks.c.idx == sa.bindparam("index"))
-    .where(pilots.c.name == sa.bindparam("pilot"), pilots.c.token_id == sa.bindparam("token"))
+    .where(*_IS_ASKING)
+)
+_OWNER_IF_COPY_HELD = (
+    sa.select(bundles.c.owner_id)
+    .join(duplicates, duplicates.c.bundle_id == bundles.c.id)
+    .join(pilots, pilots.c.id == duplicates.c.holder_id)
+    .where(duplicates.c.bundle_id == sa.bindparam("bundle"), duplicates.c.idx == sa.bindparam("index"), *_IS_ASKING)
 )
 
 Answerer = Callable[[State, Caller, bytes], Awaitable[bytes]]
@@ -162,7 +170,7 @@ def _held_task(tx: Tx, request: Request) -> tuple[int, int, int]:
     if not re.fullmatch("[0-9]{1,18} [0-9]{1,18}", f"{bundle} {index}"):
         raise InputError("this is not a task's address")
     asked = {"pilot": name, "token": request.scope["caller"].token_id, "bundle": int(bundle), "index": int(index)}
-    owner_id = tx.db.scalar(_OWNER_IF_HELD, asked)
+    owner_id = tx.db.scalar(_OWNER_IF_HELD, asked) or tx.db.scalar(_OWNER_IF_COPY_HELD, asked)
     if owner_id is None:
         raise ForbiddenError("this pilot does not hold that task")
     return int(bundle), int(index), owner_id

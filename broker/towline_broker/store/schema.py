@@ -7,6 +7,7 @@ from sqlmodel import SQLModel
 
 from towline_broker.store import (  # noqa: F401 - they fill the metadata
     blob_tables,
+    duplicate_tables,
     recovery_tables,
     tables,
     team_tables,

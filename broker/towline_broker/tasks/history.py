@@ -4,6 +4,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from towline_broker.duplicates.listing import duplicates_of
 from towline_broker.store.tables import allocations, attempts, pilots, placements
 from towline_broker.store.writer import Tx
 from towline_broker.tasks import checkpoints
@@ -32,7 +33,8 @@ def task_history(tx: Tx, bundle: int, index: int) -> dict[str, Any]:
     )
     for place in map(dict, tx.db.execute(places).mappings()):
         listed[place.pop("attempt")]["places"].append(place)
-    return {"attempts": list(listed.values()), "checkpoint": _checkpoint(tx, bundle, index)}
+    duplicates = duplicates_of(tx, bundle, range(index, index + 1)).get(index, [])[-_MOST_ATTEMPTS:]
+    return {"attempts": list(listed.values()), "duplicates": duplicates, "checkpoint": _checkpoint(tx, bundle, index)}
 
 
 def _checkpoint(tx: Tx, bundle: int, index: int) -> dict[str, Any] | None:

@@ -189,6 +189,11 @@ class Ledger:
             self._uncount_loss(task)
         self._count_use(task, reported, opened["started"] if opened else None)
 
+    def count_duplicate(self, task: Task, result: Result) -> None:
+        """What a second copy has used, which never became one of the task's attempts."""
+        self._tallies[task.group_id]["attempts"] += 1
+        self._count_use(task, result, None)
+
     def note_lower_bound(self, task: Task, runtime: float) -> None:
         """Tasks of this group can occupy a pilot for at least this long, though none has been seen to end so."""
         self._lower_bounds[task.group_id] = max(runtime, self._lower_bounds.get(task.group_id, 0.0))

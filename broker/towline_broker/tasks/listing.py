@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from towline_broker.accounts import Caller, ForbiddenError
 from towline_broker.broker import Broker
+from towline_broker.duplicates.listing import duplicates_of
 from towline_broker.store.tables import (
     IS_UNDELIVERED,
     attempts,
@@ -105,7 +106,11 @@ def list_tasks(tx: Tx, bundle_id: int, indexes: range) -> list[dict[str, Any]]:
         .where(tasks.c.bundle_id == bundle_id, tasks.c.idx >= indexes.start, tasks.c.idx < indexes.stop)
         .order_by(tasks.c.idx)
     )
-    return [{**row, "state": State(row["state"]).label} for row in tx.db.execute(query).mappings()]
+    latest = {index: its[-1] for index, its in duplicates_of(tx, bundle_id, indexes).items()}
+    return [
+        {**row, "state": State(row["state"]).label, "duplicate": latest.get(row["index"])}
+        for row in tx.db.execute(query).mappings()
+    ]
 
 
 def task_streams(tx: Tx, bundle_id: int, index: int) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from towline_core.classad import Ad, Expression, Value, format_value, parse
 from towline_core.deadlines import lacking_deadline
+from towline_core.duplicates import check_duplicates
 from towline_core.errors import InputError
 from towline_wire.resources import Resources
 from towline_wire.units import KB, MB
@@ -51,6 +52,7 @@ class Needs(BaseModel):
     finish_by: _Seconds | None = None  # Unix seconds in a `Group`; it may be stored as a duration
     optimize: Literal["carbon"] | None = None  # it may wait or move, as far as `finish_by` allows
     checkpoints: bool = False  # it saves its state, so it may outlast any pilot
+    duplicate_stragglers: bool = False
     crowd: Annotated[int, Field(ge=1, lt=2**62)] | None = None  # it may be killing pilots: how many such may share one
     requirements: str | None = None
     rank: str | None = None
@@ -74,6 +76,7 @@ class Needs(BaseModel):
             raise InputError(f"{(first['loc'] or ['a key'])[0]} cannot be {first['input']!r}: {first['msg']}") from None
         if needs.optimize and needs.finish_by is None:
             raise lacking_deadline()
+        check_duplicates(vars(needs))
         needs.expressions()
         needs.resources()
         return needs

@@ -6,6 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from towline_broker.broker import Broker
+from towline_broker.duplicates.listing import has_open
 from towline_broker.store.recovery_tables import checkpoints, losses
 from towline_broker.store.tables import IS_LENT, IS_UNDELIVERED, attempts, blob_uses, blobs, bundles, events, tasks
 from towline_broker.store.writer import Tx
@@ -68,6 +69,8 @@ def _begin(tx: Tx, bundle: int, age: float, force: bool, record: Record) -> str 
         return "recent"
     if tx.db.scalar(sa.select(1).where(tasks.c.bundle_id + 0 == bundle, IS_LENT).limit(1)):
         return "unfinished"  # a cancelled task has yet to stop
+    if has_open(tx, bundle):
+        return "unfinished"  # so has a second copy, which may still send files
     if record:
         record(tx)
     tx.db.execute(events.update().where(*unfetched).values(delivered=1))

@@ -17,6 +17,7 @@ from towline_broker.tasks.listing import state_counts
 from towline_broker.tasks.overruns import held_for_limits, with_growth
 from towline_broker.tasks.periodic import releases_pending
 from towline_broker.tasks.policy import HELD_BY_TOWLINE, HELD_FOR_RUNTIME, LIMIT_HOLDS
+from towline_broker.why.duplicated import duplicated
 from towline_broker.why.misfits import Candidate, misfit
 from towline_broker.why.parents import awaited
 from towline_broker.why.reason import Reason
@@ -47,7 +48,7 @@ def explain_bundle(tx: Tx, broker: Broker, bundle: int) -> list[Reason]:
         fix = "Make room there, or bring it back within reach. Pilots keep the outputs, and go on trying."
         reasons.insert(0, Reason("storage", states["running"], trouble, fix))
     reasons += awaited(tx, broker, bundle, states.get("waiting", 0))
-    reasons += _cut_off(broker, bundle) + _still_writing(tx, broker, bundle)
+    reasons += _cut_off(broker, bundle) + _still_writing(tx, broker, bundle) + duplicated(tx, bundle)
     if "held" in states and releases_pending(tx, broker, bundle):
         reasons.append(Reason("releasing", states["held"], "periodic_release will let held tasks run again"))
     if starting:
@@ -60,6 +61,8 @@ def explain_task(tx: Tx, broker: Broker, bundle: int, index: int) -> list[Reason
     task = tx.db.execute(tasks.select().where(is_task)).one()
     if task.state == State.WAITING:
         return awaited(tx, broker, bundle, 1, index)
+    if task.state == State.RUNNING:
+        return duplicated(tx, bundle, index)
     if task.state != State.QUEUED:
         return _troubles(tx, broker, bundle, is_task)
     earlier = [f"It is queued again: {task.reason}."] if task.reason else []
