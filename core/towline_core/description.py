@@ -73,6 +73,7 @@ class TaskDescription(TypedDict, total=False):
     max_retries: int | None
     success_exit_code: int | None
     hold_after_failures: int | None
+    duplicate_stragglers: bool
     # ClassAd expressions under HTCondor's lower-case keys: retry_until, on_exit_remove, on_exit_hold,
     # on_exit_hold_reason, on_exit_hold_subcode, periodic_hold, periodic_hold_reason, periodic_hold_subcode,
     # periodic_release and periodic_remove.

@@ -64,7 +64,8 @@ class Checkpointing(TypedDict, total=False):
 
     exit_code: int | None  # after which it is started again
     on_evict: bool
-    interval: float | None  # seconds between copies of its files, or between signals
+    interval: float | Literal["auto"] | None  # seconds between copies of its files, or between signals
+    risks: list[tuple[float, float]]  # from the broker: from each age on, the deaths a second of such pilots
     signal: str | None  # a name, such as SIGUSR1: the numbers differ between systems
     files: list[str] | None  # None: its declared outputs, or else all that is new or changed
 

@@ -168,11 +168,14 @@ def _batches(tx: Tx, broker: Broker, session: Session, lending: _Lending, known:
 
     batches = []
     saved = archives_of(tx, group.bundle, chosen) if group.needs.checkpoints else {}
+    risks = _risks(session) if group.needs.checkpoints else []
     for template, items in groupby(broker.catalog.items(tx, group.bundle, chosen), key=lambda item: item[1]):
         rows = [(index, row) for index, _, row in items]
-        if template.has_late_values or saved:
+        if template.has_late_values or saved or risks:
             for index, row in rows:
                 if (command := _resolved(tx, broker, session, group, template, index, row)) is not None:
+                    if risks and isinstance(rules := command.get("checkpointing"), dict):
+                        command = {**command, "checkpointing": {**rules, "risks": risks}}
                     batches.append(batch(None, {**command, "checkpoint": saved.get(index, [])}, [(index, [])]))
         else:
             batches.append(
@@ -180,6 +183,12 @@ def _batches(tx: Tx, broker: Broker, session: Session, lending: _Lending, known:
             )
             known.add(template.part_id)
     return batches
+
+
+def _risks(session: Session) -> list[tuple[float, float]]:
+    """From these the pilot chooses when to save, since it alone knows what that costs."""
+    survival = session.offer.estimate and session.offer.estimate.survival
+    return list(zip(survival.ages, survival.rates, strict=True)) if survival and survival.is_mortal else []
 
 
 def command_for(session: Session, group: Group, template: Template, index: int, row: Any) -> Any:

@@ -74,6 +74,8 @@ def checkpointing(
         return None
     if exit_code is not None and not (isinstance(exit_code, int) and 1 <= exit_code <= 255):
         raise InputError(f"checkpoint_exit_code is a number from 1 to 255, not {exit_code!r}")
+    if interval == "auto":
+        return {"exit_code": exit_code, "interval": interval, "files": files}
     try:
         seconds = None if interval is None else parse_duration(str(interval))
     except ValueError as error:

@@ -20,6 +20,7 @@ from towline._submit.staging import (
     image_kind,
 )
 from towline_core.description import MAX_GROUPS, Part
+from towline_core.duplicates import check_duplicates
 from towline_core.errors import InputError
 from towline_wire.layout import is_within
 from towline_wire.template import Row, is_hole, list_hole, value_hole, varies
@@ -28,7 +29,7 @@ from towline_wire.urls import BUILT_IN_SCHEMES, scheme_of
 NEEDS = (
     *("cpus", "memory", "disk", "gpus", "mpi_ranks", "expected_runtime", "requirements", "rank", "attributes"),
     *("sites", "priority", "concurrency_limits", "max_materialize", "max_retries", "success_exit_code", "policy"),
-    *("mpi_ranks_per_node", "retry_memory", "hold_after_failures", "finish_by", "optimize"),
+    *("mpi_ranks_per_node", "retry_memory", "hold_after_failures", "duplicate_stragglers", "finish_by", "optimize"),
 )
 _COMMAND = (
     *("args", "env", "inherited_env", "outputs", "mpi_ranks", "max_runtime", "setup"),
@@ -109,6 +110,8 @@ class _Packer:
             "checkpoints": "checkpointing" in command,
             "image_kind": image and self._hole(list(map(image_kind, images))),
         }
+        traits = {**self._pick(*NEEDS), **places, "destination": command["destination"]}
+        self._guarded("duplicate_stragglers", check_duplicates, traits)
         template = {
             "command": {key: value for key, value in command.items() if value is not None},
             "needs": {

@@ -30,10 +30,12 @@ def _exit_code(text: str) -> int:
     return code
 
 
-def _interval(text: str) -> float:
+def _interval(text: str) -> float | str:
+    if words.unquote(text).strip().lower() == "auto":
+        return "auto"
     seconds: float = syntaxes.DURATION.parse(text)
     if seconds < _SHORTEST_INTERVAL:
-        raise InputError(f"{excerpt(text)} is too short", fix="Give 1s or more, such as 30m.")
+        raise InputError(f"{excerpt(text)} is too short", fix="Give 1s or more, such as 30m, or auto.")
     return seconds
 
 

@@ -55,6 +55,7 @@ _PLAIN_FIELDS: tuple[tuple[str, str, Syntax], ...] = (
     ("hold", "hold", _FLAG),
     ("success_exit_code", "success_exit_code", syntaxes.whole_number()),
     ("hold_after_failures", "hold_after_failures", _FAILURES),
+    ("duplicate_stragglers", "duplicate_stragglers", _FLAG),
     ("kill_signal", "kill_sig", SIGNAL),
     ("vacate_time", "job_max_vacate_time", syntaxes.SECONDS),
 )

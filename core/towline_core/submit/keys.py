@@ -27,7 +27,7 @@ _HONOURED = """
     machine_count mpi_ranks_per_node output_destination retry_request_memory retry_request_memory_increase
     retry_request_memory_max setup transfer_plugins
     checkpoint_exit_code checkpoint_interval checkpoint_signal hold_after_failures job_max_vacate_time kill_sig secrets
-    transfer_checkpoint_files
+    duplicate_stragglers transfer_checkpoint_files
     finish_by optimize
 """
 HONOURED = (*_HONOURED.split(), *POLICY_KEYS)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from towline_pilot.checkpoints import state
+from towline_pilot.checkpoints.schedule import Schedule
 from towline_pilot.checkpoints.writers import open_for_writing
 from towline_pilot.payloads import PayloadWriter, Writer
 from towline_pilot.sandbox import Snapshot, find_state
@@ -20,7 +21,6 @@ from towline_wire.archive import ArchiveError
 from towline_wire.command import Checkpointing
 from towline_wire.sync import Payload, Result
 
-_SIGNAL_INTERVAL_SECONDS = 3600.0
 _MOST_IDLE_RESTARTS, _IDLE_RUN_SECONDS, _COMPARED_BYTES = 20, 2.0, 1 << 20
 _LOOK_AGAIN_SECONDS = 1.0
 _SHORTEST_RUN_SECONDS = 0.2  # or a program that does nothing but ask for a restart would flood the broker
@@ -59,7 +59,9 @@ class Keeper:
         self._signal = self._rules.get("signal") if plan["restarts"] else None
         interval = self._rules.get("interval")
         self._copies = bool(interval and plan["has_files"] and not (self._rules.get("signal") or plan["has_peers"]))
-        self._interval = (interval or _SIGNAL_INTERVAL_SECONDS) if self._copies or self._signal else math.inf
+        self._schedule = Schedule(self._rules) if self._copies or self._signal else None
+        self._interval = math.inf
+        self._signalled_at: float | None = None
         self._latest: Snapshot = {}
         self._content: dict[str, bytes] | None = None
         self._idle_restarts = 0
@@ -76,7 +78,7 @@ class Keeper:
         used: Result = {}
         while True:
             began = time.monotonic()
-            self._first_due = self.due = began + self._interval
+            self._plan_next()
             result = used = _added(run_once(), used)
             has_asked = "exit_code" in result and result["exit_code"] == self._rules.get("exit_code")
             if result["outcome"] == "stopped":
@@ -99,11 +101,11 @@ class Keeper:
     def tend(self) -> int | None:
         now = time.monotonic()
         if self._signal:
-            self.due = now + self._interval
+            self.due, self._signalled_at = now + self._interval, now
             return int(signal.Signals[self._signal])
         obstacle = self._copy()
         if obstacle is None:
-            self._first_due = self.due = time.monotonic() + self._interval
+            self._plan_next()
             return None
         # A try that takes long is repeated as seldom.
         self.due = time.monotonic() + max(min(_LOOK_AGAIN_SECONDS, self._interval / 4), 10 * (time.monotonic() - now))
@@ -115,6 +117,11 @@ class Keeper:
     def before_stop(self) -> None:
         if self._copies:
             self._copy()
+
+    def _plan_next(self) -> None:
+        self._interval = self._schedule.interval() if self._schedule else math.inf
+        self._first_due = self.due = time.monotonic() + self._interval
+        self._signalled_at = None
 
     def _is_stuck(self, found: Snapshot, ran: float) -> bool:
         """Only a quick run's small state is compared. A program without one keeps its progress elsewhere."""
@@ -137,7 +144,7 @@ class Keeper:
 
     def _copy(self) -> str | None:
         """While the program runs. Says what kept its files from being saved whole, if anything did."""
-        archive = PayloadWriter(next(self._spills))
+        archive, began = PayloadWriter(next(self._spills)), time.monotonic()
         try:
             found = self._state()
             if not found or found == self._latest:
@@ -151,11 +158,14 @@ class Keeper:
         except (OSError, ArchiveError) as error:
             archive.discard()
             return str(error)
-        self._hand_over(archive, found)
+        self._hand_over(archive, found, began)
         return None
 
     def _save(self, found: Snapshot) -> None:
-        archive = PayloadWriter(next(self._spills))
+        archive, began = PayloadWriter(next(self._spills)), time.monotonic()
+        if self._signalled_at:
+            # The program has taken so long to write its state, and will take about as long to read it again.
+            began -= 2 * (began - self._signalled_at)
         try:
             state.pack(archive, self._folder, found, self._streams)
         except (OSError, ArchiveError) as error:
@@ -163,10 +173,12 @@ class Keeper:
             archive.discard()
             self._streams[-1].write(os.fsencode(f"towline: could not save a checkpoint: {error}\n"))
         else:
-            self._hand_over(archive, found)
+            self._hand_over(archive, found, began)
 
-    def _hand_over(self, archive: PayloadWriter, found: Snapshot) -> None:
+    def _hand_over(self, archive: PayloadWriter, found: Snapshot, began: float) -> None:
         self._latest = found
+        if self._schedule:
+            self._schedule.note_cost(time.monotonic() - began, archive.size)
         if payload := archive.finish(only_tail=False):
             self._send({"checkpoint": payload, "path": archive.spill_path})
 
