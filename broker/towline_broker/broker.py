@@ -8,6 +8,7 @@ from functools import partial
 
 import sqlalchemy as sa
 
+from towline_broker.forecasts.registry import ForecastRegistry
 from towline_broker.news import News
 from towline_broker.scheduling.pool import Pool
 from towline_broker.sites.registry import SiteRegistry
@@ -49,6 +50,7 @@ class Broker:
         self.news = News()
         self.catalog = Catalog(self.news)
         self.sites = SiteRegistry(self.news)
+        self.forecasts = ForecastRegistry(self.news)
         self.pool = Pool(self.news)
         self.identity = store.submit(_lasting_id, "identity").result()
         self.epoch = store.submit(_lasting_id, "epoch").result()
@@ -108,6 +110,7 @@ class Broker:
         with self.news.muted():
             self.catalog.clear()
             self.sites.forget()
+            self.forecasts.forget()
 
 
 def _grant_floor(tx: Tx) -> int:

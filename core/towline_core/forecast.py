@@ -13,6 +13,11 @@ _LAST_ROW_LEAST, _LAST_ROW_MOST = 6 * 3600.0, 24 * 3600.0
 _EARLY_SECONDS = 60.0
 
 
+def is_url(source: str) -> bool:
+    """Of a site's `forecast`, which is otherwise a file."""
+    return source.lower().startswith(("http://", "https://"))
+
+
 class Supply(NamedTuple):
     carbon: float  # g/kWh of the grid
     price: float | None = None  # of a kWh from the grid

@@ -22,7 +22,7 @@ MOST_ROWS = 10_000
 
 # A file that is being rewritten is absent, empty or cut short for a moment, which must not set waiting work off.
 _SETTLING_SECONDS, _BROKEN_SECONDS = 0.5, 3.0
-_REREAD_SECONDS = 3600.0  # a long file may have rows beyond those that were kept
+_REREAD_SECONDS = 3600.0  # for the rows of a long file that were not kept
 _LONGEST_PROBLEM = 2000
 
 
@@ -67,16 +67,12 @@ def _is_sound(forecast: Forecast) -> bool:
     )
 
 
-def is_url(source: str) -> bool:
-    return source.lower().startswith(("http://", "https://"))
-
-
 class ForecastWatch:
     def __init__(self, path: Path, clock: Callable[[], float] = time.monotonic) -> None:
         self.path = path
         self._clock = clock
         self._seen = self._mark()
-        self._seen_at = self._told_at = -math.inf
+        self._seen_at, self._reread_at = -math.inf, math.inf
         self._told: object = ...
 
     @property
@@ -86,7 +82,6 @@ class ForecastWatch:
     def read(self) -> Reading:
         """At once. Raises `InputError` if the file is there, but wrong."""
         self._seen = self._told = self._mark()
-        self._told_at = self._clock()
         return self._read()
 
     def look(self) -> Reading | None:
@@ -94,7 +89,7 @@ class ForecastWatch:
         mark, now = self._mark(), self._clock()
         if mark != self._seen:
             self._seen, self._seen_at = mark, now
-        is_due = mark != self._told or (self.is_there and now - self._told_at > _REREAD_SECONDS)
+        is_due = mark != self._told or now >= self._reread_at
         if not is_due or now - self._seen_at < _SETTLING_SECONDS:
             return None
         try:
@@ -103,7 +98,8 @@ class ForecastWatch:
             reading = Reading.failed(error)
         if reading.problem and now - self._seen_at < _BROKEN_SECONDS:
             return None
-        self._told, self._told_at = mark, now
+        is_cut = reading.forecast and len(reading.forecast.times) == MOST_ROWS
+        self._told, self._reread_at = mark, now + _REREAD_SECONDS if is_cut else math.inf
         return reading
 
     def forget(self) -> None:

@@ -94,6 +94,7 @@ class SiteSpec:
     orphan_timeout: float = 7200.0
     spread_after: float | None = None  # how long allocations may be queued elsewhere before this site is asked too
     max_spend: float | None = None  # in any 30 days, in the unit of the shapes' prices
+    forecast: str | None = None  # a file or a URL
     carbon: float | None = None  # the grid's g/kWh, where no forecast says
     energy_price: float | None = None  # of a kWh from the grid, likewise
     renewable_carbon: float = RENEWABLE_CARBON  # of the site's own supply
@@ -178,8 +179,7 @@ def _misplaced(key: str) -> tuple[str, str] | None:
 
 def _suggestion(key: str, checks: _Checks) -> str:
     synonym = _SYNONYMS.get(key.lower().replace("-", "_"), key)
-    known = [name for name in checks if name not in _UNSUPPORTED]
-    return did_you_mean(synonym, known) or f"The keys here are {', '.join(known)}."
+    return did_you_mean(synonym, checks) or f"The keys here are {', '.join(checks)}."
 
 
 def _shape(table: Value) -> Shape:
@@ -224,15 +224,7 @@ def _kind(value: Value) -> str:
     return value.text()
 
 
-def _refuse(value: Value) -> None:
-    raise value.error(f"this version does not support {value.key}", f"Remove it. {_UNSUPPORTED[value.key]}")
-
-
 _ASK = 'a [[shapes]] line, and below it cpus = 8 and walltime = "2h"'
-
-_UNSUPPORTED = {
-    "forecast": "Allocations are asked for as soon as tasks wait.",
-}
 
 # What batch systems call the same things.
 _SYNONYMS = {
@@ -302,5 +294,5 @@ _SITE: _Checks = {
     "image_cache": site_values.node_folder,
     "shared_paths": lambda value: value.each(site_values.shared_folder, '["/data"]'),
     "mpi": _launcher,
-    **dict.fromkeys(_UNSUPPORTED, _refuse),
+    "forecast": site_values.forecast,
 }

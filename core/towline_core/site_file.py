@@ -35,6 +35,8 @@ def site_from_table(data: dict[str, Any], folder: Path) -> SiteSpec:
     _check_kind(Value(data))
     _convert_units(data)
     _anchor_ssh_files(data.get("ssh_options"), folder)
+    if isinstance(file := data.get("forecast"), str) and file.strip() and "://" not in file and "\0" not in file:
+        data["forecast"] = os.path.join(folder, os.path.expanduser(file))
     return SiteSpec.from_dict(data)
 
 

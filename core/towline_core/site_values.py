@@ -5,11 +5,14 @@ import math
 import posixpath
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 from towline_core.classad import parse
 from towline_core.errors import InputError
+from towline_core.forecast import is_url
 from towline_wire.brokers import join_urls
 from towline_wire.units import MB, format_duration, format_size
 
@@ -170,6 +173,15 @@ def broker_url(value: Value) -> str:
         return join_urls([text])
     except ValueError:
         raise value.must_be("an https:// or http:// address, or several of one kind with commas", example) from None
+
+
+def forecast(value: Value) -> str:
+    example = '"grid.csv"'
+    text = value.text(example)
+    with suppress(ValueError):
+        if text.strip() and ("://" not in text or (is_url(text) and urlsplit(text).hostname)):
+            return text
+    raise value.must_be("a file, or an https:// or http:// address", example)
 
 
 def expression(value: Value) -> str:

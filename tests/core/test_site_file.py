@@ -146,7 +146,7 @@ def shape(line):
         ('kind = "condor"', 1, "unknown kind 'condor'", "slurm, pbs"),
         (top('mpi = "srun-pmi"'), 3, "unknown mpi", "Did you mean srun-pmi"),
         (top('shared_paths = ["~/data"]'), 3, "whole paths", "/data"),
-        (top('forecast = "grid.csv"'), 3, "this version does not support forecast", "Remove it"),
+        (top('forecast = "ftp://host/grid.csv"'), 3, "a file, or an https://", "grid.csv"),
         (top('ssh = "-oProxyCommand=x"'), 3, "a host as you name it", "alice@"),
         (top('ssh = "mlp -p 22"'), 3, "options in ssh_options", "alice@"),
         (top('ssh = "a"\nssh_options = ["-J gateway"]'), 4, "not one option", "each word on its own"),

@@ -102,6 +102,7 @@ RULES = {
     "GET /v1/agent/gate": Rule(EACH_SITE),
     "GET /v1/agent/call": Rule(EACH_SITE, shows=_PRIVATE),
     "POST /v1/agent/answer": Rule(EACH_SITE, lambda world: {"body": {"id": world.call_id, "result": "its log"}}),
+    "PUT /v1/agent/forecast": Rule(EACH_SITE, _given(body={"forecast": {"times": [1e9], "carbon": [50]}})),
     "DELETE /v1/agent/token": Rule(EACH_SITE),
     # Submitting
     "PUT /v1/drafts/{key}": Rule(EACH_USER, _given(key="open", body={"name": "sweep", "run_key": 64 * "0"})),
@@ -152,6 +153,8 @@ RULES = {
     "GET /v1/sites/{name}": Rule(OWNER_OR_ADMIN.and_dashboard, _given(name="roberta/cluster"), _PRIVATE),
     "PATCH /v1/sites/{name}": Rule(OWNER_OR_ADMIN, _given(name="cluster", body={"mode": "draining", "within": 60})),
     "DELETE /v1/sites/{name}": Rule(OWNER_OR_ADMIN, _given(name="cluster")),
+    "PUT /v1/forecasts/{site_id}": Rule(OWNER, lambda world: {"site_id": world.site_id, "body": {"problem": "gone"}}),
+    "GET /v1/forecasts/{site_id}": Rule(OWNER, lambda world: {"site_id": world.site_id}, b"grid.csv"),
     "POST /v1/site-tests": Rule(OWNER_OR_ADMIN, _given(body={"site": "annexe"})),
     "GET /v1/site-tests/{tag}": Rule(OWNER_OR_ADMIN, lambda world: {"tag": world.test_tag}, _PRIVATE),
     "DELETE /v1/site-tests/{tag}": Rule(OWNER_OR_ADMIN, lambda world: {"tag": world.test_tag}),

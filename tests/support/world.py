@@ -145,7 +145,7 @@ class World(Application):
         self.growing = self.ask(token, "POST", "/v1/drafts/growing/opening", {})
         self.ask(token, "POST", f"/v1/bundles/{self.growing}/additions", {"pieces": [piece(PRIVATE, hold=True)]})
 
-        self.site_id = self._enrol("owner's site", token, "cluster", setup=PRIVATE)
+        self.site_id = self._enrol("owner's site", token, "cluster", setup=PRIVATE, forecast="/grid.csv")
         self.test_tag = self.ask(token, "POST", "/v1/site-tests", {"site": "cluster"})
         order = self.do(planning.next_steps, self.broker, self.site_id).order
         self.do(allocations.record_submission, order.tag, PRIVATE)

@@ -11,6 +11,8 @@ from starlette.responses import Response
 
 from towline_broker.accounts import Caller
 from towline_broker.accounts.callers import confirm, end_tokens
+from towline_broker.forecasts import keeping
+from towline_broker.forecasts.sources import first_reading
 from towline_broker.routes.base import Json, TheDrivers, User
 from towline_broker.sites import allocations, management
 from towline_broker.sites.channels import absent_agent
@@ -20,6 +22,7 @@ from towline_broker.sites.situation import open_allocations
 from towline_broker.store.tables import tokens
 from towline_broker.store.writer import Tx
 from towline_core.errors import AccessError, InputError
+from towline_core.forecast_reading import Reading
 from towline_core.site import SiteSpec
 from towline_sites.calls import Answer
 
@@ -34,8 +37,16 @@ async def enrol(
     sudo_rule: Annotated[str | None, Body()] = None,
 ) -> str:
     """Gives the agent's token. The broker runs no command for such a site."""
-    broker = drivers.broker
-    site_id, token = await broker.store.run(management.enrol_agent, broker, caller, SiteSpec.from_dict(site), sudo_rule)
+    broker, sent = drivers.broker, site.pop("reading", None)
+    spec = SiteSpec.from_dict(site)
+    arrival = await first_reading(caller, spec, sent, has_agent=True)
+
+    def job(tx: Tx) -> tuple[int, str]:
+        site_id, token = management.enrol_agent(tx, broker, caller, spec, sudo_rule)
+        keeping.begin(tx, broker, site_id, arrival)
+        return site_id, token
+
+    site_id, token = await broker.store.run(job)
     drivers.part_with_agent(site_id, is_replaced=True)
     return token
 
@@ -64,6 +75,12 @@ async def answer(drivers: TheDrivers, caller: User, answer: dict[str, Any]) -> N
     except msgspec.ValidationError as error:
         raise InputError(f"this is not an agent's answer: {error}") from None
     await drivers.broker.store.run(lambda tx: None)  # which passes it on, if another process drives the site
+
+
+@router.put("/agent/forecast")
+async def send_forecast(drivers: TheDrivers, caller: User, reading: dict[str, Any]) -> None:
+    broker, checked = drivers.broker, Reading.from_dict(reading)
+    await broker.store.run(lambda tx: keeping.take_sent(tx, broker, _site_of(tx, drivers, caller), checked))
 
 
 @router.delete("/agent/token")

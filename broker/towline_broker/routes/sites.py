@@ -7,9 +7,16 @@ from starlette.responses import Response
 
 from towline_broker.accounts import Caller, ForbiddenError, audit
 from towline_broker.accounts.callers import confirm
-from towline_broker.routes.base import Json, TheBroker, TheDrivers, User
+from towline_broker.broker import Broker
+from towline_broker.forecasts import keeping
+from towline_broker.forecasts.describing import describe_forecast
+from towline_broker.forecasts.sources import first_reading
+from towline_broker.routes.base import Json, Number, TheBroker, TheDrivers, User
 from towline_broker.sites import describing, management, trials
+from towline_broker.sites.registry import KnownSite
 from towline_broker.store.writer import Tx
+from towline_core.errors import NotFoundError
+from towline_core.forecast_reading import Reading
 from towline_core.site import SiteSpec
 
 router = APIRouter(prefix="/v1", tags=["sites"])
@@ -19,11 +26,39 @@ _COMMANDS = {"active": "resume", "paused": "pause", "draining": "drain"}
 
 @router.post("/sites")
 async def add(drivers: TheDrivers, caller: User, site: dict[str, Any], standing: bool = True) -> int:
-    """Gives its id. A site that is not standing serves only the runs that name it."""
+    """Gives its id. A site that is not standing serves only the runs that name it.
+
+    Beside the site's keys, `reading` may hold what its forecast file says.
+    """
+    sent = site.pop("reading", None)
     spec, broker = _spec_to_drive(caller, site), drivers.broker
     await broker.store.run(confirm, caller)  # the check runs the site's commands
+    arrival = await first_reading(caller, spec, sent, has_agent=False)
     rule = await drivers.check(spec)
-    return await broker.store.run(management.save_site, broker, caller, spec, standing=standing, sudo_rule=rule)
+
+    def job(tx: Tx) -> int:
+        site_id = management.save_site(tx, broker, caller, spec, standing=standing, sudo_rule=rule)
+        keeping.begin(tx, broker, site_id, arrival)
+        return site_id
+
+    return await broker.store.run(job)
+
+
+@router.put("/forecasts/{site_id}")
+async def send_forecast(broker: TheBroker, caller: User, site_id: Number, reading: dict[str, Any]) -> None:
+    """What one's own site's forecast file now says, for a broker that cannot read it."""
+    checked = Reading.from_dict(reading)
+    await broker.store.run(lambda tx: keeping.take_sent(tx, broker, _own(tx, broker, caller, site_id), checked))
+
+
+@router.get("/forecasts/{site_id}")
+async def show_forecast(broker: TheBroker, caller: User, site_id: Number) -> Response:
+    """Of one's own site, by the id that adding it gave."""
+
+    def job(tx: Tx) -> dict[str, Any] | None:
+        return describe_forecast(tx, broker, _own(tx, broker, caller, site_id), is_keeper=True)
+
+    return Json(await broker.store.run(job))
 
 
 @router.get("/sites")
@@ -91,6 +126,13 @@ async def report_test(broker: TheBroker, caller: User, tag: str) -> Response:
 @router.delete("/site-tests/{tag}")
 async def end_test(broker: TheBroker, caller: User, tag: str) -> None:
     await broker.store.run(trials.end_trial, broker, caller, tag)
+
+
+def _own(tx: Tx, broker: Broker, caller: Caller, site_id: int) -> KnownSite:
+    site = broker.sites.all(tx).get(site_id)
+    if site is None or site.owner_id != caller.user_id:
+        raise NotFoundError(f"you have no site {site_id}")
+    return site
 
 
 def _spec_to_drive(caller: Caller, site: dict[str, Any]) -> SiteSpec:

@@ -30,6 +30,8 @@ class Replayer:
                     broker.catalog.forget_groups([detail])
                 case "sites":
                     broker.sites.forget()
+                case "forecasts":
+                    broker.forecasts.forget()
                 case "offers":
                     refresh_offers(tx, broker, detail)
 

@@ -16,6 +16,7 @@ import msgspec
 
 from towline._api import Api
 from towline._failures import combined
+from towline._forecasts import ForecastSender, forecast_file, with_forecast
 from towline_core.errors import AccessError, InputError, TowlineError, UnreachableError
 from towline_core.site import SiteSpec
 from towline_pilot.zipapp import build_zipapp
@@ -28,6 +29,7 @@ from towline_wire.tls import client_context, fingerprint
 
 _RETRY_SECONDS = 2.0
 _GATE_SECONDS = 10.0
+_FORECAST_SECONDS = 1.0
 
 
 class _Home:
@@ -82,16 +84,20 @@ class Agent:
         home = _Home(api)
         self._outpost = Outpost(spec, folder / home.identity / spec.name, home)
         self.sudo_rule = self._outpost.check()
-        token = api.call("POST", "site-agents", {"site": spec.to_dict(), "sudo_rule": self.sudo_rule})
+        token = api.call("POST", "site-agents", {"site": with_forecast(spec), "sudo_rule": self.sudo_rule})
         self._api = Api(replace(api.login, token=token), timeout=2 * PARK_SECONDS)
         home.ask_for_gates = self._ask_for_gates
         self._say = say
+        self._forecast = forecast_file(spec)
         self._calls: queue.SimpleQueue[Call] = queue.SimpleQueue()
         self._trouble: str | None = None
 
     def serve(self) -> None:
         """Until the broker turns it away. It goes on asking while a call is carried out, to show that it is alive."""
         threading.Thread(target=self._work, daemon=True).start()
+        if self._forecast:
+            sender = ForecastSender(self._forecast, "agent/forecast", self._say)
+            threading.Thread(target=self._send_forecasts, args=[sender], daemon=True).start()
         latest, is_cut_off = None, False
         while True:
             try:
@@ -133,6 +139,11 @@ class Agent:
         if not gates:
             raise combined(failures)
         return replace(gates[0], url=",".join(gate.url for gate in gates))
+
+    def _send_forecasts(self, sender: ForecastSender) -> None:
+        while True:
+            sender.tend(self._api)
+            time.sleep(_FORECAST_SECONDS)
 
     def _work(self) -> None:
         while True:

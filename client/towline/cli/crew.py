@@ -8,6 +8,7 @@ from typing import Any
 from towline._api import Api
 from towline._bundle import Bundle
 from towline._embedded.pilot import LocalPilot
+from towline._forecasts import ForecastSender
 from towline._status import Status
 from towline._warnings import warn
 from towline.cli.progress import OnLook, Progress
@@ -39,6 +40,7 @@ class Crew:
     def __init__(self, api: Api, home: Path, site_ids: list[int], pilot_args: list[str] | None) -> None:
         """Without `pilot_args` there is no local pilot."""
         self.site_ids = site_ids
+        self.forecast_files: list[str | None] = []  # for each site
         self.pilot_args = pilot_args
         self._api = api
         self._home = home
@@ -59,10 +61,14 @@ class Crew:
 
     def watch(self, bundle: Bundle, on_look: OnLook = lambda *_: None) -> Outcome:
         """Bring outputs home until the end. The reasons must be asked for while the crew is still there."""
+        files = zip(self.site_ids, self.forecast_files, strict=False)
+        senders = [ForecastSender(file, f"forecasts/{site_id}") for site_id, file in files if file]
 
         def on_progress(status: Status) -> None:
             if self._pilot:
                 self._pilot.tend()
+            for sender in senders:
+                sender.tend(self._api)
             progress(status)
             on_look(bundle, progress)
             if progress.stuck_for >= _STUCK_SECONDS:

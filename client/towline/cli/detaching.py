@@ -20,6 +20,7 @@ _RESUME = "The same command resumes it."
 def start_keeper(bundle: Bundle, crew: Crew, crew_digest: str, files: RunFiles) -> None:
     """Returns once the keeper has its crew at work."""
     orders = {"login": asdict(bundle._api.login), "bundle": bundle.number, "count": bundle.count, "crew": crew_digest}
+    orders["forecast_files"] = crew.forecast_files
     given = json.dumps({**orders, "site_ids": crew.site_ids, "pilot_args": crew.pilot_args}).encode()
     files.forget()
     keeper = start_module("towline.cli.keeper", bundle._home, bundle._home / _LOG, str(files.path), given=given)

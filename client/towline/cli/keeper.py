@@ -30,6 +30,7 @@ def _keep(home: Path, files: RunFiles, orders: dict[str, Any]) -> None:
     api.patience = _PATIENCE_SECONDS
     bundle = with_nodes(Bundle(api, home, orders["bundle"], orders["count"]), drives=True)
     crew = Crew(api, home, orders["site_ids"], orders["pilot_args"])
+    crew.forecast_files = orders["forecast_files"]
     facts = {"pid": os.getpid(), "crew": orders["crew"]}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", TowlineWarning)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from towline._bundle import Bundle
 from towline._client import Client
+from towline._forecasts import forecast_file
 from towline._submit.submission import Describe, Submission, json_digest
 from towline._warnings import warn
 from towline.cli.crew import Crew, Outcome
@@ -182,6 +183,7 @@ class Run:
     def _add_sites(self) -> None:
         sites = self._request.sites.items()
         self._crew.site_ids = [add_site(self._client, path, spec, standing=False) for path, spec in sites]
+        self._crew.forecast_files = [forecast_file(spec) for _, spec in sites]
 
     def _see_through(self, bundle: Bundle) -> Outcome:
         outcome = self._crew.watch(bundle, self._on_look)

@@ -4,7 +4,9 @@ from pathlib import Path
 
 from towline._api import Api
 from towline._client import Client
+from towline._forecasts import with_forecast
 from towline._warnings import warn
+from towline.cli.forecasts import warn_of_forecast
 from towline_core.errors import InputError, Position, TowlineError
 from towline_core.site import SiteSpec
 from towline_core.site_file import read_site_file
@@ -20,15 +22,17 @@ def read_site(path: Path) -> SiteSpec:
     if not (path.suffix or path.parent.name or path.exists()):
         fix = f"A site that has been added needs no --site; `sites = {path}` in a submit file chooses it."
         raise InputError(f"there is no site file called {path}", fix=fix)
-    return read_site_file(path)
+    spec = read_site_file(path)
+    with_forecast(spec)  # a wrong file is reported before any broker is started
+    return spec
 
 
 def add_site(client: Client, path: Path, spec: SiteSpec, *, standing: bool) -> int:
-    api = client._api
+    api, site = client._api, with_forecast(spec)
     if shares_our_logins(api):
         log_in(spec)
     try:
-        return int(api.call("POST", "sites", spec.to_dict(), standing=standing))
+        site_id = int(api.call("POST", "sites", site, standing=standing))
     except InputError as error:
         error.place = Position(str(path))
         raise
@@ -37,6 +41,9 @@ def add_site(client: Client, path: Path, spec: SiteSpec, *, standing: bool) -> i
             renew = "The broker keeps the environment that it started with, until `towline stop`."
             error.fix = f"{error.fix} {renew}" if error.fix else renew
         raise
+    if spec.forecast:
+        warn_of_forecast(api.get(f"forecasts/{site_id}"), spec.name)
+    return site_id
 
 
 def shares_our_logins(api: Api) -> bool:

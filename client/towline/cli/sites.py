@@ -15,6 +15,7 @@ from towline._api import Api
 from towline._warnings import warn
 from towline.cli.arguments import AsJson, connect
 from towline.cli.drafting import site_init
+from towline.cli.forecasts import forecast_text
 from towline.cli.output import note, print_json, print_table, report, say
 from towline.cli.site_files import add_site, log_in, read_site, shares_our_logins
 from towline.cli.site_testing import site_test
@@ -195,6 +196,7 @@ def _facts(site: dict[str, Any]) -> dict[str, str]:
         "Shapes": "\n".join(site["shapes"]),
         "Allocations": f"{_allocations(site)} (at most {site['max_allocations']}), {counted(site['pilots'], 'pilot')}",
         "Spent": site["spent"] is not None and f"{site['spent']:.2f} in 30 days, {cap}",
+        "Forecast": forecast_text(site),
         "Last error": site["last_error"],
         "Next try": site["next_try_in"] and f"in {format_duration(site['next_try_in'])}",
     }

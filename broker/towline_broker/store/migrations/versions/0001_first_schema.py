@@ -202,6 +202,14 @@ def upgrade() -> None:
     op.create_index("event_undelivered", "event", ["bundle_id", "id"], **_where("delivered = 0"))
     op.create_index("event_unusual", "event", ["bundle_id", "idx", "id"], **_where("cause > 2"))
     op.create_table(
+        "forecast",
+        sa.Column("site_id", sa.Integer(), nullable=False),
+        sa.Column("reading", sa.JSON(), nullable=False),
+        sa.Column("taken", sa.Float(), nullable=False),
+        sa.Column("reader", sa.String()),
+        sa.PrimaryKeyConstraint("site_id"),
+    )
+    op.create_table(
         "holding",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("allocation_id", sa.Integer()),
