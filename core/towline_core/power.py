@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
+from towline_wire.power import IDLE_SHARE
+
 JOULES_PER_WH = 3600.0
 JOULES_PER_KWH = 1000 * JOULES_PER_WH
 
-# Assumed where a site does not say: idle draw as a share of the busy one, and g/kWh for building a solar plant.
-IDLE_SHARE, GPU_IDLE_SHARE = 0.3, 0.15
+# Assumed where a site does not say: a GPU's idle draw as a share of its busy one, and g/kWh for building a solar plant.
+GPU_IDLE_SHARE = 0.15
 RENEWABLE_CARBON = 40.0
 
 

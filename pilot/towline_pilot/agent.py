@@ -16,12 +16,15 @@ from typing import TypeVar
 from towline_containers import find_runtime
 from towline_pilot import node, stranding
 from towline_pilot.checks import run_checks
+from towline_pilot.clocks.keeper import Clocks
+from towline_pilot.clocks.locks import records_folder, restore_abandoned
 from towline_pilot.conduct import Conduct, deadline_for
 from towline_pilot.connection import BrokerError, Connection, UnreachableError
 from towline_pilot.contact import Contact
 from towline_pilot.desktop.rules import Rules
 from towline_pilot.desktop.watch import watch_owner
 from towline_pilot.doubts import Doubts
+from towline_pilot.energy.meters import Meters
 from towline_pilot.errands import Errands, Inbox
 from towline_pilot.folders import remove_tree
 from towline_pilot.gpus import find_gpus
@@ -53,6 +56,7 @@ class Agent:
         self._folder = folder
         self._lifeline = lifeline
         deadline = deadline_for(options.walltime, time.monotonic())
+        restore_abandoned(records_folder(os.environ))
         gpus = find_gpus(options.gpus, os.environ)
         runtime = find_runtime(os.environ, log)
         description = node.describe(options, folder, gpus, runtime)
@@ -76,8 +80,13 @@ class Agent:
         transfers = errands(_TRANSFER_THREADS), errands(_TRANSFER_THREADS)
         doubts = Doubts()
         in_batch = doubts if options.batch else None
+        uuids = {gpu.id: gpu.uuid for gpu in gpus if gpu.uuid}
+        self._meters = Meters(self._holdings, uuids, os.environ)
+        self._clocks = Clocks(self._inbox, uuids, folder, os.environ, allowed=options.gpu_clocks) if gpus else None
         self._runner = Runner(
-            self._holdings, cache, self._selector, *transfers, folder, surroundings, in_batch, options.desktop
+            *(self._holdings, cache, self._selector, *transfers, folder, surroundings, in_batch, options.desktop),
+            shares=self._meters.shares,
+            clocks=self._clocks,
         )
         contact = Contact(time.monotonic(), random.Random())
         self._conduct = Conduct(options, self._holdings, self._runner, doubts, contact, self, deadline)
@@ -93,6 +102,8 @@ class Agent:
                 continue
             for key, _ in self._selector.select(due - now):
                 key.data()
+        if self._clocks:
+            self._clocks.close()
         kill_children()
         remove_tree(self._folder)
         return conduct.exit_status
@@ -147,6 +158,7 @@ class Agent:
         for descriptor in (signals, self._lifeline):
             self._selector.register(descriptor, selectors.EVENT_READ, partial(self._on_signal, descriptor))
         self._selector.register(self._inbox, selectors.EVENT_READ, self._inbox.deliver)
+        self._meters.start(self._inbox)
         if self._options.cloud:
             on_notice = partial(self._inbox.post, lambda _: self._conduct.on_notice(time.monotonic()), None)
             watch_for_notice(self._options.cloud, os.environ, on_notice)

@@ -19,6 +19,7 @@ _PREFIXES = ("GPUs_", "CUDA")
 class Gpu(NamedTuple):
     id: str  # as CUDA_VISIBLE_DEVICES takes it
     properties: dict[str, Any]
+    uuid: str | None = None  # if it is a whole card that nvidia-smi lists
 
     @property
     def kind(self) -> tuple[int, float, str]:
@@ -107,7 +108,7 @@ def _installed() -> list[_Card]:
         properties |= {"GlobalMemoryMb": int(memory)} if memory.isdecimal() else {}
         properties |= {"Capability": float(capabilities[number])} if number in capabilities else {}
         cards.append(
-            _Card(number, Gpu(uuid, properties), [_slice(line, properties) for line in slices.get(number, ())])
+            _Card(number, Gpu(uuid, properties, uuid), [_slice(line, properties) for line in slices.get(number, ())])
         )
     return cards
 

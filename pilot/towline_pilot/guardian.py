@@ -11,6 +11,7 @@ import tempfile
 
 from towline_containers import janitor
 from towline_pilot.agent import Agent
+from towline_pilot.clocks.locks import records_folder, restore_abandoned
 from towline_pilot.connection import BrokerError, Connection
 from towline_pilot.errands import within
 from towline_pilot.folders import remove_tree
@@ -23,6 +24,7 @@ from towline_pilot.ways import Ways
 
 _EVICTING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _LAST_WORD_SECONDS = 8.0
+_RESTORING_SECONDS = 20.0
 
 
 def guard(options: Options) -> int:
@@ -45,6 +47,9 @@ def guard(options: Options) -> int:
 
     status = _watch(fork(run_pilot), held_end, options.tether)
     kill_children(spare=inherited)
+    if options.gpu_clocks:
+        with contextlib.suppress(TimeoutError):
+            within(_RESTORING_SECONDS, lambda: restore_abandoned(records_folder(os.environ)))
     remove_tree(folder)
     if status < 0:
         log(f"killed by signal {-status}; its tasks have been ended and will run again")

@@ -9,6 +9,7 @@ from operator import attrgetter
 
 from towline_wire import sync
 from towline_wire.command import Command
+from towline_wire.power import Watts
 from towline_wire.resources import GPU_SLACK, Resources, whole_if_near
 from towline_wire.sync import GrantId, Outcome, Result
 from towline_wire.template import Filler, compile_template
@@ -18,14 +19,25 @@ SURPLUS_SECONDS = 3.0
 _CHECKPOINTS_PER_SYNC = 32
 _TEMPLATES_KEPT = 64
 _RESULT_BYTES_PER_SYNC = 4 << 20
-_NUMBERS_ONLY = frozenset(("grant", "outcome", "age", "runtime", "exit_code", "cpu_time", "peak_memory"))
+_NUMBERS_ONLY = frozenset(("grant", "outcome", "age", "runtime", "exit_code", "cpu_time", "peak_memory", "cpu_joules"))
 _is_staged = attrgetter("staged")
 
 
 class Task:
     """A granted task."""
 
-    __slots__ = ("attempt", "command", "gpus", "grant", "owner", "resources", "since", "staged", "stopping")
+    __slots__ = (
+        "attempt",
+        "command",
+        "gpu_clock",
+        "gpus",
+        "grant",
+        "owner",
+        "resources",
+        "since",
+        "staged",
+        "stopping",
+    )
 
     def __init__(self, grant: GrantId, attempt: int, owner: int, resources: Resources, command: Command, now: float):
         self.grant = grant
@@ -36,6 +48,7 @@ class Task:
         self.since = now  # when it was granted, then when it was staged, then when it started
         self.staged: bool | None = None  # None until staging begins
         self.gpus: list[str] = []
+        self.gpu_clock = 0  # MHz, if its GPUs are to be held to one
         self.stopping: Outcome | None = None
 
     @property
@@ -60,6 +73,7 @@ class Holdings:
         self.checkpoints: dict[GrantId, sync.Payload] = {}  # that the broker can take, and has not acknowledged
         self.phase: sync.Phase = "working"
         self.resting: str | None = None  # why it takes no task for now
+        self.measured: Watts | None = None  # for the next sync
         self.lease = 60.0
         self.site = ""
         self.number = 0  # of the last sync that was sent
@@ -180,6 +194,8 @@ class Holdings:
         if self.checkpoints:
             some = islice(self.checkpoints.items(), _CHECKPOINTS_PER_SYNC)
             request["checkpoints"] = [{"grant": grant, "archive": archive} for grant, archive in some]
+        if self.measured:
+            request["measured"], self.measured = self.measured, None
         while len(self._templates) > _TEMPLATES_KEPT:
             del self._templates[next(iter(self._templates))]
         request["templates"] = list(self._templates)
@@ -223,6 +239,8 @@ class Holdings:
         for index, count, attempt, row in grants["tasks"]:
             task = Task((grants["bundle"], index, count), attempt, grants["owner"], resources, {}, now)
             task.since += grants.get("keep", 0.0)
+            if resources.gpus:
+                task.gpu_clock = grants.get("gpu_clock", 0)
             self.waiting[task.grant] = task
             try:
                 task.command = fill(index, row)

@@ -13,6 +13,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from towline_containers import Runtime
+from towline_pilot.energy.statement import read_statement
 from towline_pilot.gpus import Gpu, common_attributes
 from towline_pilot.limits import hierarchy
 from towline_pilot.mpi import mpi_available, own_addresses
@@ -71,6 +72,7 @@ def describe(options: Options, folder: str, gpus: list[Gpu], runtime: Runtime | 
         "checks": {},
         "orphan_timeout": min(options.orphan_timeout, 1e9),
         "job_id": next(filter(None, map(os.environ.get, _JOB_IDS)), None),
+        "stated": {} if options.batch else read_statement(os.environ, cpus),
     }
 
 

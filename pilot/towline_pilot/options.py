@@ -34,6 +34,7 @@ class Options(argparse.Namespace):
     tether: bool
     batch: bool
     self_test: bool
+    gpu_clocks: bool
     cloud: str | None
     desktop: bool
     hours: Hours | None
@@ -57,6 +58,7 @@ def parse_options(argv: list[str]) -> Options:
     parser.add_argument("--tether", action="store_true", help="leave when standard input closes")
     parser.add_argument("--batch", action="store_true", help="a batch system may signal the tasks themselves")
     parser.add_argument("--self-test", action="store_true", help="tell the broker what works on this node")
+    parser.add_argument("--gpu-clocks", action="store_true", help="a task may be run at a lower GPU clock")
     parser.add_argument("--cloud", choices=CLOUDS, help="leave when this cloud gives notice of preemption")
     _add_desktop(parser)
     options = parser.parse_args(argv, Options())

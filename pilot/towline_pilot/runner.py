@@ -8,10 +8,13 @@ import selectors
 import time
 from functools import partial
 from itertools import count, islice
+from typing import cast
 
 from towline_pilot.checkpoints.sender import Sender
+from towline_pilot.clocks.keeper import Clocks
 from towline_pilot.connection import BrokerError, Connection, RefusedError, ride_out
 from towline_pilot.doubts import Doubts
+from towline_pilot.energy.shares import Shares
 from towline_pilot.errands import Errands
 from towline_pilot.failures import note_failure
 from towline_pilot.folders import remove_tree
@@ -28,6 +31,7 @@ from towline_pilot.warm.roster import Roster
 from towline_wire.sync import Glimpse, GrantId, Outcome, Peek, Result
 
 _SLOTS_AT_START = 256
+_USE = ("runtime", "cpu_joules", "gpu_joules", "gpu_clock")
 _UNLESS_DEAD = contextlib.suppress(EOFError)
 
 
@@ -43,6 +47,8 @@ class Runner:
         surroundings: Surroundings,
         doubts: Doubts | None,
         polite: bool,
+        shares: Shares | None = None,
+        clocks: Clocks | None = None,
     ) -> None:
         self._holdings = holdings
         self._cache = cache
@@ -53,6 +59,8 @@ class Runner:
         self._surroundings = surroundings
         self._doubts = doubts
         self._polite = polite
+        self._shares = shares
+        self._clocks = clocks
         self.sender = Sender(holdings, uploaders)
         self._slot_numbers = count()
         self._idle: list[SlotProcess] = []
@@ -87,6 +95,8 @@ class Runner:
         if task.stopping:
             return
         task.stopping = outcome
+        if self._clocks:
+            self._clocks.release(task)  # now, since we may all be killed before it has stopped
         if task.grant in self._holdings.waiting:
             self._end(task, {"outcome": "returned"})
         elif task.grant in self._holdings.lined_up:
@@ -166,8 +176,18 @@ class Runner:
             return
         self._busy[slot] = task
         self._roster.note_start(slot, task, staged)
+        if self._clocks and self._clocks.delays(task):
+            self._clocks.prepare(task, partial(self._send_late, slot, task, job))
+            return
         with _UNLESS_DEAD:  # `_on_report` hears of that next
             slot.channel.send(job)
+
+    def _send_late(self, slot: SlotProcess, task: Task, job: object) -> None:
+        if self._busy.get(slot) is task:
+            with _UNLESS_DEAD:
+                slot.channel.send(job)
+            if task.stopping:
+                self._halt(slot)
 
     def _take_slot(self, task: Task, staged: Staged) -> SlotProcess:
         if not self._idle:
@@ -224,6 +244,11 @@ class Runner:
 
     def _conclude(self, task: Task, report: Report) -> None:
         self._interpret(task, report)
+        if self._shares:
+            self._shares.charge(task, report["result"])
+        if self._clocks:
+            self._clocks.release(task)
+            self._clocks.report(task, report["result"])
         if self._doubts and report["result"]["outcome"] == "exited":
             self._doubts.hold(report["ended_at"], report["result"]["runtime"], partial(self._hand_in, task, report))
         else:
@@ -231,7 +256,7 @@ class Runner:
 
     def _hand_in(self, task: Task, report: Report, stands: bool) -> None:
         if not stands:
-            report["result"] = {"outcome": "evicted", "runtime": report["result"]["runtime"]}
+            report["result"] = {**_what_it_used(report["result"]), "outcome": "evicted"}
             for _, _, path in report["spilled"]:
                 remove_tree(path)
             report["spilled"] = []
@@ -290,7 +315,8 @@ class Runner:
         self._put_back(self.lines.forget(slot))
         if slot in self._idle:
             self._idle.remove(slot)
-        kill_children(spare={other.pid for other in (*self._idle, *self._busy)})
+        others = {other.pid for other in (*self._idle, *self._busy)}
+        kill_children(spare=others | self._clocks.pids if self._clocks else others)
         with contextlib.suppress(ChildProcessError):
             os.waitpid(slot.pid, os.WNOHANG)
 
@@ -298,6 +324,10 @@ class Runner:
         if self._staged.pop(task.grant, None) is not None or task.staged is False:
             self._cache.release(task)
         self._holdings.end(task, result, time.monotonic())
+
+
+def _what_it_used(result: Result) -> Result:
+    return cast(Result, {key: value for key, value in result.items() if key in _USE})
 
 
 def _upload(task: Task, report: Report, connection: Connection) -> None:

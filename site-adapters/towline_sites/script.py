@@ -86,6 +86,7 @@ def _spread(spec: SiteSpec, node_script: str, dialect: Dialect) -> str:
 def _node_script(spec: SiteSpec, launch: Launch, dialect: Dialect) -> str:
     shape, arguments = launch.shape, " ".join(map(word, launch.pilot_args))
     spool = f" --spool {expanding(spec.spool)}" if spec.spool else ""
+    clocks = " --gpu-clocks" if spec.gpu_clocks else ""
     shared_paths = word(json.dumps(spec.shared_paths))
     functions = _functions(
         **_site_values(spec),
@@ -96,7 +97,7 @@ def _node_script(spec: SiteSpec, launch: Launch, dialect: Dialect) -> str:
         walltime=_print(str(int(shape.walltime))),
         memory=_print(str(shape.memory)) if shape.memory else dialect.memory,
         exec_pilot=(
-            f'exec "$towline_python" -I -S "$1/pilot.pyz" {arguments} --token-file - --scratch "$1"{spool} '
+            f'exec "$towline_python" -I -S "$1/pilot.pyz" {arguments} --token-file - --scratch "$1"{spool}{clocks} '
             f'--cpus {shape.cpus} ${{2:+--memory "$2"}} --gpus {shape.gpus} --walltime "$3" --host "$4"'
         ),
         send_failure=f'"$towline_python" -I -S "$towline_folder/pilot.pyz" report-failure {arguments} --token-file -',

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from typing import Any, Literal, TypedDict
 
+from towline_wire.power import Statement, Watts
+
 PROTOCOL = 1
 
 SYNC_ROUTE = "/v1/pilot/sync"
@@ -78,6 +80,8 @@ class _Abilities(TypedDict, total=False):
     shared_paths: list[str]
     orphan_timeout: float  # without a wall time, it stops the tasks that run in place after so long a silence
     job_id: str | None  # of the batch job that it runs in
+    stated: Statement
+    measured: Watts  # by its meters, as it started
 
 
 class PilotDescription(_Abilities):
@@ -105,6 +109,8 @@ class Result(TypedDict, total=False):
     peak_memory: int
     peak_disk: int
     rank_memory: list[int]  # the peak of each MPI rank on this node
+    cpu_joules: float  # its share of what the node's meters read, where there are any
+    gpu_joules: float
     gpu_clock: int  # MHz, if its GPUs were held to a clock; else they ran at their own
     clock_refusal: str  # why they were not, though its grant named one
     exceeded: Limit  # it was stopped for this, and `error` says by how much
@@ -150,6 +156,7 @@ class _News(TypedDict, total=False):
     glimpses: list[Glimpse]
     checkpoints: list[Checkpoint]
     cached: list[str]  # the keys of the large inputs and images that it has, when those have changed
+    measured: Watts  # lately, from time to time
     fetched: dict[str, float]  # of those, the new ones, with the seconds that each took to get
     evicted: bool  # its site is taking its node back, ahead of its wall time
 

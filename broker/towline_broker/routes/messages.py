@@ -9,6 +9,7 @@ from typing import Annotated, Any, NotRequired, TypedDict, Union, get_args, get_
 import msgspec
 
 from towline_core.errors import InputError
+from towline_wire.power import Statement
 from towline_wire.sync import SyncReply, SyncRequest
 
 _Integer = Annotated[int, msgspec.Meta(gt=-(2**62), lt=2**62)]
@@ -21,6 +22,9 @@ _NARROWER: dict[str, Any] = {
     "age": _Elapsed,
     "runtime": _Elapsed,
     "started": list[tuple[tuple[_Integer, _Integer, _Integer], _Elapsed]],
+    **dict.fromkeys(("cpu_joules", "gpu_joules"), Annotated[float, msgspec.Meta(ge=0, le=1e15)]),
+    **dict.fromkeys(Statement.__annotations__, Annotated[float, msgspec.Meta(gt=0, le=1e9)]),
+    "gpu_clock": Annotated[int, msgspec.Meta(gt=0, le=1_000_000)],
 }
 _MOST_CPUS = 100_000
 _MOST_GPUS = 10_000

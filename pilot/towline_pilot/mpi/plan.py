@@ -19,7 +19,7 @@ BROKEN_MARKER = "towline: the gang is broken:"
 
 _VARIABLE = "TOWLINE_GANG_{}"
 _LONGEST_VALUE = 100_000  # Linux allows one variable 128 KB
-_FOR_SRUN = ("SLURM_JOB_ID", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_SACK_SOCKET")
+FOR_SRUN = ("SLURM_JOB_ID", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_SACK_SOCKET")
 _START = "import sys; sys.path[:0] = sys.argv[1:]; from towline_pilot.mpi.{} import main; sys.exit(main())"
 
 Command = tuple[list[str], dict[str, str]]
@@ -80,7 +80,7 @@ def gang_command(
         temp=temp,
         control=control,
         container=Container(rank=wrap(argv), shell=wrap(["/bin/sh", f"{control}/inside"])) if wrap else None,
-        slurm={name: pilot_environ[name] for name in _FOR_SRUN if name in pilot_environ},
+        slurm={name: pilot_environ[name] for name in FOR_SRUN if name in pilot_environ},
         patience=patience,
         shared_status=shared_status,
     )

@@ -1,0 +1,1 @@
+"""Hold a task's GPUs to a lower clock while it runs, and no longer."""
