@@ -183,6 +183,24 @@ def upgrade() -> None:
     )
     op.create_index("ix_dependency_parent_id", "dependency", ["parent_id"])
     op.create_table(
+        "duplicate",
+        sa.Column("bundle_id", sa.Integer(), nullable=False),
+        sa.Column("idx", sa.Integer(), nullable=False),
+        sa.Column("grant", sa.Integer(), nullable=False),
+        sa.Column("group_id", sa.Integer(), nullable=False),
+        sa.Column("attempt", sa.Integer(), nullable=False),
+        sa.Column("reason", sa.String(), nullable=False),
+        sa.Column("pilot_id", sa.Integer(), nullable=False),
+        sa.Column("holder_id", sa.Integer()),
+        sa.Column("command", sa.JSON()),
+        sa.Column("started", sa.Float()),
+        sa.Column("called_off", sa.Boolean(), nullable=False),
+        sa.Column("took_over", sa.Boolean(), nullable=False),
+        sa.Column("result", sa.JSON()),
+        sa.PrimaryKeyConstraint("bundle_id", "idx", "grant"),
+    )
+    op.create_index("ix_duplicate_holder_id", "duplicate", ["holder_id"])
+    op.create_table(
         "event",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("bundle_id", sa.Integer(), nullable=False),
