@@ -56,7 +56,7 @@ class Bundle:
             return None  # its client has been closed, say, and the plain text will do
 
     def status(self) -> Status:
-        return status_from(self._api.get(self._route))
+        return status_from(self._api.get(self._route, finish=True))
 
     def wait(
         self,

@@ -19,6 +19,7 @@ class Status:
     owner: str
     submitted: float
     unfetched: bool  # outputs wait in the broker
+    finish: float | None = None  # when it is likely to, in Unix seconds, if that can be told. `wait` does not ask.
 
     @property
     def ok(self) -> bool:
@@ -32,12 +33,12 @@ class Status:
 
 
 def status_from(document: dict[str, Any]) -> Status:
-    return Status(**{field.name: document[field.name] for field in fields(Status)})
+    return Status(**{field.name: document[field.name] for field in fields(Status) if field.name in document})
 
 
-def all_bundles(api: Api) -> Iterator[Status]:
-    """Newest first."""
+def all_bundles(api: Api, finish: int = 0) -> Iterator[Status]:
+    """Newest first. So many of the active ones on each page get a finishing time."""
     before = None
-    while page := api.get("bundles", before=before):
+    while page := api.get("bundles", before=before, finish=finish):
         yield from map(status_from, page)
         before = page[-1]["bundle"]

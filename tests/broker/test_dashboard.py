@@ -8,8 +8,9 @@ from support.pool import Pool, simulate
 from towline_broker.dashboard import commands, task_rows
 from towline_broker.dashboard.lifetimes import ended_allocations
 from towline_broker.dashboard.overview import overview
-from towline_broker.dashboard.pace import pace, recent_rate
+from towline_broker.dashboard.pace import pace
 from towline_broker.dashboard.task_story import task_story
+from towline_broker.finish.rate import recent_rate
 from towline_broker.tasks.listing import find_bundle
 from towline_broker.usage.timeline import timeline
 from towline_core.lifecycle import Cause, State
@@ -53,19 +54,19 @@ def test_the_pools_figures_are_each_users_own_and_alike_before_and_after_tasks_e
     assert now("bob")[2] == 0.5
 
 
-def test_the_estimate_is_the_finishing_time_of_a_steady_bundle(pool):
-    bundle, start = pool.submit(12, memory=GB, command={"max_runtime": 2 * HOUR}), pool.now
+def test_the_pace_of_a_steady_bundle(pool):
+    bundle = pool.submit(12, memory=GB, command={"max_runtime": 2 * HOUR})
     pilot = pool.pilot(cpus=3)
-    assert pool.do(pace, pool.broker, bundle)["finish"] is None
+    assert pool.do(pace, pool.broker, bundle)["rate"] is None
     pool.now += HOUR
     pilot.end_all(peak_memory=300 * MB).sync()
     for _ in simulate(pool, [pilot], 2.5 * HOUR, lambda bundle: HOUR, step=HOUR / 2):
         found = pool.do(pace, pool.broker, bundle)
-        assert found["finish"] - start == pytest.approx(4 * HOUR)
+        assert found["rate"] == pytest.approx(3 / HOUR)
     assert (found["runtimes"], found["memory"]) == ([HOUR] * 9, [300 * MB] * 3)
     assert (found["requested_memory"], found["max_runtime"]) == (GB, 2 * HOUR)
     pool.act(Cause.HELD, bundle)
-    assert pool.do(pace, pool.broker, bundle)["finish"] is None
+    assert pool.do(pace, pool.broker, bundle)["rate"] is None
 
 
 @pytest.mark.parametrize(

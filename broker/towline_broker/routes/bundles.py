@@ -13,6 +13,7 @@ from starlette.responses import Response
 from towline_broker.accounts import Caller, audit, quotas
 from towline_broker.accounts.callers import confirm
 from towline_broker.broker import wait_for
+from towline_broker.finish.estimate import with_finish
 from towline_broker.routes.base import Digest, Json, Number, TheBroker, User, blob_response
 from towline_broker.store.blobs import INPUT
 from towline_broker.store.tables import blob_uses
@@ -46,20 +47,32 @@ async def bundles(
     before: MaybeCount = None,
     run_key: str | None = None,
     limit: Annotated[int, Query(ge=1, le=_BUNDLES_PER_PAGE)] = _BUNDLES_PER_PAGE,
+    finish: Annotated[int, Query(ge=0, le=_BUNDLES_PER_PAGE)] = 0,
 ) -> Response:
-    """A page of bundles, newest first."""
-    return Json(await broker.store.run(listing.list_bundles, broker, caller, before, limit, run_key))
+    """A page of bundles, newest first. The first `finish` of the active ones get a finishing time."""
+    page = await broker.store.run(listing.list_bundles, broker, caller, before, limit, run_key)
+    for place in [place for place, each in enumerate(page) if each["active"]][:finish]:
+        page[place] = await broker.store.run(with_finish, broker, page[place])
+    return Json(page)
 
 
 @router.get("/{number}")
 async def status(
-    broker: TheBroker, caller: User, number: Number, wait: Annotated[float, Query(ge=0, le=30)] = 0
+    broker: TheBroker,
+    caller: User,
+    number: Number,
+    wait: Annotated[float, Query(ge=0, le=30)] = 0,
+    finish: bool = False,
 ) -> Response:
-    """With `wait`, the answer comes when the bundle is no longer active, or after that many seconds."""
+    """With `wait`, the answer comes when the bundle is no longer active, or after that many seconds.
+
+    With `finish` it has the estimated finishing time, or null.
+    """
 
     def job(tx: Tx) -> dict[str, Any]:
         confirm(tx, caller)  # it may have waited
-        return listing.status(tx, broker, find_bundle(tx, caller, number))
+        found = listing.status(tx, broker, find_bundle(tx, caller, number))
+        return with_finish(tx, broker, found) if finish else found
 
     deadline = time.monotonic() + wait
     while True:

@@ -16,6 +16,7 @@ from towline._dag.status import DagStatus
 from towline._status import Status, all_bundles
 from towline.cli.arguments import AsJson, BundleNumber, Target, connect, find_bundle, find_target
 from towline.cli.following import STREAMS, follow_task
+from towline.cli.moments import stamp
 from towline.cli.output import (
     JsonString,
     note,
@@ -26,6 +27,7 @@ from towline.cli.output import (
     say,
     summary,
     tally,
+    time_left,
 )
 from towline.cli.reasons import last_words, show_reasons
 from towline.cli.screens import screen_for
@@ -33,18 +35,20 @@ from towline_core.errors import InputError
 from towline_wire.text import one_entry
 from towline_wire.units import format_duration, format_size
 
+_MOST_ESTIMATED = 20
+
 
 def status(
     bundle: Annotated[str | None, typer.Argument(metavar="[BUNDLE]", help="Default: all of yours.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Count the tasks in each state."""
+    """Count the tasks in each state, and estimate when they will have finished."""
     if bundle is not None:
         found = find_bundle(bundle).status()
-        report(as_json, asdict(found), summary(found) + _fetch_advice([found]))
+        report(as_json, asdict(found), summary(found) + _finish_line(found) + _fetch_advice([found]))
         return
     client = connect()
-    everything = [_by_nodes(client, each) for each in all_bundles(client._api)][::-1]
+    everything = [_by_nodes(client, each) for each in all_bundles(client._api, _MOST_ESTIMATED)][::-1]
     if as_json:
         print_json_list(map(asdict, everything))
         return
@@ -56,10 +60,11 @@ def status(
             time.strftime("%F %R", time.localtime(each.submitted)),
             each.count,
             tally(each) + (" (nodes)" if isinstance(each, DagStatus) else "") + (" (paused)" if each.paused else ""),
+            each.finish and time_left(each.finish),
         )
         for each in everything
     )
-    header = ("BUNDLE", "NAME", "OWNER", "SUBMITTED", "TASKS", "STATES")
+    header = ("BUNDLE", "NAME", "OWNER", "SUBMITTED", "TASKS", "STATES", "LEFT")
     print_table(header, rows, if_empty="No bundles yet. Try `towline run FILE`.")
     if advice := _fetch_advice(everything):
         say(advice.strip())
@@ -78,7 +83,7 @@ def tasks(bundle: BundleNumber, as_json: AsJson = False) -> None:
             *([task["node"]] if has_nodes else []),
             *(task["state"], task["exit_code"], task["attempts"], task["site"]),
             *(_maybe(format_duration, task["runtime"]), _maybe(format_duration, task["cpu_time"])),
-            *(_maybe(format_size, task["peak_memory"]), task["reason"]),
+            *(_maybe(format_size, task["peak_memory"]), task["reason"] or _duplicate_note(task["duplicate"])),
         )
         for task in found.tasks()
     )
@@ -105,6 +110,8 @@ def attempts(task: Annotated[str, typer.Argument(help="Such as 7.3.")], as_json:
     )
     header = ("ATTEMPT", "STARTED", "RAN", "OUTCOME", "EXIT", "SITE", "HOST", "ACCOUNT", "JOB")
     print_table(header, rows, if_empty=f"Task {bundle.number}.{index} has not started yet.")
+    for each in history["duplicates"]:
+        say(one_entry(f"Attempt {each['of']} was duplicated, since {each['reason']}: {_duplicate_note(each)}."))
     if saved := history["checkpoint"]:
         say(f"Checkpoint {saved['number']}, of {format_size(saved['size'])}, was saved at {_moment(saved['saved'])}.")
 
@@ -193,6 +200,24 @@ def _moment(seconds: float) -> str:
 
 def _task(bundle: Bundle, index: int) -> Any:
     return bundle._api.get(f"bundles/{bundle.number}/tasks", first=index, limit=1)[0]
+
+
+def _duplicate_note(duplicate: dict[str, Any] | None) -> str | None:
+    if duplicate is None:
+        return None
+    fate = {"took over": f"took over as attempt {duplicate['of'] + 1}", "ended": "never started"}.get(
+        duplicate["state"], f"is {duplicate['state']}"
+    )
+    if duplicate["state"] == "ended" and duplicate["started"]:
+        code = "" if duplicate["exit_code"] is None else f" with code {duplicate['exit_code']}"
+        fate = f"did not count ({duplicate['outcome']}{code}, after {format_duration(duplicate['runtime'] or 0.0)})"
+    return f"its duplicate on {duplicate['host']} {fate}"
+
+
+def _finish_line(status: Status) -> str:
+    if status.finish is None:
+        return ""
+    return f"\nIt should finish in {time_left(status.finish)}, around {stamp(status.finish, '%F %R')}."
 
 
 def _fetch_advice(statuses: list[Status]) -> str:

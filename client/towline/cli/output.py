@@ -6,6 +6,7 @@ import json
 import os
 import shlex
 import sys
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from towline._dag.status import counts_shown
 from towline._status import Status
 from towline_core.wording import counted
 from towline_wire.text import one_line, visible
+from towline_wire.units import format_duration
 
 ON_VARIABLE = "TOWLINE_ON"
 
@@ -113,6 +115,13 @@ def size_text(status: Status) -> str:
 
 def tally(status: Status) -> str:
     return states_text(counts_shown(status)[1])
+
+
+def time_left(finish: float) -> str:
+    """No finer than an estimate deserves."""
+    left = max(1.0, finish - time.time())
+    step = next((step for step in (3600, 600, 60, 5) if left >= 3 * step), 1)
+    return f"about {format_duration(step * round(left / step))}"
 
 
 def summary(status: Status) -> str:

@@ -9,11 +9,12 @@ from typing import Any, Self
 from towline._bundle import Bundle
 from towline._dag.status import counts_shown
 from towline._status import Status
-from towline.cli.output import harmless, note, states_text
+from towline.cli.output import harmless, note, states_text, time_left
 from towline.cli.reasons import TROUBLES
 from towline_wire.text import one_entry
 
 _LINE_SECONDS = 5.0
+_FINISH_SECONDS = 5.0
 _WHY_SECONDS = 2.0
 _WHY_SECONDS_WHILE_RUNNING = 10.0
 
@@ -29,7 +30,8 @@ class Progress:
         self._show: Callable[[Status, str], None] = show or self._print_line
         self._bar: Any = None
         self._printed: tuple[str, str] = ("", "")
-        self._printed_at = self._asked_at = time.monotonic()
+        self._printed_at = self._asked_at = self._estimated_at = time.monotonic()
+        self._finish: float | None = None
         self._states: Mapping[str, int] = {}
         self._why = ""
         self._stuck_since: float | None = None
@@ -84,9 +86,16 @@ class Progress:
         is_stuck = not is_running and bool(reasons) and all(reason["stuck"] for reason in reasons)
         self._stuck_since = (self._stuck_since or now) if is_stuck else None
 
+    def _time_left(self, status: Status) -> str:
+        if status.open or not status.active:
+            return ""
+        if time.monotonic() - self._estimated_at >= _FINISH_SECONDS:
+            self._finish, self._estimated_at = status.finish or self._bundle.status().finish, time.monotonic()
+        return f", {time_left(self._finish)} left" if self._finish and self._finish > time.time() else ""
+
     def _update_bar(self, status: Status, why: str) -> None:
         counts = counts_shown(status)[1]
-        text = states_text(counts) + (": " + " ".join(why.split()) if why else "")
+        text = states_text(counts) + self._time_left(status) + (": " + " ".join(why.split()) if why else "")
         ended = sum(counts.get(state, 0) for state in ("done", *TROUBLES))
         self._bar.update(
             self._bar.task_ids[0], completed=ended, total=sum(counts.values()), description=harmless(text), refresh=True
@@ -99,5 +108,8 @@ class Progress:
         )
         is_due = time.monotonic() - self._printed_at >= _LINE_SECONDS or (why and why != self._printed[1])
         if (status.active or status.unfetched) and line != self._printed and is_due:
-            note(f"Bundle {status.bundle}: {line[0]}" + (f"; waiting: {one_entry(line[1])}" if line[1] else ""))
+            note(
+                f"Bundle {status.bundle}: {line[0]}{self._time_left(status)}"
+                + (f"; waiting: {one_entry(line[1])}" if line[1] else "")
+            )
             self._printed, self._printed_at = line, time.monotonic()

@@ -15,7 +15,10 @@ _UNFINISHED = ("waiting", "queued", "running", "held")
 
 
 def look(api: Api) -> Picture:
-    latest = sorted(map(status_from, api.get("bundles", limit=_LATEST_BUNDLES)), key=lambda status: status.ended)
+    latest = sorted(
+        map(status_from, api.get("bundles", limit=_LATEST_BUNDLES, finish=_EXPLAINED_BUNDLES)),
+        key=lambda status: status.ended,
+    )
     pool = api.get("dashboard/pool")
     listed = sum(status.states.get(state, 0) for status in latest for state in _UNFINISHED)
     older = max(0, sum(pool["states"].values()) - listed) if len(latest) == _LATEST_BUNDLES else 0
@@ -45,7 +48,7 @@ def _sites(registered: list[dict[str, Any]], cores: list[dict[str, Any]]) -> lis
 
 def _outlook(api: Api, bundle: dict[str, Any]) -> dict[str, Any]:
     """When it will finish, or else why nothing of it runs."""
-    if finish := api.get(f"dashboard/bundles/{bundle['bundle']}")["pace"]["finish"]:
+    if finish := bundle["finish"]:
         return {"time_left": max(0.0, finish - time.time())}
     if "running" in bundle["states"]:
         return {}

@@ -81,14 +81,14 @@ function atRest({ open, paused, states, pace }, counts, noun) {
   ];
 }
 
-function timeLeft({ open, pace }) {
+function timeLeft({ open, finish }) {
   const name = "Time left (estimate)";
   if (open) return [name, null, "more tasks may come"];
-  if (!pace.finish) return [name, null, "too few have ended lately"];
-  const left = pace.finish - now();
-  if (left < 1) return [name, null, "past what its rate suggested"];
+  if (!finish) return [name, null, "too little is known"];
+  const left = finish - now();
+  if (left < 1) return [name, null, "due about now"];
   const step = [3600, 600, 60, 5].find((each) => left >= 3 * each) ?? 1; // no finer than an estimate deserves
-  return [name, `about ${duration(step * Math.round(left / step))}`, `until ${moment(pace.finish)}, at that rate`];
+  return [name, `about ${duration(step * Math.round(left / step))}`, `until ${moment(finish)}`];
 }
 
 function whyCard(bundle, nodes, pacing) {
