@@ -9,6 +9,7 @@ from functools import partial
 import sqlalchemy as sa
 
 from towline_broker.forecasts.registry import ForecastRegistry
+from towline_broker.lifetimes.memory import Memory
 from towline_broker.news import News
 from towline_broker.scheduling.pool import Pool
 from towline_broker.sites.registry import SiteRegistry
@@ -51,6 +52,7 @@ class Broker:
         self.catalog = Catalog(self.news)
         self.sites = SiteRegistry(self.news)
         self.forecasts = ForecastRegistry(self.news)
+        self.lifetimes = Memory()
         self.pool = Pool(self.news)
         self.identity = store.submit(_lasting_id, "identity").result()
         self.epoch = store.submit(_lasting_id, "epoch").result()

@@ -9,6 +9,7 @@ from towline_broker.accounts.callers import save_uses
 from towline_broker.accounts.retirement import forget_ended_tokens
 from towline_broker.broker import Broker, wait_for
 from towline_broker.duplicates.starting import attend_to_duplicates
+from towline_broker.lifetimes.learning import learn
 from towline_broker.pilots.granting import wake_for_work
 from towline_broker.pilots.leases import age_leases
 from towline_broker.routes.base import Activity
@@ -52,6 +53,9 @@ def chores(broker: Broker, settings: Settings) -> list[Coroutine[None, None, Non
     async def duplicate() -> None:
         await broker.store.run(attend_to_duplicates, broker)
 
+    async def learn_lifetimes() -> None:
+        await broker.store.run(learn, broker)
+
     async def note_uses() -> None:
         await broker.store.run(save_uses)
 
@@ -61,6 +65,7 @@ def chores(broker: Broker, settings: Settings) -> list[Coroutine[None, None, Non
         repeat(queue_dependants, 0),
         repeat(hold_failing, _TICK_SECONDS),
         repeat(duplicate, 2 * _TICK_SECONDS),
+        repeat(learn_lifetimes, 2 * _TICK_SECONDS),
         repeat(note_uses, _USES_SECONDS),
         *([] if settings.is_shared else housekeeping(broker, lambda: settings.retention)),
     ]

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from towline_broker.lifetimes.fading import median, weight
 from towline_broker.lifetimes.survival import Life, Survival, fit_survival
 
+# Staging that is quicker than this is not worth steering by.
+SLOW_STAGING = 10.0
 # Fewer allocations say nothing of a queue.
 _FEWEST_WAITS = 3
 
@@ -40,6 +42,10 @@ class Staging:
 
     by_key: Mapping[str, float] = field(default_factory=dict)
     fetches: int = 0
+
+    @property
+    def is_slow(self) -> bool:
+        return sum(self.by_key.values()) >= SLOW_STAGING
 
     def seconds(self, keys: Iterable[str], cached: Collection[str] = ()) -> float:
         """For a pilot to get those that it lacks, one after another."""

@@ -4,6 +4,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 from towline_broker.lifetimes.fading import weight
@@ -78,7 +79,7 @@ def fit_survival(lives: Iterable[Life], now: float) -> Survival:
     marks = _marks(sorted((max(life.seconds, _SHORTEST_LIFE), life.died, share) for life, share in weighted))
     edges = [marks[0], *_changes(marks, incidents / marks[-1].deaths, _MOST_HALVINGS), marks[-1]]
     belief = 1 - _FORGIVEN / incidents
-    rates = (belief * _rate(start, end) for start, end in zip(edges, edges[1:], strict=False))
+    rates = (belief * _rate(start, end) for start, end in pairwise(edges))
     return Survival(tuple(edge.age for edge in edges[:-1]), tuple(rates))
 
 

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from towline_broker.broker import Broker
 from towline_broker.pilots.seats import hand_out
 from towline_broker.scheduling.allot import AHEAD_SECONDS, Allotment, allot
-from towline_broker.scheduling.demand import load_queue
+from towline_broker.scheduling.current import current_queue
 from towline_broker.scheduling.matching import layout
 from towline_broker.scheduling.pool import Session
 from towline_broker.scheduling.shares import load_shares
@@ -59,7 +59,7 @@ def grant(tx: Tx, broker: Broker, known_templates: dict[Session, set[int]]) -> d
     """Deal to these pilots in turn, and then lend each group's tasks to all of them at once."""
     if not known_templates:
         return {}
-    queue, shares = load_queue(tx, broker.catalog), load_shares(tx)
+    queue, shares = current_queue(tx, broker), load_shares(tx)
     lendings: list[_Lending] = []
     for session in known_templates:
         lendings += _carry_out(tx, broker, session, allot(session, queue, shares, broker.pool, tx.now))
@@ -98,7 +98,7 @@ def wake_for_work(tx: Tx, broker: Broker) -> None:
     with_room = list(broker.pool.answering_with_room())
     if not with_room:
         return
-    queue, shares = load_queue(tx, broker.catalog), load_shares(tx)
+    queue, shares = current_queue(tx, broker), load_shares(tx)
     for session in with_room:
         if not any(demand.ready for demand in queue.demands):
             return

@@ -155,7 +155,9 @@ def offer_of(tx: Tx, broker: Broker, pilot: sa.Row[Any]) -> Offer:
         allocation = _allocation(tx, pilot.allocation_id)
         site = broker.sites.all(tx)[allocation.site_id]
         terms, nodes = terms_of(site, allocation), allocation.shape["nodes"]
-        return pilot_offer(pilot.description, terms, site.spec, allocation.walltime, nodes)
+        offer = pilot_offer(pilot.description, terms, site.spec, allocation.walltime, nodes)
+        offer.estimate = broker.sites.estimates.get(site.id, {}).get(Shape.from_dict(allocation.shape))
+        return offer
     token = tx.db.execute(_TOKEN, {"id": pilot.token_id}).one()
     users = token.terms["users"]
     bundles = frozenset({token.bundle_id}) if token.bundle_id else None

@@ -11,6 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from towline_broker.lifetimes.preference import Preference, preference
 from towline_broker.scheduling.demand import Demand, Queue
 from towline_broker.scheduling.matching import layout, rank, room_needed
 from towline_broker.scheduling.pool import Pool, Session
@@ -60,6 +61,7 @@ class _Dealer:
         self._more_size_cores: defaultdict[Size, int] = defaultdict(int)
         self._backlog: dict[int, int] = {}  # short tasks that it holds, and that no lane has been dealt for yet
         self._left_to_others: dict[int, int] = {}
+        self._preference: Preference | None = None
         self._present = {group.owner_id for group in session.groups}
         for group, lanes in session.lanes.items():
             self._count(group, -lanes)
@@ -90,7 +92,8 @@ class _Dealer:
             if self._wants(demand) and self._is_awaited(demand.group):
                 self._serve(demand)
         turns: dict[int, list[_Turn]] = {}
-        for line in self._queue.lines:
+        self._preference = preference(self._session, self._queue, self._now)
+        for line in (self._preference or self._queue).lines:
             rest: Iterator[Demand] = filter(self._wants, line)
             if first := next(rest, None):
                 heapq.heappush(turns.setdefault(first.group.owner_id, []), (self._order(first.group), first, rest))
@@ -103,7 +106,8 @@ class _Dealer:
                 del turns[user]
 
     def _claim(self, user: int) -> tuple[float, float]:
-        return self._shares.claim(user, self._user_cores)
+        claim = self._shares.claim(user, self._user_cores)
+        return self._preference.claim(user, claim, self._user_cores[user]) if self._preference else claim
 
     def _grant_ahead(self, group: Group) -> None:
         demand = self._queue.by_group.get(group.id)
@@ -140,7 +144,8 @@ class _Dealer:
     def _order(self, group: Group) -> tuple[int, ...]:
         size = group.size
         cores = self._pool.size_cores[size] + self._more_size_cores[size]
-        return -group.needs.priority, cores, self._pool.last_served.get(size, 0), group.id
+        is_put_off = self._preference is not None and group.id in self._preference.put_off
+        return -group.needs.priority, is_put_off, cores, self._pool.last_served.get(size, 0), group.id
 
     def _serve(self, demand: Demand) -> bool:
         """Deal one lane to the group, and say whether it may want another."""

@@ -2,11 +2,13 @@
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import sqlalchemy as sa
 
+from towline_broker.lifetimes.odds import Steering
 from towline_broker.scheduling.plan import Plan, Start, Timing
 from towline_broker.store.prepared import Prepared
 from towline_broker.store.recovery_tables import probations
@@ -43,6 +45,7 @@ class Demand:
     typical: float = 0.0
     longest: float = 0.0
     timing: Timing | None = None  # of a flexible group that a plan holds back or slows
+    steering: Steering | None = None  # if it could go where pilots die, or stage slowly
 
     def may_start_at(self, site: str) -> bool:
         timing = self.timing
@@ -102,6 +105,7 @@ class Queue:
         self.by_group = {demand.group.id: demand for demand in self.demands}
         self.in_use: defaultdict[str, float] = defaultdict(float)
         self._reserved: list[tuple[str, float]] = []
+        self.has_choice = False  # some group has, between steady places and others
         for demand in self.demands:
             self._use_caps(demand, demand.lent)
 
@@ -126,6 +130,11 @@ class Queue:
         for group_id, timing in plan.timings.items():
             if group_id in self.by_group and now < timing.lapses:
                 self.by_group[group_id].timing = timing
+
+    def steer(self, by_group: Mapping[int, Steering]) -> None:
+        for demand in self.demands:
+            demand.steering = None if demand.timing else by_group.get(demand.group.id)
+        self.has_choice = any(steering.has_choice for steering in by_group.values())
 
     def available(self, demand: Demand) -> int:
         """How many of its tasks could be lent now."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from towline_broker.lifetimes.odds import Odds, odds
 from towline_broker.scheduling.demand import Demand
 from towline_broker.scheduling.layouts import Layout, lay_out
 from towline_broker.scheduling.offers import Offer
@@ -69,6 +70,7 @@ class Place:
     first_time_left: float = math.inf
     deadline: float = math.inf
     bound_to: int | None = None
+    cached: frozenset[str] = frozenset()  # the keys of the large inputs and images that it has
 
     def suits(self, demand: Demand, now: float) -> bool:
         """Whether it would run these tasks if it had room."""
@@ -78,7 +80,22 @@ class Place:
             and self.has_time(demand, now)
             and self.stays_open(demand, now)
             and (demand.timing is None or demand.may_start_at(self.offer.site))
+            and (demand.steering is None or self.is_worth_a_try(demand, now))
         )
+
+    def age(self, now: float) -> float:
+        """Every pilot of a site has a wall time. One that is on its way, or was started by hand, counts as new."""
+        return max(0.0, self.first_time_left - (self.deadline - now)) if self.first_time_left < math.inf else 0.0
+
+    def odds(self, demand: Demand, now: float) -> Odds:
+        exposure = demand.steering.exposure if demand.steering else 0.0
+        return odds(self.offer.estimate, self.age(now), self.cached, demand.group.needs.bulky, exposure)
+
+    def is_worth_a_try(self, demand: Demand, now: float) -> bool:
+        return demand.steering is None or demand.steering.allows(self.odds(demand, now))
+
+    def is_steady(self, demand: Demand, now: float) -> bool:
+        return demand.steering is None or demand.steering.is_steady(self.odds(demand, now))
 
     def speed_for(self, demand: Demand, now: float) -> float:
         """The speed that was planned for these tasks, or more if they would not end here in time at that."""

@@ -65,7 +65,6 @@ class Session(Place):
     seats: list[tuple[Group, Resources]] = field(default_factory=list)  # its parts of tasks that span nodes
     draining_for: Group | None = None
     addresses: list[str] = field(default_factory=list)
-    cached: frozenset[str] = frozenset()
     records: dict[int, Record] = field(default_factory=dict)  # by bundle
     told_to_stay: bool = False
     withdrawn: set[GrantId] = field(default_factory=set)  # to be cancelled if it gives them back unstarted

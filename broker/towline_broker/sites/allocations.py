@@ -9,7 +9,7 @@ from towline_broker.accounts import Caller, ForbiddenError, issue_token
 from towline_broker.broker import Broker
 from towline_broker.monitoring import logbook
 from towline_broker.pilots.membership import remove_pilot
-from towline_broker.scheduling.demand import load_queue
+from towline_broker.scheduling.current import current_queue
 from towline_broker.sites import setbacks
 from towline_broker.sites.registry import KnownSite
 from towline_broker.sites.situation import cost, open_allocations, situation
@@ -175,5 +175,6 @@ def _is_gone(tx: Tx, broker: Broker, allocation: sa.Row[Any]) -> bool:
 
 
 def _has_work_for(tx: Tx, broker: Broker, site: KnownSite, user: str | None) -> bool:
-    here, demands = situation(tx, site), load_queue(tx, broker.catalog).demands
-    return any(demand.ready and user in (None, demand.group.owner) and here.fitting(demand) for demand in demands)
+    here, demands = situation(tx, site), current_queue(tx, broker).demands
+    waiting = (demand for demand in demands if demand.ready and user in (None, demand.group.owner))
+    return any(here.is_worth_a_try(shape, demand) for demand in waiting for shape in here.fitting(demand))

@@ -76,6 +76,7 @@ def all_rooms(
             first_time_left=session.first_time_left,
             deadline=session.deadline,
             bound_to=session.bound_to,
+            cached=session.cached,
         )
         for session in pool.sessions.values()
         if session.working and pool.clock - session.heard_at <= lease

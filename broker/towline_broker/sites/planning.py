@@ -8,8 +8,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from towline_broker.broker import Broker
+from towline_broker.lifetimes.learning import learn
 from towline_broker.pilots.membership import refresh_offers
-from towline_broker.scheduling.demand import Queue, load_queue
+from towline_broker.scheduling.current import current_queue
+from towline_broker.scheduling.demand import Queue
 from towline_broker.sites.allocations import dismiss, is_deserted, order_for, record_wish
 from towline_broker.sites.decisions import all_rooms, needed, next_wishes, surplus
 from towline_broker.sites.provisioner import Room, Wish
@@ -35,8 +37,9 @@ class Steps:
 
 
 def next_steps(tx: Tx, broker: Broker, site_id: int) -> Steps:
+    learn(tx, broker)  # a worker that drives sites does no chores
     site = broker.sites.all(tx)[site_id]
-    queue = load_queue(tx, broker.catalog)
+    queue = current_queue(tx, broker)
     its_own, rooms = open_allocations(tx, site_id), partial(_rooms, tx, broker)
     for allocation in surplus(site, its_own, queue, broker.pool, rooms, tx.now):
         dismiss(tx, broker, allocation)
@@ -59,7 +62,7 @@ def next_steps(tx: Tx, broker: Broker, site_id: int) -> Steps:
 
 def dismiss_after_run(tx: Tx, broker: Broker, site_ids: set[int], bundle: int) -> None:
     """Give up the allocations that have nothing else to do, without waiting for their idle timeout."""
-    queue = load_queue(tx, broker.catalog)
+    queue = current_queue(tx, broker)
     busy = {s.allocation_id for s in broker.pool.sessions.values() if any(group.bundle != bundle for group in s.groups)}
     for site in (site for site in broker.sites.all(tx).values() if site.id in site_ids):
         current = [each for each in open_allocations(tx, site.id) if not each.is_test]

@@ -2,11 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, replace
 
+from towline_broker.lifetimes.odds import useful_share
 from towline_broker.scheduling.demand import Demand, Queue
 from towline_broker.scheduling.matching import Place, layout, room_needed
+from towline_broker.scheduling.offers import Offer
 from towline_broker.sites.situation import Situation, is_ahead
 from towline_core.site import Shape, SiteSpec
 from towline_wire.resources import Resources
@@ -14,6 +16,7 @@ from towline_wire.resources import Resources
 # Work that the pilots we have would finish this soon is not worth another allocation.
 _SOON_SECONDS = 10.0
 _FREE_SPREAD_SECONDS, _PAID_SPREAD_SECONDS = 30.0, 300.0
+_SHORT_WAIT_SECONDS = 60.0
 
 # Allocations that wait behind one another: a site's id, a queue and a reservation.
 Line = tuple[int, str | None, str | None]
@@ -63,15 +66,18 @@ def wishes(
         enough = math.ceil((demand.ready + demand.lent) * max(demand.typical, 1e-6) / _SOON_SECONDS)
         return max(0, min(queue.available(demand), enough - lanes.get(demand.group.id, 0)))
 
+    def left_for(line: Line) -> dict[Demand, int]:
+        choosy = _with_steady_shape(here, line, queue)
+        return _pack(queue, supply(rooms, line, site.spec), wanted, here.now, site.spec.name, choosy)[0]
+
     site = here.site
-    lines = {line_of(site.id, shape) for shape in site.offers}
-    unmet = {line: _pack(queue, supply(rooms, line, site.spec), wanted, here.now, site.spec.name)[0] for line in lines}
+    unmet = {line: left_for(line) for line in {line_of(site.id, shape) for shape in site.offers}}
     found = []
     for demand in _in_order(queue):
         counts = {line: left[demand] for line, left in unmet.items() if demand in left}
         if not counts or not here.may_ask_for(demand.group.owner) or any(cheaper_sites(here, others, demand)):
             continue
-        if shapes := [shape for shape in _sensible(here, demand) if line_of(site.id, shape) in counts]:
+        if shapes := [shape for shape in here.sensible(demand) if line_of(site.id, shape) in counts]:
             best = min(shapes, key=lambda shape: _waste(here, shape, demand, counts[line_of(site.id, shape)]))
             found.append(Wish(demand, best))
     return found
@@ -109,18 +115,26 @@ def _price(site: Situation, demand: Demand) -> tuple[bool, float]:
     """Whether it cannot be had at all just now, and the least that a CPU costs."""
     unstated = math.inf if site.site.spec.kind == "ec2" else 0.0
     shapes = [shape for shape in site.obtainable(demand) if not is_ahead(shape, site.now)]
+    shapes = [shape for shape in shapes if site.is_worth_a_try(shape, demand)]
     prices = (unstated if shape.price is None else shape.price / shape.cpus for shape in shapes)
     return not shapes, min(prices, default=math.inf)
 
 
-def _sensible(here: Situation, demand: Demand) -> list[Shape]:
-    """A slow queue is no reason to leave GPUs idle."""
-    shapes = here.obtainable(demand)
-    return shapes if demand.group.resources.gpus else [shape for shape in shapes if not shape.gpus] or shapes
+def _with_steady_shape(here: Situation, line: Line, queue: Queue) -> set[Demand]:
+    """Those for which the line is asked, free of charge, even if rooms that are likely to die would take them."""
+    if here.site.spec.is_paid or not queue.has_choice:
+        return set()
+    places = {shape: Place(offer=offer) for shape, offer in here.site.offers.items()}
+    return {
+        demand
+        for demand in queue.demands
+        for shape in (here.sensible(demand) if demand.steering and demand.steering.has_choice else ())
+        if line_of(here.site.id, shape) == line and places[shape].is_steady(demand, here.now)
+    }
 
 
 def _waste(here: Situation, shape: Shape, demand: Demand, count: int) -> tuple[float, ...]:
-    """Orders shapes: one that can be had now, then the right time, the price, and the smallest that takes all."""
+    """Orders shapes: one to be had now that will last, the right time, the price, and the smallest that takes all."""
     offer = here.site.offers[shape]
     resources, walltime = offer.resources, here.walltime(shape)
     nodes = len(layout(demand.group, offer, here.now)) or 1
@@ -132,9 +146,28 @@ def _waste(here: Situation, shape: Shape, demand: Demand, count: int) -> tuple[f
         time = (0, walltime) if walltime >= whole else (1, -walltime)
     setback = here.setback(demand.group.owner)
     has_failed = bool(setback.failures) and setback.shape == shape.to_dict()
-    price = (shape.price or 0.0) * shape.nodes / min(lanes, count)
-    size = nodes, -min(lanes, count), shape.cpus * shape.nodes, resources.memory
-    return has_failed, is_ahead(shape, here.now), bool(shape.price), *time, price, *size
+    price = (shape.price or 0.0) * shape.nodes / min(lanes, count) / _share_kept(offer, demand)
+    is_shaky = not shape.price and not Place(offer=offer).is_steady(demand, here.now)
+    busy_for = min(walltime, (demand.runtime or math.inf) * math.ceil(count / lanes))
+    size = nodes, -min(lanes, count) / _slowing(offer, busy_for), shape.cpus * shape.nodes, resources.memory
+    return has_failed, is_ahead(shape, here.now), bool(shape.price), is_shaky, *time, price, *size
+
+
+def _share_kept(offer: Offer, demand: Demand) -> float:
+    """Of what is paid for. A cheap node that is soon taken back may be the dearer one."""
+    known, steering = offer.estimate, demand.steering
+    if not (known and steering and known.survival.is_mortal):
+        return 1.0
+    staging = known.staging.seconds(demand.group.needs.bulky)
+    return max(1e-6, useful_share(known.survival, 0.0, staging, steering.exposure, offer.walltime))
+
+
+def _slowing(offer: Offer, busy_for: float) -> float:
+    """How many times as long the work takes with the usual wait. A power of two, so that noise decides nothing."""
+    wait = offer.estimate and offer.estimate.wait
+    if not wait or wait.seconds < _SHORT_WAIT_SECONDS:
+        return 1.0
+    return math.pow(2, round(math.log2(1 + wait.seconds / max(busy_for, 1.0))))
 
 
 def _in_order(queue: Queue) -> list[Demand]:
@@ -142,15 +175,27 @@ def _in_order(queue: Queue) -> list[Demand]:
 
 
 def _pack(
-    queue: Queue, rooms: list[Room], wanted: Callable[[Demand], int], now: float, site: str | None = None
+    queue: Queue,
+    rooms: list[Room],
+    wanted: Callable[[Demand], int],
+    now: float,
+    site: str | None = None,
+    choosy: Container[Demand] = (),
 ) -> tuple[dict[Demand, int], set[int | None]]:
-    """Gives the tasks that are left over for `site`, and the allocations that took some."""
+    """Gives the tasks that are left over for `site`, and the allocations that took some.
+
+    Tasks fill steady rooms first, and those that are `choosy` fill no others.
+    """
     open_rooms = [replace(room) for room in rooms if room.free.cpus > 0]
     left_over, used = {}, set()
     for demand in _in_order(queue):
         group, count = demand.group, wanted(demand)
         placed: Counter[str] = Counter()
-        for room in open_rooms:
+        its_rooms = open_rooms
+        if demand.steering and demand.steering.has_choice:
+            its_rooms = [room for room in open_rooms if room.is_steady(demand, now)]
+            its_rooms += [] if demand in choosy else [room for room in open_rooms if not room.is_steady(demand, now)]
+        for room in its_rooms:
             taken = min(count, group.resources.copies_in(room.free)) if count and room.free.cpus else 0
             taken = taken and demand.within_plan(taken, room.offer.site, placed)
             if taken and room.suits(demand, now) and not layout(group, room.offer, now)[1:]:
@@ -161,7 +206,7 @@ def _pack(
                 if room.is_bound_by(group):
                     room.bound_to = group.owner_id
         if count and group.needs.mpi_ranks:
-            count = _seat(demand, count, open_rooms, used, placed, now)
+            count = _seat(demand, count, its_rooms, used, placed, now)
         if count := demand.within_plan(count, site, placed) if site else count:
             left_over[demand] = count
     return left_over, used

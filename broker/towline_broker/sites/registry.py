@@ -8,6 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from towline_broker.accounts.providers import provided_by
+from towline_broker.lifetimes.estimates import Estimate
 from towline_broker.news import News
 from towline_broker.scheduling.offers import Offer, Terms, shape_offer
 from towline_broker.store.tables import site_bundles, sites, users
@@ -44,11 +45,19 @@ class SiteRegistry:
     def __init__(self, news: News) -> None:
         self._news = news
         self._known: dict[int, KnownSite] | None = None
+        self.estimates: dict[int, dict[Shape, Estimate]] = {}  # by site. They outlast `forget`.
 
     def all(self, tx: Tx) -> dict[int, KnownSite]:
         if self._known is None:
             self._known = _load(tx)
+            self.take_estimates(self.estimates)
         return self._known
+
+    def take_estimates(self, by_site: dict[int, dict[Shape, Estimate]]) -> None:
+        self.estimates = by_site
+        for site in (self._known or {}).values():
+            for shape, offer in site.offers.items():
+                offer.estimate = by_site.get(site.id, {}).get(shape)
 
     def forget(self) -> None:
         self._news.tell("sites")
@@ -58,6 +67,11 @@ class SiteRegistry:
 def shape_key(shape: Shape) -> str:
     """Shapes that differ only in time or in node count get the same kind of node."""
     return repr((shape.cpus, shape.memory, shape.gpus, shape.queue, shape.constraint, shape.directives, shape.options))
+
+
+def namesakes(site: KnownSite) -> sa.Select[tuple[int]]:
+    """Its history goes by name, so that editing the file, or removing and adding the site, does not start it anew."""
+    return sa.select(sites.c.id).where(sites.c.name == site.spec.name, sites.c.owner_id == site.owner_id)
 
 
 def _load(tx: Tx) -> dict[int, KnownSite]:

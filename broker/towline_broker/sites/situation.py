@@ -7,8 +7,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from towline_broker.scheduling.demand import Demand
-from towline_broker.scheduling.matching import obstacle
-from towline_broker.sites.registry import KnownSite
+from towline_broker.scheduling.matching import Place, obstacle
+from towline_broker.sites.registry import KnownSite, namesakes
 from towline_broker.sites.setbacks import Setback, setback_of
 from towline_broker.store.tables import allocations, sites
 from towline_broker.store.writer import Tx
@@ -68,6 +68,15 @@ class Situation:
         """The shapes that fit, and that neither their reservation's end nor the spending cap rules out."""
         return [shape for shape in self.fitting(demand) if self.has_time(shape, demand) and self.affords(shape)]
 
+    def sensible(self, demand: Demand) -> list[Shape]:
+        """Of those, the ones whose pilots would be given the tasks. A slow queue is no reason to leave GPUs idle."""
+        shapes = self.obtainable(demand)
+        shapes = shapes if demand.group.resources.gpus else [shape for shape in shapes if not shape.gpus] or shapes
+        return [shape for shape in shapes if self.is_worth_a_try(shape, demand)]
+
+    def is_worth_a_try(self, shape: Shape, demand: Demand) -> bool:
+        return Place(offer=self.site.offers[shape]).is_worth_a_try(demand, self.now)
+
     def has_time(self, shape: Shape, demand: Demand) -> bool:
         return self.walltime(shape) >= min(max(demand.runtime or 0.0, _SHORTEST_WALLTIME), shape.walltime)
 
@@ -102,8 +111,6 @@ def cost(price: float | None, nodes: int, seconds: float) -> float:
 
 
 def _spent(tx: Tx, site: KnownSite) -> float:
-    """By name, so that editing the file, or removing and adding the site, does not start the count anew."""
-    namesakes = sa.select(sites.c.id).where(sites.c.name == site.spec.name, sites.c.owner_id == site.owner_id)
     recent = sa.or_(allocations.c.ended.is_(None), allocations.c.ended > tx.now - _SPENDING_SECONDS)
-    total = sa.select(sa.func.sum(allocations.c.cost)).where(allocations.c.site_id.in_(namesakes), recent)
+    total = sa.select(sa.func.sum(allocations.c.cost)).where(allocations.c.site_id.in_(namesakes(site)), recent)
     return float(tx.db.scalar(total) or 0.0)

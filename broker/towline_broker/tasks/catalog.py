@@ -71,6 +71,11 @@ class Group:
         return self.owner_id, self.resources
 
     @cached_property
+    def kind(self) -> str:
+        """The same for groups that differ only in run time."""
+        return self.needs.model_copy(update={"expected_runtime": None, "outlasted": None}).key()
+
+    @cached_property
     def is_capped(self) -> bool:
         return bool(self.needs.concurrency_limits or self.needs.max_materialize)
 

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from towline_broker.broker import Broker
 from towline_broker.pilots import in_place
 from towline_broker.pilots.leases import overdue
+from towline_broker.scheduling.current import current_queue
 from towline_broker.scheduling.demand import Demand, Queue, load_queue
 from towline_broker.store.tables import IS_LENT, IS_TROUBLED, Loan, bundles, tasks
 from towline_broker.store.writer import Tx
@@ -37,7 +38,7 @@ _REMEDIES = {
 
 
 def explain_bundle(tx: Tx, broker: Broker, bundle: int) -> list[Reason]:
-    queue = load_queue(tx, broker.catalog)
+    queue = current_queue(tx, broker)
     own = [demand for demand in queue.demands if demand.group.bundle == bundle]
     ready = sorted((demand for demand in own if demand.ready), key=lambda demand: -demand.ready)
     reasons = _merged([*_of_ready(tx, broker, queue, ready[:_MOST_GROUPS])])
@@ -69,7 +70,7 @@ def explain_task(tx: Tx, broker: Broker, bundle: int, index: int) -> list[Reason
     if task.loan != Loan.NONE:
         doing = _STARTING if task.loan == Loan.LENT else "its last attempt is being stopped"
         return [Reason("starting", 1, doing, details=earlier, task=index)]
-    queue = load_queue(tx, broker.catalog)
+    queue = current_queue(tx, broker)
     (reason,) = _paused(tx, bundle, 1) or _of_ready(tx, broker, queue, [queue.by_group[task.group_id]])
     return [replace(reason, count=1, task=index, details=list(dict.fromkeys(reason.details + earlier)))]
 
@@ -85,7 +86,7 @@ def draft_misfits(tx: Tx, broker: Broker, draft: int) -> list[Reason]:
 
 
 def can_progress(tx: Tx, broker: Broker) -> bool:
-    queue = load_queue(tx, broker.catalog)
+    queue = current_queue(tx, broker)
     ready = (demand for demand in queue.demands if queue.available(demand))
     return any(not reason.stuck for reason in _of_ready(tx, broker, queue, ready)) or releases_pending(tx, broker)
 

@@ -1,0 +1,12 @@
+"""The queue as granting, provisioning and `why` must all see it."""
+
+from towline_broker.broker import Broker
+from towline_broker.lifetimes.learning import steer_queue
+from towline_broker.scheduling.demand import Queue, load_queue
+from towline_broker.store.writer import Tx
+
+
+def current_queue(tx: Tx, broker: Broker) -> Queue:
+    queue = load_queue(tx, broker.catalog)
+    steer_queue(tx, broker, queue)
+    return queue
