@@ -20,6 +20,8 @@ class Status:
     submitted: float
     unfetched: bool  # outputs wait in the broker
     finish: float | None = None  # when it is likely to, in Unix seconds, if that can be told. `wait` does not ask.
+    finish_by: float | None = None  # the deadline of its unfinished tasks; likewise
+    at_risk: bool = False  # that deadline has passed, or is likely to be missed
 
     @property
     def ok(self) -> bool:

@@ -19,4 +19,8 @@ def listed(names: Sequence[str], most: int = 5) -> str:
 def moment(when: float, now: float) -> str:
     """Such as `2031-05-04 09:00:00 CEST (in 2h)`."""
     distance = f"in {format_duration(when - now)}" if when >= now else f"{format_duration(now - when)} ago"
-    return f"{time.strftime('%Y-%m-%d %H:%M:%S %Z', time.localtime(when))} ({distance})"
+    return f"{time_of(when)} ({distance})"
+
+
+def time_of(when: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(when))

@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from towline_broker.broker import Broker
+from towline_broker.finish.deadline import bound_groups, standing
 from towline_broker.finish.lanes import Lanes, life_left, successors, time_for
 from towline_broker.finish.rate import latest_endings, recent_rate
 from towline_broker.scheduling.demand import Demand, Queue, load_queue
@@ -32,7 +33,8 @@ _RUNNING = Prepared(
 
 
 def with_finish(tx: Tx, broker: Broker, status: dict[str, Any]) -> dict[str, Any]:
-    return status | {"finish": _finishing_time(tx, broker, status)}
+    finish, bound = _finishing_time(tx, broker, status), bound_groups(tx, broker, status["bundle"])
+    return status | {"finish": finish} | (standing(bound, finish, tx.now)._asdict() if bound else {})
 
 
 def _finishing_time(tx: Tx, broker: Broker, status: dict[str, Any]) -> float | None:

@@ -51,14 +51,19 @@ def hand_out(tx: Tx, broker: Broker, session: Session) -> Iterator[Grants]:
     for seat in (seat for seat in open_seats(tx, session).values() if seat.command):
         tx.db.execute(seats.update().where(*_is_seat(seat)).values(command=None))
         group = broker.catalog.group(tx, seat.group_id)
-        yield Grants(
+        command = dict(seat.command)
+        clock = command.pop("gpu_clock", None)
+        grants = Grants(
             bundle=group.bundle,
             owner=group.owner_id,
             part=None,
-            template=seat.command,
+            template=command,
             resources=list(group.needs.resources(seat.ranks)),
             tasks=[(seat.idx, seat.grants, seat.attempts + (not seat.started), [])],
         )
+        if clock:
+            grants["gpu_clock"] = clock
+        yield grants
 
 
 def vacate(ledger: Ledger, session: Session, seat: sa.Row[Any], result: Result) -> tuple[Result, str] | None:

@@ -16,6 +16,7 @@ from towline_broker.store.tables import IS_LENT, Loan, attempts, events, placeme
 from towline_broker.store.writer import Tx
 from towline_broker.tasks import parents
 from towline_broker.tasks.catalog import Catalog, Group
+from towline_broker.timetable.clocks import speed_at
 from towline_broker.usage.meter import Meter
 from towline_core.lifecycle import Cause, State, next_state
 from towline_wire.sync import Result
@@ -242,7 +243,9 @@ class Ledger:
             self._charges[group.owner_id] += runtime * group.resources.cpus
         self._add_seconds(group, runtime, cpu_time)
         if outcome == "exited":
-            self._runtimes[group.id].append(runtime)
+            # What is learned is the time at full clock.
+            speed = speed_at(self.tx, pilot_id, reported["gpu_clock"]) if "gpu_clock" in reported else 1.0
+            self._runtimes[group.id].append(runtime * speed)
 
     def _uncount_loss(self, task: Task) -> None:
         """An attempt that was given up as lost may turn out to have gone on."""

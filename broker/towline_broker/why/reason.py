@@ -13,3 +13,4 @@ class Reason:
     task: int | None = None  # an example
     key: str | None = None  # what the task asks for that is at fault, as a key of `TaskDescription`
     stuck: bool = False  # nothing that is connected or registered will ever run them
+    until: float | None = None  # when tasks that wait for cleaner power are to start

@@ -34,8 +34,13 @@ def waiting(tx: Tx, broker: Broker, queue: Queue, demand: Demand) -> Reason:
         return capped(queue, demand)
     sessions = [session for session in broker.pool.sessions.values() if not obstacle(demand, session.offer, tx.now)]
     situations = [situation(tx, site) for site in broker.sites.all(tx).values() if site.in_use]
+    if demand.timing:
+        sessions = [session for session in sessions if demand.may_start_at(session.offer.site)]
+        situations = [here for here in situations if demand.may_start_at(here.site.spec.name)]
     reasons = [_at_pilots(tx, queue, demand, sessions)] if sessions else []
     reasons += [at_site(demand, here, situations) for here in situations if here.fitting(demand)]
+    if not reasons:
+        return Reason("carbon", demand.ready, "the site that was planned for them has gone, so they are planned anew")
     first, *others = sorted(reasons, key=lambda r: _TELLING.index(r.kind) if r.kind in _TELLING else len(_TELLING))
     first.details += [f"Also: {other.message}" for other in others]
     first.stuck = all(reason.stuck for reason in reasons)

@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from towline._warnings import warn
-from towline_core.wording import moment
+from towline_core.wording import moment, time_of
 from towline_wire.units import format_duration
 
 _RUN_NOW = "No work waits for cleaner power here."
@@ -39,7 +39,7 @@ def _outlook(forecast: dict[str, Any], now: float) -> list[str]:
         cleanest = f"least, {forecast['least_carbon']:,.0f} g/kWh, at {moment(forecast['least_at'], now)}"
     return [
         f"Now {', '.join(present)}; {cleanest}.",
-        f"Its last row is for {moment(forecast['last_row'], now)}, and holds until {moment(forecast['stale_at'], now)}.",
+        f"Its last row is for {time_of(forecast['last_row'])}, and holds until {moment(forecast['stale_at'], now)}.",
     ]
 
 

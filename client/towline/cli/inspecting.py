@@ -32,6 +32,7 @@ from towline.cli.output import (
 from towline.cli.reasons import last_words, show_reasons
 from towline.cli.screens import screen_for
 from towline_core.errors import InputError
+from towline_core.wording import moment
 from towline_wire.text import one_entry
 from towline_wire.units import format_duration, format_size
 
@@ -45,7 +46,11 @@ def status(
     """Count the tasks in each state, and estimate when they will have finished."""
     if bundle is not None:
         found = find_bundle(bundle).status()
-        report(as_json, asdict(found), summary(found) + _finish_line(found) + _fetch_advice([found]))
+        report(
+            as_json,
+            asdict(found),
+            summary(found) + _finish_line(found) + _deadline_line(found) + _fetch_advice([found]),
+        )
         return
     client = connect()
     everything = [_by_nodes(client, each) for each in all_bundles(client._api, _MOST_ESTIMATED)][::-1]
@@ -60,7 +65,7 @@ def status(
             time.strftime("%F %R", time.localtime(each.submitted)),
             each.count,
             tally(each) + (" (nodes)" if isinstance(each, DagStatus) else "") + (" (paused)" if each.paused else ""),
-            each.finish and time_left(each.finish),
+            " ".join(filter(None, [each.finish and time_left(each.finish), each.at_risk and "(late)"])) or None,
         )
         for each in everything
     )
@@ -218,6 +223,13 @@ def _finish_line(status: Status) -> str:
     if status.finish is None:
         return ""
     return f"\nIt should finish in {time_left(status.finish)}, around {stamp(status.finish, '%F %R')}."
+
+
+def _deadline_line(status: Status) -> str:
+    if status.finish_by is None:
+        return ""
+    standing = "has passed" if status.finish_by < time.time() else "is at risk" if status.at_risk else "is set"
+    return f"\nIts finish_by {standing}: {moment(status.finish_by, time.time())}."
 
 
 def _fetch_advice(statuses: list[Status]) -> str:

@@ -80,7 +80,7 @@ class Progress:
         return 0.0 if self._stuck_since is None else self._asked_at - self._stuck_since
 
     def _ask_why(self, now: float, *, is_running: bool) -> None:
-        reasons = [reason for reason in self._bundle.why() if reason["kind"] not in TROUBLES]
+        reasons = [reason for reason in self._bundle.why() if reason["kind"] not in (*TROUBLES, "note")]
         telling = [reason for reason in reasons if reason["kind"] not in ("starting", "busy")]
         self._why = "; ".join(reason["message"] for reason in telling[:2])
         is_stuck = not is_running and bool(reasons) and all(reason["stuck"] for reason in reasons)

@@ -55,6 +55,8 @@ def _heading(bundle: Bundle, reason: dict[str, Any]) -> str:
     kind, count, node = reason["kind"], reason["count"], reason.get("node")
     if kind == "dag":
         return "The DAG: "
+    if kind == "note":
+        return "Note: "
     state = kind if kind in TROUBLES else _STATES.get(kind, "queued")
     which = "" if count == 1 else "largest: " if reason["key"] else "first: "
     task = f"{bundle.number}.{reason['task']}" if reason["task"] is not None and kind in TROUBLES else None

@@ -24,7 +24,7 @@ export function reasonList(reasons, bundle, { quotes = false, counts = true, ver
       reason.task !== null && h("a", { href: link(`bundles/${bundle}/${reason.task}`) }, `${bundle}.${reason.task}`);
     return h(
       "li",
-      badge(counts ? `${count} ${state}` : state, state),
+      badge(reason.kind === "note" ? "note" : counts ? `${count} ${state}` : state, state),
       h(
         "div",
         h(

@@ -1,0 +1,44 @@
+"""The GPU clock that goes with a grant, and what a slowed run says of the full-speed one."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import sqlalchemy as sa
+
+from towline_broker.scheduling.demand import Demand
+from towline_broker.scheduling.pool import Session
+from towline_broker.store.tables import allocations, pilots
+from towline_broker.store.writer import Tx
+from towline_core.gpu_model import GpuModel
+from towline_core.site import Shape
+
+_SHAPE = (
+    sa.select(allocations.c.shape)
+    .join(pilots, pilots.c.allocation_id == allocations.c.id)
+    .where(pilots.c.id == sa.bindparam("pilot"))
+)
+_TIME_RULES = {"periodic_hold", "periodic_remove"}
+
+
+def planned_clock(tx: Tx, session: Session, demand: Demand) -> int | None:
+    """In MHz. None is the full clock."""
+    if demand.timing is None or not demand.group.resources.gpus or _TIME_RULES & demand.group.needs.policy.keys():
+        return None
+    speed = session.speed_for(demand, tx.now)
+    model = _model(tx, session.id) if speed < 1 else None
+    return model and model.clock_for(speed)
+
+
+def may_be_slowed(command: Mapping[str, Any]) -> bool:
+    """A time limit was chosen for the full clock, and would kill the task at a lower one."""
+    return command.get("max_runtime") is None
+
+
+def speed_at(tx: Tx, pilot_id: int, clock: int) -> float:
+    model = _model(tx, pilot_id)
+    return model.speed(clock) if model and clock > 0 else 1.0
+
+
+def _model(tx: Tx, pilot_id: int) -> GpuModel | None:
+    shape = tx.db.scalar(_SHAPE, {"pilot": pilot_id})
+    return Shape.from_dict(shape).gpu_model if shape else None
