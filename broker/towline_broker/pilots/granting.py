@@ -81,9 +81,7 @@ def _carry_out(tx: Tx, broker: Broker, session: Session, allotment: Allotment) -
         return []
     if not session.groups and session.allocation_id:
         tx.update(allocations, session.allocation_id, worked=True)
-    for group in (*allotment.grants, *(group for group, _ in allotment.gangs)):
-        pool.turn += 1
-        pool.last_served[group.size] = pool.turn
+    pool.note_served((*allotment.grants, *(group for group, _ in allotment.gangs)))
     for group, members in allotment.gangs:
         _lend_to_gang(tx, broker, members, group)
     lendings = [_Lending(session, group, count) for group, count in allotment.grants.items()]

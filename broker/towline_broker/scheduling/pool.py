@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
@@ -166,6 +166,11 @@ class Pool:
             session.lanes, session.draining_for = lanes, draining_for
             self._count(session, +1)
             self._note_room(session)
+
+    def note_served(self, groups: Iterable[Group]) -> None:
+        for group in groups:
+            self.turn += 1
+            self.last_served[group.size] = self.turn
 
     def answering_with_room(self) -> Iterator[Session]:
         """Those with a free CPU that would hear of a task now. One that has just died must not hold work back."""

@@ -63,8 +63,11 @@ def decayed(cores: float, seconds: float) -> float:
     return cores * math.pow(0.5, max(0.0, seconds) / HALF_LIFE)
 
 
-def charge(tx: Tx, user_id: int, core_seconds: float) -> None:
+def charged(cores: float, seconds: float, core_seconds: float) -> float:
     """Scaled so that N cores in use for ever come to N recent cores."""
+    return decayed(cores, seconds) + core_seconds * math.log(2) / HALF_LIFE
+
+
+def charge(tx: Tx, user_id: int, core_seconds: float) -> None:
     ((cores, at),) = _RECENT.rows(tx, user=user_id)
-    recent = decayed(cores, tx.now - at) + core_seconds * math.log(2) / HALF_LIFE
-    _SET_RECENT.run(tx, user=user_id, recent_cores=recent, recent_at=tx.now)
+    _SET_RECENT.run(tx, user=user_id, recent_cores=charged(cores, tx.now - at, core_seconds), recent_at=tx.now)

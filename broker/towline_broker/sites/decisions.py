@@ -13,7 +13,6 @@ from towline_broker.scheduling.pool import Pool
 from towline_broker.sites.provisioner import Line, Room, Wish, line_of, needed_allocations, supply, wishes
 from towline_broker.sites.registry import KnownSite
 from towline_broker.sites.situation import Situation, is_ahead
-from towline_core.site import Shape
 
 # A row of the table `allocations`, or a record with the same fields.
 Allocation = Any
@@ -61,7 +60,7 @@ def needed(site: KnownSite, among: Sequence[Allocation], queue: Queue, rooms: Ro
     def needed_in(line: Line) -> set[int | None]:
         return needed_allocations(queue, supply(found, line, site.spec), now)
 
-    return {each.id for each in among if each.id in needed_in(line_of(site.id, Shape.from_dict(each.shape)))}
+    return {each.id for each in among if each.id in needed_in(line_of(site.id, site.shape_of(each.shape)))}
 
 
 def all_rooms(
@@ -90,7 +89,7 @@ def all_rooms(
 def _rooms_to_come(site: KnownSite, allocation: Allocation, now: float) -> list[Room]:
     if allocation.pilots >= allocation.shape["nodes"]:
         return []
-    shape = Shape.from_dict(allocation.shape)
+    shape = site.shape_of(allocation.shape)
     if (offer := site.offers.get(shape)) is None:
         return []
     if allocation.user:

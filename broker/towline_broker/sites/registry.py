@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import sqlalchemy as sa
@@ -39,6 +40,14 @@ class KnownSite:
     @property
     def may_relay(self) -> bool:
         return bool(self.has_agent or self.spec.ssh or self.spec.hosts)
+
+    def shape_of(self, stored: dict[str, Any]) -> Shape:
+        """An allocation's. Most are still the site's own, which need not be checked again."""
+        return next((shape for known, shape in self._stored_shapes if known == stored), None) or Shape.from_dict(stored)
+
+    @cached_property
+    def _stored_shapes(self) -> list[tuple[dict[str, Any], Shape]]:
+        return [(shape.to_dict(), shape) for shape in self.spec.shapes]
 
 
 class SiteRegistry:

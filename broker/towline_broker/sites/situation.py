@@ -17,7 +17,7 @@ from towline_core.site import Shape
 # While no pilot is there, a wrong `setup` or a firewall should waste only a few allocations.
 TRIAL_ALLOCATIONS = 3
 _TRIAL_SECONDS = 60.0
-_SPENDING_SECONDS = 30 * 86400.0
+SPENDING_SECONDS = 30 * 86400.0
 _SHORTEST_BILLED = 60.0
 # A batch system starts no job that would outlast its reservation, and it takes a while to start one.
 _RESERVATION_MARGIN = 120.0
@@ -55,7 +55,7 @@ class Situation:
         setback = self.setback(user)
         if not self.is_open or self.now < setback.retry_at:
             return False
-        untried = [each for each in self.untried(user) if not is_ahead(Shape.from_dict(each.shape), self.now)]
+        untried = [each for each in self.untried(user) if not is_ahead(self.site.shape_of(each.shape), self.now)]
         if setback.failures:
             return not untried
         is_working = any(each.pilots and each.user in (None, user) for each in self.current)
@@ -111,6 +111,6 @@ def cost(price: float | None, nodes: int, seconds: float) -> float:
 
 
 def _spent(tx: Tx, site: KnownSite) -> float:
-    recent = sa.or_(allocations.c.ended.is_(None), allocations.c.ended > tx.now - _SPENDING_SECONDS)
+    recent = sa.or_(allocations.c.ended.is_(None), allocations.c.ended > tx.now - SPENDING_SECONDS)
     total = sa.select(sa.func.sum(allocations.c.cost)).where(allocations.c.site_id.in_(namesakes(site)), recent)
     return float(tx.db.scalar(total) or 0.0)
