@@ -1,6 +1,7 @@
 """Which running tasks get a duplicate, and where. It reads plain values and changes none."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from towline_broker.scheduling.demand import Demand, Queue
@@ -80,7 +81,8 @@ class _Spare:
     def best(self, demand: Demand, home: Session) -> Session | None:
         """Where a new copy is likeliest to finish, and then where it starts soonest."""
         if demand not in self._ranked:
-            suited = [session for session in self._room if session.suits(demand, self._now)]
+            unsteered = replace(demand, steering=None)  # steering weighs a try against a queue, and there is none
+            suited = [session for session in self._room if session.suits(unsteered, self._now)]
             suited.sort(key=lambda each: (-_chance_anew(demand, each, self._now), _staging(demand, each)))
             self._ranked[demand] = suited
         ranked = self._ranked[demand]

@@ -8,7 +8,7 @@ from towline_broker.duplicates.choice import Choice, Running, choose_duplicates,
 from towline_broker.pilots.granting import bind, command_for
 from towline_broker.pilots.leases import mend_pool
 from towline_broker.pilots.seats import book_seats
-from towline_broker.scheduling.demand import load_queue
+from towline_broker.scheduling.current import current_queue
 from towline_broker.store.duplicate_tables import duplicates
 from towline_broker.store.prepared import Among, Prepared
 from towline_broker.store.tables import IS_LENT, IS_STOPPED, allocations, bundles, tasks, users
@@ -38,7 +38,7 @@ def attend_to_duplicates(tx: Tx, broker: Broker) -> None:
     broker.wake(tx, [copy.holder_id for copy in copies.all_open(tx) if copy.command is not None or not copy.is_wanted])
     if not any(broker.pool.answering_with_room()):
         return
-    queue = load_queue(tx, broker.catalog)
+    queue = current_queue(tx, broker)
     if not (groups := [demand.group for demand in last_demands(queue)]):
         return
     may_start = set(tx.db.scalars(_MAY_START, {"bundles": sorted({group.bundle for group in groups})}))

@@ -10,7 +10,8 @@ from towline_broker.broker import Broker
 from towline_broker.finish.deadline import bound_groups, standing
 from towline_broker.finish.lanes import Lanes, life_left, successors, time_for
 from towline_broker.finish.rate import latest_endings, recent_rate
-from towline_broker.scheduling.demand import Demand, Queue, load_queue
+from towline_broker.scheduling.current import current_queue
+from towline_broker.scheduling.demand import Demand, Queue
 from towline_broker.scheduling.matching import layout, obstacle, room_needed
 from towline_broker.sites.decisions import all_rooms
 from towline_broker.sites.situation import open_allocations
@@ -42,7 +43,7 @@ def _finishing_time(tx: Tx, broker: Broker, status: dict[str, Any]) -> float | N
     states = status["states"]
     if status["open"] or status["paused"] or not states.keys() & {"queued", "running"}:
         return None
-    queue = load_queue(tx, broker.catalog)
+    queue = current_queue(tx, broker)
     own = [demand for demand in queue.demands if demand.group.bundle == status["bundle"]]
     unstarted = states.get("queued", 0) + states.get("waiting", 0)
     is_stopped = sum(demand.ready + demand.lent for demand in own) < states.get("queued", 0) + states.get("running", 0)
