@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from towline_broker.broker import Broker
 from towline_broker.duplicates import copies
 from towline_broker.duplicates.copies import Copy, grant_of
-from towline_broker.pilots.reports import has_uploaded, is_good
+from towline_broker.pilots.conclusions import is_good
+from towline_broker.pilots.reports import has_uploaded
 from towline_broker.pilots.seats import book_seats
 from towline_broker.scheduling.pool import Session
 from towline_broker.store.writer import Tx

@@ -1,14 +1,13 @@
 """The one estimate of a bundle's finishing time. It reads counts, the latest endings and the tasks that are lent."""
 
-from collections import Counter
-from collections.abc import Iterator
+from statistics import fmean
 from typing import Any
 
 import sqlalchemy as sa
 
 from towline_broker.broker import Broker
+from towline_broker.finish.course import Course, Running
 from towline_broker.finish.deadline import bound_groups, standing
-from towline_broker.finish.lanes import Lanes, life_left, successors, time_for
 from towline_broker.finish.rate import latest_endings, recent_rate
 from towline_broker.scheduling.current import current_queue
 from towline_broker.scheduling.demand import Demand, Queue
@@ -24,7 +23,6 @@ from towline_core.lifecycle import State
 _OVERDUE_SECONDS = 5.0
 _OVERDUE_WAITS = 2.0
 _GROUPS_CHECKED = 50
-_STEPS_PER_RUN = 20
 
 _RUNNING = Prepared(
     sa.select(*tasks.c["pilot_id", "group_id"], sa.func.count(), sa.func.avg(tasks.c.since), sa.func.max(tasks.c.since))
@@ -82,42 +80,24 @@ def _by_rate(tx: Tx, bundle: int, unstarted: int, running: int) -> float | None:
 
 
 def _by_lanes(tx: Tx, broker: Broker, queue: Queue, runtimes: dict[Demand, float], unstarted: int) -> float | None:
-    now, sessions = tx.now, broker.pool.sessions
     weights = {demand: demand.ready or demand.lent / len(runtimes) for demand in runtimes}
-    mean = sum(runtimes[demand] * weight for demand, weight in weights.items()) / sum(weights.values())
-    ends: list[float] = []
-    supply: list[Lanes] = []
-    running = {row[:2]: row[2:] for row in _RUNNING.rows(tx, groups=[demand.group.id for demand in runtimes])}
-    starting = {
-        (s.id, g.id): n for s in sessions.values() for g, n in s.lanes.items() if queue.by_group.get(g.id) in runtimes
-    }
-    for pilot_id, group_id in running.keys() | starting.keys():
-        demand, session = queue.by_group[group_id], sessions.get(pilot_id)
-        count, mean_start, last_start = running.get((pilot_id, group_id), (0, now, now))
-        left, needs = max(0.0, mean_start + runtimes[demand] - now), demand.group.needs
-        if session is None:  # they span several pilots
-            ends.append(last_start + runtimes[demand])
-            supply.append(Lanes(count, left, mean))
-            continue
-        life, known = life_left(session, now), session.offer.estimate
-        if count and left > life:
-            unstarted += count * ((left - life) / mean if needs.checkpoints else 1)
-        elif count:
-            ends.append(last_start + runtimes[demand])
-        idle = max(0, starting.get((pilot_id, group_id), 0) - count)
-        staging = known.staging.seconds(needs.bulky, session.cached) if known else 0.0
-        supply += [Lanes(count, left, mean, life), Lanes(idle, staging, mean, life)]
-        supply += successors(session, needs, count + idle, mean, life)
+    course = Course(fmean(runtimes.values(), weights.values()), unstarted, tx.now)
+    found = _RUNNING.rows(tx, groups=[demand.group.id for demand in runtimes])
+    running = {(pilot_id, group_id): Running(*starts) for pilot_id, group_id, *starts in found}
+    for session in broker.pool.sessions.values():
+        for group in session.held.keys() | session.lanes.keys():
+            if (demand := queue.by_group.get(group.id)) in runtimes:
+                started = running.pop((session.id, group.id), None)
+                course.add_pilot(session, group.needs, runtimes[demand], session.lanes.get(group, 0), started)
+    for (_, group_id), started in running.items():
+        course.add_gangs(runtimes[queue.by_group[group_id]], started)
     if unstarted:
-        supply += _to_come(tx, broker, queue, max(weights, key=weights.__getitem__), mean)
-        if (seconds := time_for(unstarted, _merged(supply, mean / _STEPS_PER_RUN))) is None:
-            return None
-        ends.append(now + max([seconds, *(runtimes[demand] for demand in runtimes if demand.ready)]))
-    return max(ends, default=None)
+        _add_queued_allocations(tx, broker, queue, max(weights, key=weights.__getitem__), course)
+    return course.finish(max((runtimes[demand] for demand in runtimes if demand.ready), default=0.0))
 
 
-def _to_come(tx: Tx, broker: Broker, queue: Queue, demand: Demand, runtime: float) -> Iterator[Lanes]:
-    """Of the queued allocations whose wait is known, if no other bundle may get them."""
+def _add_queued_allocations(tx: Tx, broker: Broker, queue: Queue, demand: Demand, course: Course) -> None:
+    """Those whose wait is known, if no other bundle may get them."""
     group, now = demand.group, tx.now
     if demand.caps or any(other.ready and other.group.bundle != group.bundle for other in queue.demands):
         return
@@ -128,15 +108,4 @@ def _to_come(tx: Tx, broker: Broker, queue: Queue, demand: Demand, runtime: floa
         if room.waited <= _OVERDUE_WAITS * wait.seconds + _OVERDUE_SECONDS:
             parts = room_needed(group, room.offer, now).copies_in(room.free)
             number = parts / (len(layout(group, room.offer, now)) or 1)
-            yield from successors(room, group.needs, number, runtime, -min(room.waited, wait.seconds))
-
-
-def _merged(supply: list[Lanes], step: float) -> list[Lanes]:
-    """Thousands of pilots make few kinds of lanes."""
-    numbers: Counter[tuple[float, float, float]] = Counter()
-    firsts: dict[tuple[float, float, float], Lanes] = {}
-    for lanes in supply:
-        key = (lanes.free_in // step, lanes.seconds, min(lanes.until, 1e18) // step)
-        numbers[key] += lanes.number  # type: ignore[assignment]
-        firsts.setdefault(key, lanes)
-    return [firsts[key]._replace(number=number) for key, number in numbers.items() if number]
+            course.add_allocations(room, group.needs, number, -min(room.waited, wait.seconds))
