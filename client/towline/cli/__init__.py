@@ -58,6 +58,7 @@ _PANELS = {
         "consent": "users.consent",
         "group": "admin.group",
         "image": "image.app",
+        "simulate": "simulating.simulate",
         "completion": "completing.completion",
     },
     "Look after the broker": {
