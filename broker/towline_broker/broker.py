@@ -18,6 +18,7 @@ from towline_broker.store.tables import settings
 from towline_broker.store.writer import Store, Tx
 from towline_broker.tasks.catalog import Catalog
 from towline_broker.tasks.ledger import Ledger
+from towline_broker.timetable.current import Timetable
 
 
 class Signal:
@@ -53,6 +54,7 @@ class Broker:
         self.sites = SiteRegistry(self.news)
         self.forecasts = ForecastRegistry(self.news)
         self.lifetimes = Memory()
+        self.timetable = Timetable()
         self.pool = Pool(self.news)
         self.identity = store.submit(_lasting_id, "identity").result()
         self.epoch = store.submit(_lasting_id, "epoch").result()

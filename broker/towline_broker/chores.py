@@ -9,6 +9,7 @@ from towline_broker.accounts.callers import save_uses
 from towline_broker.accounts.retirement import forget_ended_tokens
 from towline_broker.broker import Broker, wait_for
 from towline_broker.duplicates.starting import attend_to_duplicates
+from towline_broker.forecasts.following import LOOK_SECONDS, ForecastFollower
 from towline_broker.lifetimes.learning import learn
 from towline_broker.pilots.granting import wake_for_work
 from towline_broker.pilots.leases import age_leases
@@ -66,6 +67,7 @@ def chores(broker: Broker, settings: Settings) -> list[Coroutine[None, None, Non
         repeat(hold_failing, _TICK_SECONDS),
         repeat(duplicate, 2 * _TICK_SECONDS),
         repeat(learn_lifetimes, 2 * _TICK_SECONDS),
+        repeat(ForecastFollower(broker).round, LOOK_SECONDS),
         repeat(note_uses, _USES_SECONDS),
         *([] if settings.is_shared else housekeeping(broker, lambda: settings.retention)),
     ]

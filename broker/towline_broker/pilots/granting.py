@@ -12,6 +12,7 @@ from towline_broker.broker import Broker
 from towline_broker.pilots.seats import hand_out
 from towline_broker.scheduling.allot import AHEAD_SECONDS, Allotment, allot
 from towline_broker.scheduling.current import current_queue
+from towline_broker.scheduling.demand import Queue
 from towline_broker.scheduling.matching import layout
 from towline_broker.scheduling.pool import Session
 from towline_broker.scheduling.shares import load_shares
@@ -23,6 +24,7 @@ from towline_broker.tasks.checkpoints import archives_of
 from towline_broker.tasks.late_values import resolve
 from towline_broker.tasks.ledger import add_all_tallies
 from towline_broker.tasks.policy import HELD_UNEXPANDABLE, Verdict
+from towline_broker.timetable.clocks import may_be_slowed, planned_clock
 from towline_core.errors import InputError
 from towline_core.lifecycle import Cause
 from towline_wire.gang import Gang
@@ -52,6 +54,7 @@ class _Lending:
     group: Group
     count: int
     is_ahead: bool = False
+    clock: int | None = None  # of its GPUs, if that is not the full one
     chosen: dict[int, tuple[int, int]] = field(default_factory=dict)  # by index, the grants and attempts so far
 
 
@@ -59,10 +62,10 @@ def grant(tx: Tx, broker: Broker, known_templates: dict[Session, set[int]]) -> d
     """Deal to these pilots in turn, and then lend each group's tasks to all of them at once."""
     if not known_templates:
         return {}
-    queue, shares = current_queue(tx, broker), load_shares(tx)
+    queue, shares = current_queue(tx, broker, known_templates), load_shares(tx)
     lendings: list[_Lending] = []
     for session in known_templates:
-        lendings += _carry_out(tx, broker, session, allot(session, queue, shares, broker.pool, tx.now))
+        lendings += _carry_out(tx, broker, queue, session, allot(session, queue, shares, broker.pool, tx.now))
         queue.drop_reservations()
     _take_next(tx, broker, lendings)
     granted = {session: list(hand_out(tx, broker, session)) if session.seats else [] for session in known_templates}
@@ -72,7 +75,7 @@ def grant(tx: Tx, broker: Broker, known_templates: dict[Session, set[int]]) -> d
     return granted
 
 
-def _carry_out(tx: Tx, broker: Broker, session: Session, allotment: Allotment) -> list[_Lending]:
+def _carry_out(tx: Tx, broker: Broker, queue: Queue, session: Session, allotment: Allotment) -> list[_Lending]:
     """Gives what is left to lend."""
     pool = broker.pool
     pool.book(session, allotment.lanes, allotment.draining_for)
@@ -83,18 +86,19 @@ def _carry_out(tx: Tx, broker: Broker, session: Session, allotment: Allotment) -
         tx.update(allocations, session.allocation_id, worked=True)
     pool.note_served((*allotment.grants, *(group for group, _ in allotment.gangs)))
     for group, members in allotment.gangs:
-        _lend_to_gang(tx, broker, members, group)
+        _lend_to_gang(tx, broker, members, group, planned_clock(tx, broker.timetable, session, queue, group))
     lendings = [_Lending(session, group, count) for group, count in allotment.grants.items()]
     lendings += [_Lending(session, group, count, is_ahead=True) for group, count in allotment.ahead.items()]
     for lending in lendings:
         session.held[lending.group] = session.held.get(lending.group, 0) + lending.count
+        lending.clock = planned_clock(tx, broker.timetable, session, queue, lending.group)
     return lendings
 
 
 def wake_for_work(tx: Tx, broker: Broker) -> None:
     """Deal the queue out on paper, and wake only the pilots that get something."""
     with_room = list(broker.pool.answering_with_room())
-    if not with_room:
+    if not (with_room or broker.timetable.is_needed):  # a plan is renewed by reading the queue
         return
     queue, shares = current_queue(tx, broker), load_shares(tx)
     for session in with_room:
@@ -129,7 +133,7 @@ def _take_next(tx: Tx, broker: Broker, lendings: list[_Lending]) -> None:
     add_all_tallies(tx, taken)
 
 
-def _lend_to_gang(tx: Tx, broker: Broker, members: list[Session], group: Group) -> None:
+def _lend_to_gang(tx: Tx, broker: Broker, members: list[Session], group: Group, clock: int | None) -> None:
     leader, lending = members[0], _Lending(None, group, 1)
     _take_next(tx, broker, [lending])
     ((index, template, row),) = broker.catalog.items(tx, group.bundle, lending.chosen)
@@ -137,6 +141,8 @@ def _lend_to_gang(tx: Tx, broker: Broker, members: list[Session], group: Group) 
         return
     if group.needs.checkpoints:
         command = {**command, "checkpoint": archives_of(tx, group.bundle, [index]).get(index, [])}
+    if clock and may_be_slowed(command):
+        command = {**command, "gpu_clock": clock}
     ranks, secret = list(layout(group, leader.offer, tx.now)), secrets.token_hex(16)
     hosts, addresses = [member.host for member in members], [member.addresses for member in members]
     for place, member in enumerate(members):
@@ -154,7 +160,7 @@ def _lend_to_gang(tx: Tx, broker: Broker, members: list[Session], group: Group) 
 def _batches(tx: Tx, broker: Broker, session: Session, lending: _Lending, known: set[int]) -> list[Grants]:
     group, chosen = lending.group, lending.chosen
 
-    def batch(part: int | None, command: Any, items: list[tuple[int, Any]]) -> Grants:
+    def batch(part: int | None, command: Any, items: list[tuple[int, Any]], clock: int | None) -> Grants:
         lent = [(index, chosen[index][0] + 1, chosen[index][1] + 1, row) for index, row in items]
         resources = list(group.resources)
         grants = Grants(
@@ -162,6 +168,8 @@ def _batches(tx: Tx, broker: Broker, session: Session, lending: _Lending, known:
         )
         if lending.is_ahead:
             grants["keep"] = 2 * AHEAD_SECONDS
+        if clock:
+            grants["gpu_clock"] = clock
         return grants
 
     batches = []
@@ -169,16 +177,16 @@ def _batches(tx: Tx, broker: Broker, session: Session, lending: _Lending, known:
     risks = _risks(session) if group.needs.checkpoints else []
     for template, items in groupby(broker.catalog.items(tx, group.bundle, chosen), key=lambda item: item[1]):
         rows = [(index, row) for index, _, row in items]
+        clock = lending.clock if lending.clock and may_be_slowed(template.sections["command"]) else None
         if template.has_late_values or saved or risks:
             for index, row in rows:
                 if (command := _resolved(tx, broker, session, group, template, index, row)) is not None:
                     if risks and isinstance(rules := command.get("checkpointing"), dict):
                         command = {**command, "checkpointing": {**rules, "risks": risks}}
-                    batches.append(batch(None, {**command, "checkpoint": saved.get(index, [])}, [(index, [])]))
+                    batches.append(batch(None, {**command, "checkpoint": saved.get(index, [])}, [(index, [])], clock))
         else:
-            batches.append(
-                batch(template.part_id, None if template.part_id in known else template.sections["command"], rows)
-            )
+            command = None if template.part_id in known else template.sections["command"]
+            batches.append(batch(template.part_id, command, rows, clock))
             known.add(template.part_id)
     return batches
 

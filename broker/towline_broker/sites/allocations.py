@@ -177,4 +177,5 @@ def _is_gone(tx: Tx, broker: Broker, allocation: sa.Row[Any]) -> bool:
 def _has_work_for(tx: Tx, broker: Broker, site: KnownSite, user: str | None) -> bool:
     here, demands = situation(tx, site), current_queue(tx, broker).demands
     waiting = (demand for demand in demands if demand.ready and user in (None, demand.group.owner))
+    waiting = (demand for demand in waiting if demand.may_start_at(site.spec.name))
     return any(here.is_worth_a_try(shape, demand) for demand in waiting for shape in here.fitting(demand))

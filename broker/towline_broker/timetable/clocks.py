@@ -5,10 +5,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from towline_broker.scheduling.demand import Demand
+from towline_broker.scheduling.demand import Queue
 from towline_broker.scheduling.pool import Session
 from towline_broker.store.tables import allocations, pilots
 from towline_broker.store.writer import Tx
+from towline_broker.tasks.catalog import Group
+from towline_broker.timetable.current import Timetable
 from towline_core.gpu_model import GpuModel
 from towline_core.site import Shape
 
@@ -20,13 +22,14 @@ _SHAPE = (
 _TIME_RULES = {"periodic_hold", "periodic_remove"}
 
 
-def planned_clock(tx: Tx, session: Session, demand: Demand) -> int | None:
+def planned_clock(tx: Tx, timetable: Timetable, session: Session, queue: Queue, group: Group) -> int | None:
     """In MHz. None is the full clock."""
-    if demand.timing is None or not demand.group.resources.gpus or _TIME_RULES & demand.group.needs.policy.keys():
+    demand = queue.by_group[group.id]
+    if demand.timing is None or not group.resources.gpus or _TIME_RULES & group.needs.policy.keys():
         return None
-    speed = session.speed_for(demand, tx.now)
+    speed = timetable.speeds[group.id, session.offer.site] = session.speed_for(demand, tx.now)
     model = _model(tx, session.id) if speed < 1 else None
-    return model and model.clock_for(speed)
+    return model.clock_for(speed) if model else None
 
 
 def may_be_slowed(command: Mapping[str, Any]) -> bool:

@@ -21,6 +21,7 @@ from towline_broker.tasks.policy import HELD_BY_TOWLINE, HELD_FOR_RUNTIME, LIMIT
 from towline_broker.why.duplicated import duplicated
 from towline_broker.why.misfits import Candidate, misfit
 from towline_broker.why.parents import awaited
+from towline_broker.why.planned import kept_back
 from towline_broker.why.reason import Reason
 from towline_broker.why.stopped import stopped
 from towline_broker.why.waiting import capped, waiting
@@ -71,7 +72,7 @@ def explain_task(tx: Tx, broker: Broker, bundle: int, index: int) -> list[Reason
         doing = _STARTING if task.loan == Loan.LENT else "its last attempt is being stopped"
         return [Reason("starting", 1, doing, details=earlier, task=index)]
     queue = current_queue(tx, broker)
-    (reason,) = _paused(tx, bundle, 1) or _of_ready(tx, broker, queue, [queue.by_group[task.group_id]])
+    reason, *_ = _paused(tx, bundle, 1) or _of_ready(tx, broker, queue, [queue.by_group[task.group_id]])
     return [replace(reason, count=1, task=index, details=list(dict.fromkeys(reason.details + earlier)))]
 
 
@@ -136,8 +137,14 @@ def _candidates(tx: Tx, broker: Broker) -> list[Candidate]:
 def _of_ready(tx: Tx, broker: Broker, queue: Queue, demands: Iterable[Demand]) -> Iterator[Reason]:
     candidates = _candidates(tx, broker)
     for demand in demands:
-        reason = misfit(demand, candidates, tx.now)
-        yield with_growth(tx, demand.group, reason) if reason else waiting(tx, broker, queue, demand)
+        if reason := misfit(demand, candidates, tx.now):
+            yield with_growth(tx, demand.group, reason)
+            continue
+        kept = kept_back(demand, tx.now) if queue.could_ever_lend(demand) else None
+        if kept:
+            yield kept
+        if others := demand.ready - (kept.count if kept else 0):
+            yield replace(waiting(tx, broker, queue, demand), count=others)
 
 
 def _merged(reasons: list[Reason]) -> list[Reason]:
