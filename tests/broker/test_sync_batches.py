@@ -8,7 +8,7 @@ import pytest
 
 from towline_broker.accounts import ForbiddenError
 from towline_broker.accounts.callers import end_tokens
-from towline_broker.pilots import reports
+from towline_broker.pilots import conclusions
 from towline_broker.pilots.desk import SyncDesk
 from towline_broker.store.tables import events, tasks, tokens
 from towline_broker.tasks import control
@@ -110,7 +110,7 @@ def test_refused_syncs_change_nothing_and_cost_their_neighbour_nothing(pool):
 
 @pytest.mark.parametrize("error", [ZeroDivisionError(), InputError("unforeseen")])
 def test_a_sync_that_fails_half_way_fails_alone(pool, monkeypatch, error):
-    def judge(group, task, *rest, real=reports.judge_end):
+    def judge(group, task, *rest, real=conclusions.judge_end):
         if task.idx == 2:
             raise error
         return real(group, task, *rest)
@@ -119,7 +119,7 @@ def test_a_sync_that_fails_half_way_fails_alone(pool, monkeypatch, error):
     pilots = [pool.pilot() for _ in range(5)]
     pool.now += 60
     with monkeypatch.context() as patch:
-        patch.setattr(reports, "judge_end", judge)
+        patch.setattr(conclusions, "judge_end", judge)
         answers, _ = sync_together(pool, *(pilot.end_all() for pilot in pilots))
     assert [isinstance(answer, dict) for answer in answers] == [True, True, False, True, True]
     assert pool.states(bundle)["done"] == 4

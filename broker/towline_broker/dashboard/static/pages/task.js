@@ -101,7 +101,7 @@ function outputCard(number, { task, bundle, attempts }) {
   });
 }
 
-function attemptsCard({ attempts, checkpoint }) {
+function attemptsCard({ attempts, duplicates, checkpoint }) {
   const hosts = (attempt) =>
     attempt.places.map(({ site, host, job_id: job }) => `${host} at ${site}${job ? `, job ${job}` : ""}`);
   const columns = [
@@ -113,9 +113,11 @@ function attemptsCard({ attempts, checkpoint }) {
     ["CPU", (attempt) => duration(attempt.cpu_time), "number minor"],
     ["Memory", (attempt) => size(attempt.peak_memory), "number minor"],
   ];
-  const note =
+  const saved =
     checkpoint &&
     `Checkpoint ${checkpoint.number}, of ${size(checkpoint.size)}, was saved at ${moment(checkpoint.saved)}.`;
+  const copied = ({ of, host, state, reason }) => `Attempt ${of} was duplicated on ${host} (${state}): ${reason}.`;
+  const note = saved || duplicates.map(copied).join(" ") || null;
   return card("Attempts", attempts.length ? table(columns, attempts) : empty("It has not started yet."), { note });
 }
 
