@@ -6,7 +6,7 @@ import pytest
 
 from support.pool import Pool, simulate
 from towline_broker.dashboard import commands, task_rows
-from towline_broker.dashboard.lifetimes import ended_allocations
+from towline_broker.dashboard.allocations import ended_allocations
 from towline_broker.dashboard.overview import overview
 from towline_broker.dashboard.pace import pace
 from towline_broker.dashboard.task_story import task_story

@@ -10,6 +10,8 @@ from towline_broker.lifetimes.survival import Life, Survival, fit_survival
 
 # Staging that is quicker than this is not worth steering by.
 SLOW_STAGING = 10.0
+# Nor is a wait that is shorter than this.
+SHORT_WAIT = 60.0
 # Fewer allocations say nothing of a queue.
 _FEWEST_WAITS = 3
 

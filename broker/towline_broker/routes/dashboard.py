@@ -6,7 +6,7 @@ from fastapi import APIRouter, Body
 from starlette.responses import Response
 
 from towline_broker.dashboard import graphs
-from towline_broker.dashboard.lifetimes import ended_allocations
+from towline_broker.dashboard.allocations import ended_allocations
 from towline_broker.dashboard.overview import overview
 from towline_broker.dashboard.pace import pace
 from towline_broker.dashboard.task_rows import task_page

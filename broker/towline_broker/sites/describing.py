@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from towline_broker.accounts import Caller
 from towline_broker.broker import Broker
 from towline_broker.forecasts.describing import describe_forecast
+from towline_broker.lifetimes.describing import describe_estimates
 from towline_broker.sites.management import visible_sites
 from towline_broker.sites.registry import KnownSite
 from towline_broker.sites.setbacks import Setback, setback_of
@@ -37,6 +38,7 @@ def show_site(tx: Tx, broker: Broker, caller: Caller, site: KnownSite) -> dict[s
         "spent": here.spent if spec.is_paid else None,
         "max_spend": spec.max_spend,
         "forecast": describe_forecast(tx, broker, site, is_keeper=is_keeper),
+        "estimates": describe_estimates(tx, site),
         "jobs": [_job(tx, each) for each in here.current if is_keeper or each.user in (None, caller.name)],
         "sudo_rule": tx.db.scalar(sa.select(sites.c.sudo_rule).where(sites.c.id == site.id)),
         "spec": spec.to_dict() if is_keeper else None,  # its setup may hold secrets

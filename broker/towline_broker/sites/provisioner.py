@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, replace
 
+from towline_broker.lifetimes.estimates import SHORT_WAIT
 from towline_broker.lifetimes.odds import useful_share
 from towline_broker.scheduling.demand import Demand, Queue
 from towline_broker.scheduling.matching import Place, layout, room_needed
@@ -16,7 +17,6 @@ from towline_wire.resources import Resources
 # Work that the pilots we have would finish this soon is not worth another allocation.
 _SOON_SECONDS = 10.0
 _FREE_SPREAD_SECONDS, _PAID_SPREAD_SECONDS = 30.0, 300.0
-_SHORT_WAIT_SECONDS = 60.0
 
 # Allocations that wait behind one another: a site's id, a queue and a reservation.
 Line = tuple[int, str | None, str | None]
@@ -165,7 +165,7 @@ def _share_kept(offer: Offer, demand: Demand) -> float:
 def _slowing(offer: Offer, busy_for: float) -> float:
     """How many times as long the work takes with the usual wait. A power of two, so that noise decides nothing."""
     wait = offer.estimate and offer.estimate.wait
-    if not wait or wait.seconds < _SHORT_WAIT_SECONDS:
+    if not wait or wait.seconds < SHORT_WAIT:
         return 1.0
     return math.pow(2, round(math.log2(1 + wait.seconds / max(busy_for, 1.0))))
 

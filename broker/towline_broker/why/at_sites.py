@@ -3,9 +3,11 @@
 import math
 
 from towline_broker.scheduling.demand import Demand
+from towline_broker.scheduling.matching import Place
 from towline_broker.sites.describing import outage_of
 from towline_broker.sites.provisioner import cheaper_sites, spread_after
 from towline_broker.sites.situation import TRIAL_ALLOCATIONS, Situation, cost, is_ahead
+from towline_broker.why.by_history import passed_over
 from towline_broker.why.reason import Reason
 from towline_core.site import Shape
 from towline_core.wording import counted, listed, moment
@@ -14,8 +16,9 @@ from towline_wire.units import format_duration
 
 def at_site(demand: Demand, here: Situation, others: list[Situation]) -> Reason:
     name, count, spec = here.site.spec.name, demand.ready, here.site.spec
-    if reason := _closed(demand, here) or _set_back(demand, here) or _queued(demand, here) or _ruled_out(demand, here):
-        return reason
+    for find in (_closed, _set_back, _not_worth_it, _queued, _ruled_out):
+        if reason := find(demand, here):
+            return reason
     if here.is_at_cap:
         return Reason("cap", count, f"site {name} is at its cap, max_allocations = {spec.max_allocations}")
     if cheaper := sorted(other.site.spec.name for other in cheaper_sites(here, others, demand)):
@@ -53,6 +56,14 @@ def _set_back(demand: Demand, here: Situation) -> Reason | None:
         [f"The next try is in {format_duration(pause)}."] if pause > 0 else [],
         stuck=not here.site.proven and setback.failures >= TRIAL_ALLOCATIONS,
     )
+
+
+def _not_worth_it(demand: Demand, here: Situation) -> Reason | None:
+    shapes = here.fitting(demand)
+    if any(here.is_worth_a_try(shape, demand) for shape in shapes):
+        return None
+    places = (Place(offer=here.site.offers[shape]) for shape in shapes)
+    return passed_over(demand, f"site {here.site.spec.name} is", places, here.now)
 
 
 def _queued(demand: Demand, here: Situation) -> Reason | None:

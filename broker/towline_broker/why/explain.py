@@ -18,6 +18,7 @@ from towline_broker.tasks.listing import state_counts
 from towline_broker.tasks.overruns import held_for_limits, with_growth
 from towline_broker.tasks.periodic import releases_pending
 from towline_broker.tasks.policy import HELD_BY_TOWLINE, HELD_FOR_RUNTIME, LIMIT_HOLDS
+from towline_broker.why.by_history import estimates_for
 from towline_broker.why.duplicated import duplicated
 from towline_broker.why.misfits import Candidate, misfit
 from towline_broker.why.parents import awaited
@@ -54,7 +55,10 @@ def explain_bundle(tx: Tx, broker: Broker, bundle: int) -> list[Reason]:
     if "held" in states and releases_pending(tx, broker, bundle):
         reasons.append(Reason("releasing", states["held"], "periodic_release will let held tasks run again"))
     if starting:
-        reasons.append(Reason("starting", starting, _STARTING, details=_earlier_setback(tx, bundle)))
+        sites = {s.site_id for s in broker.pool.sessions.values() if any(each.bundle == bundle for each in s.groups)}
+        its_sites = (site for site in broker.sites.all(tx).values() if site.id in sites)
+        known = estimates_for(max(own, key=lambda demand: demand.lent), its_sites, tx.now) if own else []
+        reasons.append(Reason("starting", starting, _STARTING, details=_earlier_setback(tx, bundle) + known))
     return reasons + _troubles(tx, broker, bundle, tasks.c.bundle_id == bundle)
 
 

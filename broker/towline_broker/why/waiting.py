@@ -11,6 +11,7 @@ from towline_broker.sites.situation import situation
 from towline_broker.store.writer import Tx
 from towline_broker.tasks.catalog import Group
 from towline_broker.why.at_sites import at_site
+from towline_broker.why.by_history import estimates_for, passed_over
 from towline_broker.why.reason import Reason
 from towline_core.wording import counted, listed
 from towline_wire.units import format_duration
@@ -37,14 +38,24 @@ def waiting(tx: Tx, broker: Broker, queue: Queue, demand: Demand) -> Reason:
     if demand.timing:
         sessions = [session for session in sessions if demand.may_start_at(session.offer.site)]
         situations = [here for here in situations if demand.may_start_at(here.site.spec.name)]
-    reasons = [_at_pilots(tx, queue, demand, sessions)] if sessions else []
+    worthy = [session for session in sessions if session.is_worth_a_try(demand, tx.now)]
+    reasons = [_at_pilots(tx, queue, demand, worthy)] if worthy else []
+    if spurned := [each for each in set(sessions) - set(worthy) if each.free.cpus > 0 or not worthy]:
+        what = f"{counted(len(spurned), 'pilot')} {'is' if len(spurned) == 1 else 'are'}"
+        reasons.append(passed_over(demand, what, spurned, tx.now))
     reasons += [at_site(demand, here, situations) for here in situations if here.fitting(demand)]
     if not reasons:
         return Reason("carbon", demand.ready, "the site that was planned for them has gone, so they are planned anew")
-    first, *others = sorted(reasons, key=lambda r: _TELLING.index(r.kind) if r.kind in _TELLING else len(_TELLING))
+    first, *others = sorted(reasons, key=_rank)
     first.details += [f"Also: {other.message}" for other in others]
+    first.details += estimates_for(demand, (here.site for here in situations), tx.now)
     first.stuck = all(reason.stuck for reason in reasons)
     return first
+
+
+def _rank(reason: Reason) -> int:
+    """What they do wait for says more than what they are kept from."""
+    return _TELLING.index(reason.kind) if reason.kind in _TELLING else len(_TELLING) + (reason.kind == "odds")
 
 
 def capped(queue: Queue, demand: Demand) -> Reason:

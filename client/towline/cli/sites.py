@@ -196,11 +196,19 @@ def _facts(site: dict[str, Any]) -> dict[str, str]:
         "Shapes": "\n".join(site["shapes"]),
         "Allocations": f"{_allocations(site)} (at most {site['max_allocations']}), {counted(site['pilots'], 'pilot')}",
         "Spent": site["spent"] is not None and f"{site['spent']:.2f} in 30 days, {cap}",
+        "Queue wait": _estimated(site, "queue_wait"),
+        "Staging": _estimated(site, "staging"),
+        "Lifetime": _estimated(site, "lifetime"),
         "Forecast": forecast_text(site),
         "Last error": site["last_error"],
         "Next try": site["next_try_in"] and f"in {format_duration(site['next_try_in'])}",
     }
     return {label: text for label, text in facts.items() if text}
+
+
+def _estimated(site: dict[str, Any], name: str) -> str:
+    said = [(each["shape"], each["words"][name]) for each in site["estimates"] if each["words"][name]]
+    return "\n".join(f"{shape}: {words}" if len(site["shapes"]) > 1 else words for shape, words in said)
 
 
 def _allocations(site: dict[str, Any]) -> str:

@@ -1,4 +1,4 @@
-// One site: its last error, its allocations, and how long the latest ones lived.
+// One site: its last error, its allocations, and what their history says.
 
 import { here, link, withQuery } from "../address.js";
 import { h } from "../dom.js";
@@ -19,10 +19,6 @@ export function sitePage(session, name) {
     version: site?.jobs.length,
   });
   if (!site) return null;
-  const lifetimes = (ended ?? [])
-    .map((each) => each.lifetime)
-    .filter((each) => each !== null)
-    .sort((one, other) => one - other);
   return [
     heading(site.name, {
       above: [["Sites", link("sites")]],
@@ -41,21 +37,31 @@ export function sitePage(session, name) {
         site.spent === null
           ? ["Pilots", number(site.pilots), "connected"]
           : ["Spent", number(site.spent), site.max_spend && `of ${number(site.max_spend)}`],
-        [
-          "Median lifetime",
-          duration(lifetimes[lifetimes.length >> 1]),
-          lifetimes.length > 0 && `of the latest ${lifetimes.length} that ran`,
-        ],
       ),
     ),
     site.last_error &&
       card("Last error", outputBox("Last error", site.last_error), {
         note: `\`towline site test ${site.name}\` tries each step, and says what to mend.`,
       }),
+    estimatesCard(site),
     currentCard(site),
     endedCard(ended),
     pilotsCard(site.name, empty("None is connected.")),
   ];
+}
+
+function estimatesCard({ estimates, shapes }) {
+  const facts = ({ words }) =>
+    Object.entries({ "Queue wait": words.queue_wait, Staging: words.staging, Lifetime: words.lifetime }).map(
+      ([name, said]) => h("p", h("strong", `${name}: `), said ?? h("span.quiet", "not known yet")),
+    );
+  const ofShape = (each) => h("div", shapes.length > 1 && h("p.quiet", each.shape), facts(each));
+  return (
+    estimates.length > 0 &&
+    card("What to expect", estimates.map(ofShape), {
+      note: "From its history. A pilot that left idle, at its wall time or at Towline's wish does not count as dead.",
+    })
+  );
 }
 
 function currentCard({ jobs, name }) {
@@ -75,7 +81,7 @@ function currentCard({ jobs, name }) {
 function endedCard(ended) {
   const lived = ({ lifetime, walltime }) =>
     lifetime === null
-      ? h("span.quiet", "never started")
+      ? h("span.quiet", "no pilot came")
       : meter(lifetime / walltime, `${duration(lifetime)} of ${duration(walltime)}`);
   const columns = [
     ["Job", (each) => each.job],
@@ -83,6 +89,7 @@ function endedCard(ended) {
     ["Shape", (each) => clipped(each.shape), "wide minor"],
     ["Waited", (each) => duration(each.waited), "number"],
     ["Lifetime", lived],
+    ["Died early", (each) => (each.died ? "yes" : "no"), "minor"],
     ["Ran tasks", (each) => (each.worked ? "yes" : "no"), "minor"],
   ];
   return (
