@@ -53,6 +53,7 @@ nav:
       - brokers.md
       - users.md
       - scheduling.md
+      - lifetimes.md
       - usage.md
       - security.md
       - operations.md
