@@ -23,7 +23,7 @@ from towline_broker.tasks.advice import advise
 from towline_broker.tasks.listing import find_bundle, find_own_bundle, task_range
 from towline_broker.tasks.retention import refuse_if_purged
 from towline_broker.why.explain import explain_bundle, explain_task
-from towline_broker.why.planned import notes
+from towline_broker.why.planned import deadline_notes
 from towline_core.errors import InputError, NotFoundError, TowlineError
 from towline_core.lifecycle import Cause
 
@@ -117,7 +117,7 @@ async def why(broker: TheBroker, caller: User, number: Number, index: MaybeCount
         bundle = find_bundle(tx, caller, number)
         task_range(bundle, index)
         reasons = explain_bundle(tx, broker, number) if index is None else explain_task(tx, broker, number, index)
-        return list(map(asdict, reasons + notes(tx, broker, bundle)))
+        return list(map(asdict, reasons + deadline_notes(tx, broker, bundle)))
 
     return Json(await broker.store.run(job))
 

@@ -50,7 +50,7 @@ def _intensities(wait: Wait, now: float) -> str:
     return f"Carbon intensity is {wait.carbon_now:,.0f} g/kWh now, and {wait.carbon_then:,.0f} g/kWh then, in {ahead}."
 
 
-def notes(tx: Tx, broker: Broker, bundle: sa.Row[Any]) -> list[Reason]:
+def deadline_notes(tx: Tx, broker: Broker, bundle: sa.Row[Any]) -> list[Reason]:
     """What holds for a bundle with a deadline, whether its tasks are queued or running."""
     if not (groups := bound_groups(tx, broker, bundle.id)):
         return []
