@@ -18,18 +18,19 @@ from towline_broker.usage.report import By, report
 
 USERS, BUNDLES, PILOTS_EACH, ATTEMPTS_EACH = 100, 10_000, 10, 100
 YEAR, RUNTIME = 365 * DAY, 60.0
+RESULT = {"outcome": "exited", "cpu_time": RUNTIME}
 REPORTS: tuple[tuple[By, int], ...] = (("user", 1), ("user", 30), ("user", 365), ("bundle", 365))
 
 
 def run_bundle(tx: Tx, broker: Broker, bundle: int) -> None:
     start, owner = tx.now - YEAR * bundle / BUNDLES - DAY / 10, bundle % USERS + 1
-    group, meter = Group(bundle, bundle, owner, "", Needs()), Meter(tx, broker.catalog)
+    group, meter = Group(bundle, bundle, owner, "", Needs()), Meter(tx, broker.catalog, broker.tariffs(tx))
     for number in range(PILOTS_EACH):
         held = {"holder_id": 1, "site": f"site{number % 3}", "cpus": 2, "gpus": 0, "since": start, "listed": start}
         pilot = tx.insert(holdings, **held)
         tx.insert(presences, pilot_id=pilot, holding_id=pilot, heard=start + ATTEMPTS_EACH * RUNTIME)
         for attempt in range(1, ATTEMPTS_EACH + 1):
-            meter.count(group, pilot, "exited", start + attempt * RUNTIME, RUNTIME, RUNTIME)
+            meter.count(group, pilot, start + attempt * RUNTIME, RUNTIME, RESULT, {})
     meter.flush()
 
 

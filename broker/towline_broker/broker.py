@@ -8,6 +8,7 @@ from functools import partial
 
 import sqlalchemy as sa
 
+from towline_broker.energy.tariffs import Tariffs
 from towline_broker.forecasts.registry import ForecastRegistry
 from towline_broker.lifetimes.memory import Memory
 from towline_broker.news import News
@@ -71,7 +72,7 @@ class Broker:
 
     @contextmanager
     def ledger(self, tx: Tx) -> Iterator[Ledger]:
-        ledger = Ledger(tx, self.catalog)
+        ledger = Ledger(tx, self.catalog, self.tariffs(tx))
         yield ledger
         ledger.flush()
         self.wake(tx, ledger.pilots_to_wake)
@@ -79,6 +80,9 @@ class Broker:
             self.signal(tx, self.tasks_changed)
         if ledger.freed_work:
             self.signal(tx, self.work_appeared)
+
+    def tariffs(self, tx: Tx) -> Tariffs:
+        return Tariffs(tx, self.sites, self.forecasts)
 
     def signal(self, tx: Tx, *signals: Signal) -> None:
         for signal in signals:

@@ -9,6 +9,7 @@ from towline_broker.accounts.callers import save_uses
 from towline_broker.accounts.retirement import forget_ended_tokens
 from towline_broker.broker import Broker, wait_for
 from towline_broker.duplicates.starting import attend_to_duplicates
+from towline_broker.energy import idle
 from towline_broker.forecasts.following import LOOK_SECONDS, ForecastFollower
 from towline_broker.lifetimes.learning import learn
 from towline_broker.pilots.granting import wake_for_work
@@ -83,7 +84,14 @@ def housekeeping(broker: Broker, kept_for: Callable[[], float]) -> list[Coroutin
         await retention.collect(broker, kept_for())
         await asyncio.sleep(min(_SWEEP_SECONDS, kept_for()))
 
-    return [repeat(PeriodicJudge(broker).round, _PERIODIC_SECONDS), repeat(sweep, 0)]
+    async def settle_energy() -> None:
+        await idle.settle(broker)
+
+    return [
+        repeat(PeriodicJudge(broker).round, _PERIODIC_SECONDS),
+        repeat(sweep, 0),
+        repeat(settle_energy, idle.SETTLING_SECONDS),
+    ]
 
 
 def tick(tx: Tx, broker: Broker, seconds: float) -> None:

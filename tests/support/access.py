@@ -162,6 +162,7 @@ RULES = {
     "GET /v1/me": Rule(EACH_USER, shows=b"roberta"),
     "GET /v1/pilots": Rule(EACH_USER.and_dashboard, shows=_PRIVATE),
     "POST /v1/pilot-tokens": Rule(EACH_USER, _given(body={"users": ["roberta"], "trusted": True})),
+    f"GET {_BUNDLE}/usage": Rule(OWNER_OR_ADMIN),
     "GET /v1/usage": Rule(EACH_USER.and_dashboard, shows=b"roberta"),
     "GET /v1/usage/report": Rule(EACH_USER.and_dashboard, shows=b"roberta"),
     "GET /v1/limits": Rule(EACH_USER),

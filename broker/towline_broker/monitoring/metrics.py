@@ -9,6 +9,7 @@ from typing import Any
 from towline_broker.accounts.callers import Caller, confirm
 from towline_broker.broker import Broker
 from towline_broker.dashboard.overview import UNFINISHED_STATES, unfinished_tasks
+from towline_broker.energy.idle import present_draw
 from towline_broker.monitoring import measures
 from towline_broker.monitoring.exposition import by_site_and_state, gauge, histogram, labelled
 from towline_broker.monitoring.logbook import END_STATES
@@ -56,6 +57,7 @@ def _read_pool(tx: Tx, broker: Broker, caller: Caller) -> tuple[str, list[str]]:
         labelled("towline_pool_tasks", "Tasks that have yet to finish.", "state", tasks),
         *_of_pilots(broker.pool.sessions.values(), names),
         *_of_sites(sites),
+        *_of_power(present_draw(tx, broker)),
         *(_of_team(tx, broker) if broker.store.is_shared else ()),
     ]
     return "".join(metrics), names
@@ -85,6 +87,16 @@ def _of_sites(sites: list[dict[str, Any]]) -> Iterator[str]:
     for site in sites:
         errors[site["name"]] += bool(site["last_error"])
     yield labelled("towline_pool_site_errors", "Sites that have an error in `towline site show`.", "site", errors)
+
+
+def _of_power(draws: list[Any]) -> Iterator[str]:
+    """A site of which nothing is known has no series."""
+    watts, grams = Counter[str](), Counter[str]()
+    for draw in draws:
+        watts.update({draw.site: draw.watts})
+        grams.update({} if draw.grams_per_hour is None else {draw.site: draw.grams_per_hour})
+    yield labelled("towline_pool_watts", "The draw of what is held, measured or estimated.", "site", watts)
+    yield labelled("towline_pool_co2_grams_per_hour", "What that draw emits.", "site", grams)
 
 
 def _of_team(tx: Tx, broker: Broker) -> Iterator[str]:

@@ -135,6 +135,10 @@ def _merged(results: list[Any], cause: Any) -> Result:
         "peak_memory": sum(each("peak_memory")),
         "peak_disk": max(each("peak_disk"), default=0),
         "rank_memory": [peak for peaks in each("rank_memory") for peak in peaks],
+        # A sum that lacks a node would pass for the whole, so then the stated watts serve.
+        **{key: sum(each(key)) for key in ("cpu_joules", "gpu_joules") if len(each(key)) == len(results)},
+        "gpu_clock": min(each("gpu_clock"), default=None),
+        "clock_refusal": next(iter(each("clock_refusal")), None),
     }
     merged: Any = {key: value for key, value in together.items() if value}
     merged |= {key: cause[key] for key in _OF_THE_CAUSE if key in cause}

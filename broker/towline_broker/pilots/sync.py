@@ -10,6 +10,7 @@ from towline_broker.accounts import Caller, ForbiddenError
 from towline_broker.accounts.callers import refusals
 from towline_broker.broker import Broker
 from towline_broker.duplicates.exchange import exchange
+from towline_broker.energy.meterings import note_measured
 from towline_broker.lifetimes.records import note_fetches
 from towline_broker.pilots import health, membership, peeks, withdrawals
 from towline_broker.pilots.granting import grant
@@ -121,6 +122,8 @@ def _note_state(tx: Tx, broker: Broker, session: Session, request: SyncRequest) 
     if "cached" in request:
         session.cached = frozenset(request["cached"])
         note_fetches(tx, session, request.get("fetched", {}))
+    if "measured" in request:
+        note_measured(tx, session.id, session.offer.resources.cpus, request["measured"])
     session.working = request["phase"] == "working" and not (session.dismissed or session.resting)
 
 

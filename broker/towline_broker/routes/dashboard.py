@@ -11,6 +11,7 @@ from towline_broker.dashboard.overview import overview
 from towline_broker.dashboard.pace import pace
 from towline_broker.dashboard.task_rows import task_page
 from towline_broker.dashboard.task_story import task_story
+from towline_broker.energy.listing import bundle_energy
 from towline_broker.finish.estimate import with_finish
 from towline_broker.routes.base import Json, Number, TheBroker, User
 from towline_broker.routes.bundles import Count
@@ -43,7 +44,7 @@ async def bundle(broker: TheBroker, caller: User, number: Number) -> Response:
     def job(tx: Tx) -> dict[str, Any]:
         found = find_bundle(tx, caller, number)
         more = {"purged": bool(found.purged), "pace": pace(tx, broker, number), "graph": graphs.graph_of(tx, found)}
-        return with_finish(tx, broker, status(tx, broker, found)) | more
+        return with_finish(tx, broker, status(tx, broker, found)) | more | {"usage": bundle_energy(tx, found)}
 
     return Json(await broker.store.run(job))
 

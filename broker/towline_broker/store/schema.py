@@ -8,6 +8,7 @@ from sqlmodel import SQLModel
 from towline_broker.store import (  # noqa: F401 - they fill the metadata
     blob_tables,
     duplicate_tables,
+    energy_tables,
     forecast_tables,
     recovery_tables,
     tables,

@@ -163,6 +163,9 @@ class Attempt(SQLModel, table=True):
     peak_memory: int | None = Field(default=None, sa_type=BigInteger)
     peak_disk: int | None = Field(default=None, sa_type=BigInteger)
     rank_memory: list[int] | None = Field(default=None, sa_type=JSON(none_as_null=True))
+    gpu_clock: int | None = None  # MHz, if its GPUs were held to one
+    clock_refusal: str | None = None
+    energy: str | None = None  # JSON: an `Energy`, if anything is known of it
     outputs: str | None = None  # JSON: stdout, stderr, files, more_files and left_behind, as they were reported
 
 

@@ -42,6 +42,14 @@ class Tally(SQLModel, table=True):
     lost_core_seconds: float
     cpu_seconds: float
     gpu_seconds: float
+    # The fields of an `Energy`. Rows of bundle 0 have only these, for idle time.
+    wh: float
+    measured_wh: float
+    grams: float
+    cost: float
+    unmetered_seconds: float
+    wh_without_carbon: float
+    wh_without_price: float
 
 
 class LostAttempt(SQLModel, table=True):
@@ -55,6 +63,8 @@ class LostAttempt(SQLModel, table=True):
     pilot_id: int
     started: float
     seconds: float
+    watts: float
+    is_partial: bool
 
 
 holdings, presences, tallies, lost_attempts = (

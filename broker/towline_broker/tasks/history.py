@@ -5,6 +5,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from towline_broker.duplicates.listing import duplicates_of
+from towline_broker.energy.amounts import figures
+from towline_broker.energy.listing import energy_of
 from towline_broker.store.tables import allocations, attempts, pilots, placements
 from towline_broker.store.writer import Tx
 from towline_broker.tasks import checkpoints
@@ -21,9 +23,10 @@ JOB_ID = sa.func.coalesce(
 
 def task_history(tx: Tx, bundle: int, index: int) -> dict[str, Any]:
     measures = attempts.c["number", "started", "outcome", "runtime", "exit_code", "signal", "cpu_time", "peak_memory"]
-    latest = sa.select(*measures).where(attempts.c.bundle_id == bundle, attempts.c.idx == index)
+    latest = sa.select(*measures, *attempts.c["gpu_clock", "clock_refusal", "energy"])
+    latest = latest.where(attempts.c.bundle_id == bundle, attempts.c.idx == index)
     found = tx.db.execute(latest.order_by(attempts.c.number.desc()).limit(_MOST_ATTEMPTS)).mappings().all()
-    listed = {row["number"]: {**row, "places": []} for row in reversed(found)}
+    listed = {row["number"]: {**row, **figures(energy_of(row)), "places": []} for row in reversed(found)}
     places = (
         sa.select(placements.c.attempt, pilots.c.site, pilots.c.host, ACCOUNT, JOB_ID, placements.c.cpus)
         .join(pilots, pilots.c.id == placements.c.pilot_id)

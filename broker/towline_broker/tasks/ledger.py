@@ -9,6 +9,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from towline_broker.energy.tariffs import Tariffs
 from towline_broker.monitoring import logbook
 from towline_broker.scheduling.shares import charge
 from towline_broker.store.prepared import Among, Prepared
@@ -17,14 +18,25 @@ from towline_broker.store.writer import Tx
 from towline_broker.tasks import parents
 from towline_broker.tasks.catalog import Catalog, Group
 from towline_broker.timetable.clocks import speed_at
-from towline_broker.usage.meter import Meter
+from towline_broker.usage.meter import Meter, Record
 from towline_core.lifecycle import Cause, State, next_state
 from towline_wire.sync import Result
+from towline_wire.text import one_line
 
 # The typical run time follows about this many of the latest tasks.
 _RUNTIME_MEMORY = 20
 _OUTPUT_KEYS = ("stdout", "stderr", "files", "more_files", "left_behind")
-_MEASURES = ("outcome", "runtime", "exit_code", "signal", "cpu_time", "peak_memory", "peak_disk", "rank_memory")
+_MEASURES = (
+    "outcome",
+    "runtime",
+    "exit_code",
+    "signal",
+    "cpu_time",
+    "peak_memory",
+    "peak_disk",
+    "rank_memory",
+    "gpu_clock",
+)
 _TALLIES = (*(state.label for state in State), "ready", "attempts", "core_seconds", "cpu_seconds", "gpu_seconds")
 
 TaskKey = tuple[int, int]
@@ -66,7 +78,7 @@ _UPDATE_ATTEMPT = Prepared(
         attempts.c.number == sa.bindparam("n"),
     )
 )
-_BLANK_ATTEMPT = dict.fromkeys((*_MEASURES, "outputs"))
+_BLANK_ATTEMPT = dict.fromkeys((*_MEASURES, "clock_refusal", "energy", "outputs"))
 _ADD_ATTEMPT, _ADD_PLACEMENT, _ADD_EVENT = (Prepared(each.insert().inline()) for each in (attempts, placements, events))
 _IS_GROUP = task_groups.c.id == sa.bindparam("group")
 _ADD_TALLIES = Prepared(
@@ -80,7 +92,7 @@ _SET_RUNTIMES = Prepared(task_groups.update().where(_IS_GROUP))
 
 
 class Ledger:
-    def __init__(self, tx: Tx, catalog: Catalog) -> None:
+    def __init__(self, tx: Tx, catalog: Catalog, tariffs: Tariffs) -> None:
         self.tx = tx
         self.catalog = catalog
         self.changed_tasks = False
@@ -97,7 +109,7 @@ class Ledger:
         self._runtimes: defaultdict[int, list[float]] = defaultdict(list)
         self._lower_bounds: dict[int, float] = {}
         self._awaited: dict[int, list[sa.Row[Any]]] = {}
-        self._meter = Meter(tx, catalog)
+        self._meter = Meter(tx, catalog, tariffs)
 
     def group(self, task: Task) -> Group:
         try:
@@ -185,15 +197,18 @@ class Ledger:
             self._closed_attempts.append(row)
         for name in _MEASURES:
             row[name] = reported.get(name)
+        row["clock_refusal"] = one_line(reported["clock_refusal"][:500]) if "clock_refusal" in reported else None
+        row["energy"] = None
         row["outputs"] = None if reported.keys().isdisjoint(_OUTPUT_KEYS) else _outputs(task, reported)
         if task.state != State.RUNNING:
             self._uncount_loss(task)
-        self._count_use(task, reported, opened["started"] if opened else None)
+        self._count_use(task, reported, opened["started"] if opened else None, row)
 
-    def count_duplicate(self, task: Task, result: Result) -> None:
-        """What a second copy has used, which never became one of the task's attempts."""
+    def count_duplicate(self, task: Task, result: Record) -> None:
+        """What a second copy has used, which never became one of the task's attempts. Its result gets its energy."""
         self._tallies[task.group_id]["attempts"] += 1
-        self._count_use(task, result, None)
+        self._count_use(task, result, None, result)
+        self._meter.flush()
 
     def note_lower_bound(self, task: Task, runtime: float) -> None:
         """Tasks of this group can occupy a pilot for at least this long, though none has been seen to end so."""
@@ -208,6 +223,7 @@ class Ledger:
                 changed.append(dict(zip(_UPDATE_KEYS, after, strict=True)))
                 self._count(before[2], before[3], before[4], -1)
                 self._count(task.group_id, task.state, task.loan, +1)
+        self._meter.flush()
         for statement, rows in (
             (_UPDATE_TASK, changed),
             (_ADD_ATTEMPT, list(self._new_attempts.values())),
@@ -221,7 +237,6 @@ class Ledger:
             self._learn_runtime(group_id)
         for user_id, core_seconds in self._charges.items():
             charge(self.tx, user_id, core_seconds)
-        self._meter.flush()
         logbook.tasks_moved(self.tx, self._events)
         self.changed_tasks = bool(changed)
         self.freed_work |= any(more["ready"] > 0 for more in self._tallies.values())
@@ -231,15 +246,17 @@ class Ledger:
             self._awaited[task.bundle_id] = parents.unmet(self.tx, task.bundle_id)
         return parents.must_wait(self.tx, self._awaited[task.bundle_id], task.idx)
 
-    def _count_use(self, task: Task, reported: Mapping[str, Any], started: float | None) -> None:
+    def _count_use(self, task: Task, reported: Mapping[str, Any], started: float | None, record: Record) -> None:
         group, outcome, pilot_id = self.group(task), reported["outcome"], task.pilot_id or self._leader(task)
         runtime, cpu_time = max(0.0, reported.get("runtime", 0.0)), max(0.0, reported.get("cpu_time", 0.0))
         if "runtime" not in reported and outcome in ("lost", "evicted"):
             # Fair share leaves this out: it is only an estimate, and may be taken back.
-            runtime = self._meter.count_lost(group, pilot_id, (task.bundle_id, task.idx, task.attempts), started)
+            runtime = self._meter.count_lost(
+                group, pilot_id, (task.bundle_id, task.idx, task.attempts), started, record
+            )
         else:
             end = self.tx.now - max(0.0, reported.get("age", 0.0))
-            self._meter.count(group, pilot_id, outcome, end, runtime, cpu_time)
+            self._meter.count(group, pilot_id, end, runtime, reported, record)
             self._charges[group.owner_id] += runtime * group.resources.cpus
         self._add_seconds(group, runtime, cpu_time)
         if outcome == "exited":

@@ -52,7 +52,7 @@ class PeriodicJudge:
 def releases_pending(tx: Tx, broker: Broker, bundle: int | None = None) -> bool:
     """Whether some held task will run again by its own rule, so that its bundle is still worth waiting for."""
     periodic = sa.select(_c.bundle_id).where(_c.periodic == sa.true(), _c.held > 0).distinct()
-    ledger = Ledger(tx, broker.catalog)
+    ledger = Ledger(tx, broker.catalog, broker.tariffs(tx))
     for number in tx.db.scalars(periodic if bundle is None else periodic.where(_c.bundle_id == bundle)).all():
         held = (tasks.c.bundle_id == number, IS_TROUBLED, tasks.c.state == State.HELD.value)
         for task in ledger.select(*held, tasks.c.hold_code != HELD_BY_USER, limit=_PAGE):

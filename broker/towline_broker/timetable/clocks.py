@@ -28,7 +28,7 @@ def planned_clock(tx: Tx, timetable: Timetable, session: Session, queue: Queue, 
     if demand.timing is None or not group.resources.gpus or _TIME_RULES & group.needs.policy.keys():
         return None
     speed = timetable.speeds[group.id, session.offer.site] = session.speed_for(demand, tx.now)
-    model = _model(tx, session.id) if speed < 1 else None
+    model = gpu_model_of(tx, session.id) if speed < 1 else None
     return model.clock_for(speed) if model else None
 
 
@@ -38,10 +38,10 @@ def may_be_slowed(command: Mapping[str, Any]) -> bool:
 
 
 def speed_at(tx: Tx, pilot_id: int, clock: int) -> float:
-    model = _model(tx, pilot_id)
+    model = gpu_model_of(tx, pilot_id)
     return model.speed(clock) if model and clock > 0 else 1.0
 
 
-def _model(tx: Tx, pilot_id: int) -> GpuModel | None:
+def gpu_model_of(tx: Tx, pilot_id: int) -> GpuModel | None:
     shape = tx.db.scalar(_SHAPE, {"pilot": pilot_id})
     return Shape.from_dict(shape).gpu_model if shape else None

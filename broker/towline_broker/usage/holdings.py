@@ -5,17 +5,21 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from towline_broker.energy.meterings import meter_allocation, meter_pilot
+from towline_broker.store.energy_tables import meterings
 from towline_broker.store.prepared import Among, Prepared
 from towline_broker.store.tables import allocations, pilots, sites, users
 from towline_broker.store.usage_tables import holdings, presences
 from towline_broker.store.writer import Tx
+from towline_core.site import Shape
 from towline_wire.resources import Resources
 
 _OF_PILOTS = Among(presences.c.pilot_id, "pilots")
 _HEAR = Prepared(presences.update().where(_OF_PILOTS))
 _WHEREABOUTS = Prepared(
-    sa.select(presences.c.pilot_id, holdings.c.site, holdings.c.holder_id, presences.c.heard)
-    .join(holdings, holdings.c.id == presences.c.holding_id)
+    sa.select(presences.c.pilot_id, holdings.c.site, holdings.c.holder_id, presences.c.heard, meterings.c.holding_id)
+    .join_from(presences, holdings, holdings.c.id == presences.c.holding_id)
+    .outerjoin(meterings, meterings.c.holding_id == holdings.c.id)
     .where(_OF_PILOTS)
 )
 _ALLOCATION_ENDED = sa.select(allocations.c.ended).where(
@@ -29,6 +33,7 @@ class Whereabouts(NamedTuple):
     site: str
     holder_id: int
     heard: float
+    metering_id: int | None  # its holding's, if anything is known of what that draws
 
 
 def note_heard(tx: Tx, is_dismissed: Mapping[int, bool]) -> None:
@@ -68,11 +73,12 @@ def _enter(tx: Tx, pilot_id: int) -> None:
         holding, nodes = _holding_of(tx, allocation), allocation.shape["nodes"]
         # A site may give whole nodes, whatever was asked for.
         tx.update(holdings, holding.id, cpus=max(holding.cpus, cpus * nodes), gpus=max(holding.gpus, gpus * nodes))
-        holding_id = holding.id
+        holding_id, site_id = holding.id, allocation.site_id
     else:
         held = {"holder_id": pilot.owner_id, "site": pilot.site, "cpus": cpus, "gpus": gpus}
-        holding_id = tx.insert(holdings, since=pilot.joined, listed=pilot.joined, **held)
+        holding_id, site_id = tx.insert(holdings, since=pilot.joined, listed=pilot.joined, **held), None
     tx.insert(presences, pilot_id=pilot_id, holding_id=holding_id, heard=tx.now)
+    meter_pilot(tx, pilot, holding_id, site_id)
 
 
 def _holding_of(tx: Tx, allocation: sa.Row[Any]) -> sa.Row[Any]:
@@ -83,4 +89,6 @@ def _holding_of(tx: Tx, allocation: sa.Row[Any]) -> sa.Row[Any]:
     size = {name: allocation.shape[name] * allocation.shape["nodes"] for name in ("cpus", "gpus")}
     held = {"holder_id": runs_as or site.owner_id, "site": site.name, **size}
     tx.insert(holdings, allocation_id=allocation.id, since=tx.now, listed=tx.now, **held)
-    return _holding_of(tx, allocation)
+    holding = _holding_of(tx, allocation)
+    meter_allocation(tx, holding, allocation.site_id, Shape.from_dict(allocation.shape).power)
+    return holding

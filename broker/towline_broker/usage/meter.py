@@ -1,36 +1,40 @@
 """Adds up attempts as they end, by period, so that no report has to read them."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+import msgspec
 import sqlalchemy as sa
 
-from towline_broker.store.prepared import Prepared
+from towline_broker.energy.amounts import Energy, total
+from towline_broker.energy.loads import Drawn, drawn_by
+from towline_broker.energy.meterings import Metering, add_use, load_meterings
+from towline_broker.energy.tariffs import Load, Tariffs
 from towline_broker.store.tables import attempts
 from towline_broker.store.usage_tables import DAY, QUARTER_HOUR, lost_attempts
 from towline_broker.store.writer import Tx
 from towline_broker.tasks.catalog import Catalog, Group
+from towline_broker.timetable.clocks import gpu_model_of
 from towline_broker.usage.holdings import Whereabouts, whereabouts
-
-AMOUNTS = ("attempts", "core_seconds", "evicted_core_seconds", "lost_core_seconds", "cpu_seconds", "gpu_seconds")
+from towline_broker.usage.tallying import SHORTEST, Tallies
 
 AttemptKey = tuple[int, int, int]
+Record = dict[str, Any]  # of an attempt, not written yet. It gets its `energy` as the meter is flushed.
 
-_KEY = ("period", "number", "bundle_id", "site", "holder_id")
-_COLUMNS = (*_KEY, "owner_id", "earliest", "latest", *AMOUNTS)
-_SHORTEST = 0.001  # so that every use has a length to be spread over
 _LONGEST = 366 * DAY  # which bounds the rows that one result can cause
-# As text, because SQLAlchemy compiles its own upserts anew each time.
-_ADD = Prepared(
-    sa.text(
-        f"INSERT INTO tally ({', '.join(_COLUMNS)}) VALUES (:{', :'.join(_COLUMNS)}) "
-        f"ON CONFLICT ({', '.join(_KEY)}) DO UPDATE SET "
-        "earliest = CASE WHEN excluded.earliest < tally.earliest THEN excluded.earliest ELSE tally.earliest END, "
-        "latest = CASE WHEN excluded.latest > tally.latest THEN excluded.latest ELSE tally.latest END, "
-        + ", ".join(f"{name} = tally.{name} + excluded.{name}" for name in AMOUNTS)
-    )
-)
+
+
+class _Use(NamedTuple):
+    group: Group
+    pilot_id: int
+    end: float
+    seconds: float
+    result: Mapping[str, Any]
+    record: Record | None
+    sign: int = +1
+    drawn: Drawn | None = None  # if that is settled already
 
 
 @dataclass(slots=True)
@@ -42,6 +46,7 @@ class _Sum:
     attempts: int = 0
     seconds: float = 0.0
     cpu_seconds: float = 0.0
+    energies: list[Energy] = field(default_factory=list)
 
 
 @dataclass
@@ -50,21 +55,30 @@ class Meter:
 
     tx: Tx
     catalog: Catalog
-    _uses: list[tuple[Group, int, str, float, float, float, int]] = field(default_factory=list)
+    tariffs: Tariffs
+    _uses: list[_Use] = field(default_factory=list)
     _places: dict[int, Whereabouts] = field(default_factory=dict)
+    _meterings: dict[int | None, Metering] = field(default_factory=dict)
 
-    def count(self, group: Group, pilot_id: int, outcome: str, end: float, seconds: float, cpu_seconds: float) -> None:
-        self._uses.append((group, pilot_id, outcome, end, seconds, cpu_seconds, +1))
+    def count(
+        self, group: Group, pilot_id: int, end: float, seconds: float, result: Mapping[str, Any], record: Record
+    ) -> None:
+        self._uses.append(_Use(group, pilot_id, end, seconds, result, record))
 
-    def count_lost(self, group: Group, pilot_id: int, attempt: AttemptKey, started: float | None) -> float:
+    def count_lost(
+        self, group: Group, pilot_id: int, attempt: AttemptKey, started: float | None, record: Record
+    ) -> float:
         """Up to when its pilot was last heard. Gives those seconds. Without `started`, the store has the attempt."""
         if started is None:
             started = self.tx.db.execute(sa.select(attempts.c.started).where(*_is(attempts, attempt))).scalar_one()
         self._look_up({pilot_id})
         seconds = max(0.0, self._places[pilot_id].heard - started)
+        metering = self._meterings.get(self._places[pilot_id].metering_id)
+        drawn = drawn_by(metering.assumed, group.resources, {}, seconds) if metering else Drawn()
         counted = {"group_id": group.id, "pilot_id": pilot_id, "started": started, "seconds": seconds}
+        counted |= {"watts": drawn.watts, "is_partial": drawn.is_partial}
         self.tx.insert(lost_attempts, bundle_id=attempt[0], idx=attempt[1], number=attempt[2], **counted)
-        self._uses.append((group, pilot_id, "lost", started + seconds, seconds, 0.0, +1))
+        self._uses.append(_Use(group, pilot_id, started + seconds, seconds, {"outcome": "lost"}, record, +1, drawn))
         return seconds
 
     def take_back_lost(self, attempt: AttemptKey) -> tuple[Group, float] | None:
@@ -73,33 +87,45 @@ class Meter:
         if lost is None:
             return None
         self.tx.db.execute(lost_attempts.delete().where(*_is(lost_attempts, attempt)))
-        group = self.catalog.group(self.tx, lost.group_id)
-        self._uses.append((group, lost.pilot_id, "lost", lost.started + lost.seconds, lost.seconds, 0.0, -1))
+        group, end = self.catalog.group(self.tx, lost.group_id), lost.started + lost.seconds
+        drawn = Drawn(lost.watts, 0.0, lost.is_partial)
+        self._uses.append(_Use(group, lost.pilot_id, end, lost.seconds, {"outcome": "lost"}, None, -1, drawn))
         return group, lost.seconds
 
     def flush(self) -> None:
-        rows: dict[tuple[Any, ...], list[Any]] = {}
-        for (quarter, group, site, holder_id, outcome), each in self._sums().items():
-            cores = each.seconds * group.resources.cpus
+        if not self._uses:
+            return
+        tallies, used = Tallies(), defaultdict[int, list[float]](lambda: [0.0, 0.0])
+        for (quarter, group, site, holder_id, metering_id, outcome), each in self._sums().items():
+            cores, gpus = each.seconds * group.resources.cpus, each.seconds * group.resources.gpus
             cut_short = (cores * (outcome in ("evicted", "walltime")), cores * (outcome == "lost"))
-            amounts = (each.attempts, cores, *cut_short, each.cpu_seconds, each.seconds * group.resources.gpus)
-            for period in (QUARTER_HOUR, DAY):
-                key = (period, quarter * QUARTER_HOUR // period, group.bundle, site, holder_id)
-                row = rows.setdefault((*key, group.owner_id), [each.earliest, each.latest, *(0.0 for _ in AMOUNTS)])
-                totals = (total + more for total, more in zip(row[2:], amounts, strict=True))
-                row[:] = min(row[0], each.earliest), max(row[1], each.latest), *totals
-        _ADD.run_for_each(self.tx, [dict(zip(_COLUMNS, (*key, *row), strict=True)) for key, row in rows.items()])
+            energy = total(each.energies) if metering_id else Energy(unmetered_seconds=each.seconds)
+            amounts = (each.attempts, cores, *cut_short, each.cpu_seconds, gpus, *energy)
+            tallies.add(quarter, (group.bundle, site, holder_id, group.owner_id), each.earliest, each.latest, amounts)
+            if metering_id:
+                used[metering_id][0] += cores
+                used[metering_id][1] += gpus
+        tallies.write(self.tx)
+        add_use(self.tx, used)
+        self._uses.clear()
 
-    def _sums(self) -> dict[tuple[int, Group, str, int, str], _Sum]:
-        self._look_up({use[1] for use in self._uses})
-        sums: defaultdict[tuple[int, Group, str, int, str], _Sum] = defaultdict(_Sum)
-        for group, pilot_id, outcome, end, seconds, cpu_seconds, sign in self._uses:
-            site, holder_id, _ = self._places[pilot_id]
-            at = start = min(max(end - seconds, group.submitted, end - _LONGEST), end - _SHORTEST)
+    def _sums(self) -> dict[tuple[int, Group, str, int, int | None, str], _Sum]:
+        self._look_up({use.pilot_id for use in self._uses})
+        sums: defaultdict[tuple[int, Group, str, int, int | None, str], _Sum] = defaultdict(_Sum)
+        for use in self._uses:
+            group, pilot_id, end, seconds, result, record, sign, _ = use
+            site, holder_id, _, metering_id = self._places[pilot_id]
+            outcome, cpu_seconds = result["outcome"], max(0.0, result.get("cpu_time", 0.0))
+            at = start = min(max(end - seconds, group.submitted, end - _LONGEST), end - SHORTEST)
+            if load := metering_id and self._load(use, self._meterings[metering_id], start):
+                whole = load.over(start, end, sign * seconds)
+                if record is not None:
+                    record["energy"] = msgspec.json.encode(whole).decode()
             while at < end:
                 quarter = int(at // QUARTER_HOUR)
                 until = min(end, (quarter + 1) * QUARTER_HOUR)
-                each, share = sums[quarter, group, site, holder_id, outcome], sign * (until - at) / (end - start)
+                each = sums[quarter, group, site, holder_id, metering_id, outcome]
+                share = sign * (until - at) / (end - start)
                 if at < each.earliest:
                     each.earliest = at
                 if until > each.latest:
@@ -107,12 +133,24 @@ class Meter:
                 each.attempts += sign * (at == start)
                 each.seconds += share * seconds
                 each.cpu_seconds += share * cpu_seconds
+                if load:
+                    each.energies.append(whole if share == sign else load.over(at, until, share * seconds))
                 at = until
         return sums
 
+    def _load(self, use: _Use, metering: Metering, start: float) -> Load:
+        clock = use.result.get("gpu_clock")
+        model = gpu_model_of(self.tx, use.pilot_id) if clock else None
+        gpu_power = model.power(clock) if model and clock else 1.0
+        drawn = use.drawn or drawn_by(metering.assumed, use.group.resources, use.result, use.seconds, gpu_power)
+        return Load(*drawn, self.tariffs.of(metering, start))
+
     def _look_up(self, pilot_ids: set[int]) -> None:
         if unknown := sorted(pilot_ids - self._places.keys()):
-            self._places |= whereabouts(self.tx, unknown)
+            found = whereabouts(self.tx, unknown)
+            self._places |= found
+            if metered := {place.metering_id for place in found.values() if place.metering_id}:
+                self._meterings.update(load_meterings(self.tx, metered).items())
 
 
 def _is(table: sa.Table, attempt: AttemptKey) -> list[sa.ColumnElement[bool]]:

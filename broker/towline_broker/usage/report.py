@@ -2,23 +2,26 @@
 
 import asyncio
 from collections import Counter, defaultdict
+from collections.abc import Mapping
+from operator import add
 from typing import Any, Literal
 
 import sqlalchemy as sa
 
 from towline_broker.accounts import Caller
 from towline_broker.broker import Broker
+from towline_broker.energy import idle
+from towline_broker.energy.amounts import energy_in, figures, significant
 from towline_broker.store.tables import bundles, users
 from towline_broker.store.writer import Tx, slices
 from towline_broker.usage import sums
-from towline_broker.usage.meter import AMOUNTS
 from towline_broker.usage.sums import Span, Use
+from towline_broker.usage.tallying import NO_BUNDLE, TIMES
 from towline_core.errors import InputError
 
 By = Literal["user", "group", "site", "bundle"]
 
-_REPORTED = (*AMOUNTS, "idle_core_seconds", "idle_gpu_seconds")
-_NO_BUNDLE = 0
+_REPORTED = (*TIMES, "idle_core_seconds", "idle_gpu_seconds")
 
 
 async def report(
@@ -26,7 +29,7 @@ async def report(
 ) -> list[dict[str, Any]]:
     """Times are Unix seconds. A negative one counts back from now, so that only the broker's clock matters."""
     span = await broker.store.run(_span, since, until)
-    uses = await broker.store.run(sums.running, broker.catalog, span)
+    uses = await broker.store.run(sums.running, broker, span)
     for period, numbers in reversed(list(sums.periods(span))):
         while numbers:
             page, numbers = await broker.store.run(sums.ended, period, numbers, span)
@@ -35,6 +38,8 @@ async def report(
     for first in ids[:: sums.PAGE]:
         held += await broker.store.run(sums.held, range(first, first + sums.PAGE), span)
     uses += await asyncio.to_thread(_idle, held, uses)
+    for some in slices(await broker.store.run(idle.open_meterings)):
+        uses += await broker.store.run(idle.unsettled, broker, some, span)
     visible = [use for use in uses if caller.admin or use.owner_id == caller.user_id]
     names: dict[int, str | None] = {}
     for some in slices({use.bundle_id for use in visible} if by == "bundle" else ()):
@@ -50,28 +55,38 @@ def _span(tx: Tx, since: float, until: float | None) -> Span:
 
 
 def _idle(held: list[sa.Row[Any]], uses: list[Use]) -> list[Use]:
-    left: defaultdict[tuple[str, int], list[float]] = defaultdict(lambda: [0.0, 0.0])
-    spent = ((use.site, use.holder_id, -use.amounts["core_seconds"], -use.amounts["gpu_seconds"]) for use in uses)
-    for site, holder_id, cores, gpus in (*held, *spent):
-        left[site, holder_id][0] += cores
-        left[site, holder_id][1] += gpus
-    return [
-        Use(_NO_BUNDLE, holder, site, holder, {"idle_core_seconds": max(0, cores), "idle_gpu_seconds": max(0, gpus)})
-        for (site, holder), (cores, gpus) in left.items()
-    ]
+    left: defaultdict[tuple[str, int], list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
+    spent = ((use.site, use.holder_id, -use.amounts["core_seconds"], -use.amounts["gpu_seconds"], 0) for use in uses)
+    for site, holder_id, *amounts in (*held, *spent):
+        left[site, holder_id][:] = map(add, left[site, holder_id], amounts)
+    found = []
+    for (site, holder), (cores, gpus, unmetered) in left.items():
+        unused = {"idle_core_seconds": max(0, cores), "idle_gpu_seconds": max(0, gpus)}
+        unused["unmetered_seconds"] = min(unmetered, sum(unused.values()))
+        found.append(Use(NO_BUNDLE, holder, site, holder, unused))
+    return found
 
 
 def _rows(uses: list[Use], by: By, people: dict[int, Any], names: dict[int, str | None]) -> list[dict[str, Any]]:
     totals: defaultdict[tuple[tuple[str, Any], ...], Counter[str]] = defaultdict(Counter)
     for use in uses:
-        totals[tuple(_label(use, by, people[use.owner_id], names).items())].update(use.amounts)
+        total = totals[tuple(_label(use, by, people[use.owner_id], names).items())]
+        total.update(use.amounts)
+        if use.bundle_id == NO_BUNDLE:
+            total.update({"idle_wh": use.amounts.get("wh", 0.0)})
     rows = [
         {**dict(label), **{name: max(0.0, round(total[name], 3)) for name in _REPORTED}}
-        | {"attempts": round(total["attempts"])}
+        | {"attempts": round(total["attempts"]), **_energy(total)}
         for label, total in totals.items()
     ]
     used = (row for row in rows if any(row[name] for name in _REPORTED))
     return sorted(used, key=lambda row: (row[by] is None, row[by] or "", row.get("user")))
+
+
+def _energy(total: Mapping[str, float]) -> dict[str, Any]:
+    shown = figures(energy_in(total))
+    is_known = shown["wh"] is not None and (total["idle_wh"] > 0 or "watts" not in shown["lacks"])
+    return shown | {"idle_wh": significant(max(0.0, total["idle_wh"])) if is_known else None}
 
 
 def _label(use: Use, by: By, owner: sa.Row[Any], names: dict[int, str | None]) -> dict[str, Any]:

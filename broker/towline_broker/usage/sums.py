@@ -1,15 +1,20 @@
 """What the store holds of a span of time. Each job reads one page, so that a report stalls no sync."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from towline_broker.broker import Broker
+from towline_broker.energy.amounts import Energy
+from towline_broker.energy.loads import drawn_by
+from towline_broker.energy.meterings import load_meterings
+from towline_broker.energy.tariffs import Load
+from towline_broker.store.energy_tables import meterings
 from towline_broker.store.tables import IS_LENT, seats, tasks
 from towline_broker.store.usage_tables import DAY, QUARTER_HOUR, holdings, presences, tallies
 from towline_broker.store.writer import Tx
-from towline_broker.tasks.catalog import Catalog
-from towline_broker.usage.meter import AMOUNTS
+from towline_broker.usage.tallying import AMOUNTS
 from towline_core.lifecycle import State
 
 PAGE = 5000
@@ -62,25 +67,37 @@ def ended(tx: Tx, period: int, numbers: range, span: Span) -> tuple[list[Use], r
     return found, range(stop, numbers.stop)
 
 
-def running(tx: Tx, catalog: Catalog, span: Span) -> list[Use]:
+def running(tx: Tx, broker: Broker, span: Span) -> list[Use]:
+    parts, tariffs, found = running_parts(tx, span), broker.tariffs(tx), []
+    metered = load_meterings(tx, {part.holding_id for part in parts if part.holding_id})
+    for part in parts:
+        group, seconds = broker.catalog.group(tx, part.group_id), part.seconds
+        used = {"core_seconds": seconds * group.resources.cpus, "gpu_seconds": seconds * group.resources.gpus}
+        energy, start = Energy(unmetered_seconds=seconds), max(part.since, span.since)
+        if metering := metered.get(part.holding_id):
+            load = Load(*drawn_by(metering.assumed, group.resources, {}, seconds), tariffs.of(metering, start))
+            energy = load.over(start, min(part.heard, span.until), seconds)
+        amounts = {"attempts": part.attempts, **used, **energy._asdict()}
+        found.append(Use(group.bundle, group.owner_id, part.site, part.holder_id, amounts))
+    return found
+
+
+def running_parts(tx: Tx, span: Span, *conditions: sa.ColumnElement[bool]) -> Sequence[sa.Row[Any]]:
     """Each attempt up to when its pilot was last heard, which is also how far that pilot counts as held."""
     started_within = (tasks.c.since >= span.since) & (tasks.c.since <= span.until)
-    key = (tasks.c.group_id, holdings.c.site, holdings.c.holder_id)
+    key = (tasks.c.group_id, holdings.c.site, holdings.c.holder_id, meterings.c.holding_id)
     query = (
-        sa.select(*key, sa.func.sum(sa.cast(started_within, sa.Integer)))
-        .add_columns(sa.func.sum(_overlap(tasks.c.since, presences.c.heard, span)))
+        sa.select(*key, sa.func.sum(sa.cast(started_within, sa.Integer)).label("attempts"))
+        .add_columns(sa.func.sum(_overlap(tasks.c.since, presences.c.heard, span)).label("seconds"))
+        .add_columns(sa.func.avg(tasks.c.since).label("since"), sa.func.max(presences.c.heard).label("heard"))
         .select_from(tasks)
         .join(presences, presences.c.pilot_id == LEADER)
         .join(holdings, holdings.c.id == presences.c.holding_id)
-        .where(IS_LENT, tasks.c.state == State.RUNNING.value)
+        .outerjoin(meterings, meterings.c.holding_id == holdings.c.id)
+        .where(IS_LENT, tasks.c.state == State.RUNNING.value, *conditions)
         .group_by(*key)
     )
-    found = []
-    for group_id, site, holder_id, count, seconds in tx.db.execute(query).all():
-        group = catalog.group(tx, group_id)
-        used = {"core_seconds": seconds * group.resources.cpus, "gpu_seconds": seconds * group.resources.gpus}
-        found.append(Use(group.bundle, group.owner_id, site, holder_id, {"attempts": count, **used}))
-    return found
+    return tx.db.execute(query).all()
 
 
 def holding_ids(tx: Tx) -> range:
@@ -88,7 +105,7 @@ def holding_ids(tx: Tx) -> range:
 
 
 def held(tx: Tx, ids: range, span: Span) -> list[sa.Row[Any]]:
-    """The core-seconds and GPU-seconds of each site and holder."""
+    """The core-seconds and GPU-seconds of each site and holder, and for how long nothing was known of the draw."""
     each = (
         sa.select(holdings, sa.func.coalesce(sa.func.max(presences.c.heard), 0.0).label("heard"))
         .outerjoin(presences, presences.c.holding_id == holdings.c.id)
@@ -98,7 +115,10 @@ def held(tx: Tx, ids: range, span: Span) -> list[sa.Row[Any]]:
     ).c
     seconds = _overlap(each.since, _later(each.listed, each.heard), span)
     sums = (sa.func.sum(seconds * each.cpus), sa.func.sum(seconds * each.gpus))
-    return list(tx.db.execute(sa.select(each.site, each.holder_id, *sums).group_by(each.site, each.holder_id)))
+    is_metered = sa.exists().where(meterings.c.holding_id == each.id)
+    unmetered = sa.func.sum(sa.case((is_metered, 0.0), else_=seconds))
+    key = (each.site, each.holder_id)
+    return list(tx.db.execute(sa.select(*key, *sums, unmetered).group_by(*key)))
 
 
 def page_end(tx: Tx, column: sa.ColumnElement[Any], numbers: range, condition: sa.ColumnElement[bool]) -> int:

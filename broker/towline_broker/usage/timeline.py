@@ -11,6 +11,7 @@ from towline_broker.store.tables import IS_LENT, pilots, tasks
 from towline_broker.store.usage_tables import tallies
 from towline_broker.store.writer import Tx
 from towline_broker.usage.sums import LEADER, page_end
+from towline_broker.usage.tallying import NO_BUNDLE
 from towline_core.lifecycle import State
 
 # A period's number, a site, core-seconds, and the attempts that started.
@@ -58,7 +59,7 @@ def _running(tx: Tx, broker: Broker, caller: Caller, period: int, count: int) ->
 
 def _ended(tx: Tx, caller: Caller, period: int, numbers: range) -> tuple[list[_Entry], range]:
     """Also gives the numbers that are left."""
-    of_period, key = tallies.c.period == period, tallies.c["number", "site"]
+    of_period, key = (tallies.c.period == period) & (tallies.c.bundle_id != NO_BUNDLE), tallies.c["number", "site"]
     stop = page_end(tx, tallies.c.number, numbers, of_period)
     query = sa.select(*key, sa.func.sum(tallies.c.core_seconds), sa.func.sum(tallies.c.attempts)).group_by(*key)
     query = query.where(of_period, tallies.c.number >= numbers.start, tallies.c.number < stop)
