@@ -14,7 +14,8 @@ LIST_DEPENDENCIES := import tomllib; p = tomllib.load(open("pyproject.toml", "rb
 # Each of pytest's workers would otherwise compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test test-all test-components components extras lint docs chaos chaos-mutant simulate bench bench-all bench-scale
+.PHONY: help demo test test-all test-components components extras lint docs chaos chaos-mutant fault-seeds bench bench-all bench-scale
+.PHONY: policies
 .NOTPARALLEL:
 
 help:
@@ -25,7 +26,8 @@ help:
 	@echo "make docs          build the manual in build/manual, and check its links"
 	@echo "make chaos         run 20,000 tasks through hundreds of faults; SEED=N repeats a schedule"
 	@echo "make chaos-mutant  show that make chaos fails on a broker without its grant check"
-	@echo "make simulate      run 10,000 seeds of the fault simulation; SEEDS=17 replays one"
+	@echo "make fault-seeds   run 10,000 seeds of the fault simulation; SEEDS=17 replays one"
+	@echo "make policies      simulate placement by lifetimes and by carbon, for the figures of docs/simulate.md"
 	@echo "make bench         run the peers beside Towline, and measure matching, workflows, calls and fair share"
 	@echo "make bench-all     also measure containers, transfers, DAGs and backups, with 40 GB of free disk"
 	@echo "make bench-scale   queue ten million tasks, and keep 5,000 simulated pilots busy; half an hour"
@@ -69,8 +71,17 @@ chaos-mutant: .venv/.installed
 	PYTHONPATH=tests .venv/bin/python -m chaos.mutant --short $(SEED:%=--seed %)
 	PYTHONPATH=tests .venv/bin/python -m chaos.mutant $(SEED:%=--seed %)
 
-simulate: .venv/.installed
+fault-seeds: .venv/.installed
 	PYTHONPATH=tests .venv/bin/python -m simulation $(SEEDS)
+
+SIMULATE := .venv/bin/towline simulate --seeds 1000-1019 --cpus 2
+
+policies: extras
+	$(SIMULATE) preemptible --plot docs/simulate-preemptible.svg
+	$(SIMULATE) memoryless
+	$(SIMULATE) one-length
+	$(SIMULATE) renewables --plot docs/simulate-renewables.svg
+	$(SIMULATE) steady
 
 bench: .venv/.installed
 	PYTHONPATH=benchmarks $(IN_VENV) python -m peers --plot docs/performance.svg $(BENCH)

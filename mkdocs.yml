@@ -49,6 +49,7 @@ nav:
       - clouds.md
       - hosts.md
       - desktops.md
+      - Trying policies: simulate.md
   - Operator:
       - brokers.md
       - users.md
@@ -65,7 +66,7 @@ nav:
       - architecture.md
       - adapters.md
       - faults.md
-      - simulation.md
+      - fault-simulation.md
       - performance.md
   - Reference:
       - reference/commands.md

@@ -1,4 +1,4 @@
-"""Run seeds of the fault simulation: `make simulate SEEDS=0-499`. One seed alone prints its whole trace."""
+"""Run seeds of the fault simulation: `make fault-seeds SEEDS=0-499`. One seed alone prints its whole trace."""
 
 import argparse
 import gc

@@ -1,4 +1,4 @@
-"""A few seeds of what `make simulate` runs in their thousands."""
+"""A few seeds of what `make fault-seeds` runs in their thousands."""
 
 import os
 import subprocess
@@ -33,4 +33,4 @@ def test_a_broker_that_spends_a_retry_on_a_lost_pilot_is_caught_with_a_seed_to_r
     monkeypatch.setattr(Ledger, "close_attempt", close_attempt)
     caught = next(outcome for outcome in map(simulate, range(200)) if outcome.failure)
     assert "tries" in caught.failure
-    assert caught.report().endswith(f"make simulate SEEDS={caught.seed}")
+    assert caught.report().endswith(f"make fault-seeds SEEDS={caught.seed}")

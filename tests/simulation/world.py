@@ -35,7 +35,7 @@ class Outcome:
     def report(self, lines=60):
         """The end of the trace, and how to see all of it."""
         verdict = f"FAILED: {self.failure}" if self.failure else "holds"
-        ending = f"seed {self.seed} {verdict}\ndigest {self.digest}\nreplay it with: make simulate SEEDS={self.seed}"
+        ending = f"seed {self.seed} {verdict}\ndigest {self.digest}\nreplay it with: make fault-seeds SEEDS={self.seed}"
         return "\n".join([*self.trace[-lines if lines else 0 :], ending])
 
 
