@@ -62,7 +62,7 @@ def grant(tx: Tx, broker: Broker, known_templates: dict[Session, set[int]]) -> d
     """Deal to these pilots in turn, and then lend each group's tasks to all of them at once."""
     if not known_templates:
         return {}
-    queue, shares = current_queue(tx, broker, known_templates), load_shares(tx)
+    queue, shares = current_queue(tx, broker, in_sync=True), load_shares(tx)
     lendings: list[_Lending] = []
     for session in known_templates:
         lendings += _carry_out(tx, broker, queue, session, allot(session, queue, shares, broker.pool, tx.now))

@@ -18,7 +18,6 @@ class Timetable:
     made_at: float = -math.inf
     grounds: object = None  # what it was made from; while that stays equal, so would the plan
     seen: dict[int, int] = field(default_factory=dict)  # the tasks that each flexible group had
-    awaited: frozenset[int] = frozenset()  # the sites whose first pilot is to make it plan again
     speeds: dict[tuple[int, str], float] = field(default_factory=dict)  # last granted, by group id and site
     is_needed: bool = False  # flexible work was in the queue when it was last read
     _spent: float = 0.0
@@ -38,7 +37,3 @@ class Timetable:
         self.plan, self.made_at, self.grounds = plan, now, grounds
         self.seen = {demand.group.id: demand.ready + demand.lent for demand in flexible}
         self.speeds = {key: speed for key, speed in self.speeds.items() if key[0] in self.seen}
-
-    def outdate(self) -> None:
-        """Flexible work stays where it is until the next plan."""
-        self.seen, self.awaited = {}, frozenset()

@@ -2,32 +2,28 @@
 
 import logging
 import time
-from collections.abc import Collection
 
 from towline_broker.broker import Broker
 from towline_broker.planner.planner import make_plan
 from towline_broker.scheduling.demand import Demand, Queue
 from towline_broker.scheduling.plan import Plan, Timing
-from towline_broker.scheduling.pool import Session
 from towline_broker.store.writer import Tx
-from towline_broker.timetable.outlook import gather, open_sites, queue_wait
+from towline_broker.timetable.outlook import gather
 
 log = logging.getLogger(__name__)
 
 
-def follow_plan(tx: Tx, broker: Broker, queue: Queue, syncing: Collection[Session]) -> None:
+def follow_plan(tx: Tx, broker: Broker, queue: Queue, *, in_sync: bool) -> None:
     timetable, flexible = broker.timetable, [demand for demand in queue.demands if demand.group.needs.optimize]
     timetable.is_needed = bool(flexible)
     if not flexible:
         return
-    if not syncing:
+    if not in_sync:
         _replan_if_due(tx, broker, queue, flexible)
-    elif any(session.site_id in timetable.awaited for session in syncing):
-        timetable.outdate()
     queue.follow(timetable.plan, tx.now)
     if unplanned := [demand for demand in flexible if not timetable.knows(demand)]:
         _keep_back(tx, broker, unplanned)
-        if syncing:
+        if in_sync:
             broker.signal(tx, broker.work_appeared)
 
 
@@ -38,20 +34,14 @@ def _replan_if_due(tx: Tx, broker: Broker, queue: Queue, flexible: list[Demand])
     grounds = counts, manned, sites, [broker.forecasts.of(tx, site_id) for site_id, *_ in sites]
     if not broker.timetable.is_due(flexible, grounds, tx.now):
         return
-    began, situations = time.thread_time(), open_sites(tx, broker)
-    outlook = gather(tx, broker, situations, manned)
+    began = time.thread_time()
+    outlook = gather(tx, broker, manned)
     try:
         plan = make_plan(queue, outlook, tx.now)
     except Exception:  # this job also serves everyone else
         log.exception("planning failed, so flexible work runs now")
         plan = Plan()
     broker.timetable.adopt(plan, flexible, grounds, tx.now, time.thread_time() - began)
-    # Work is let go early for the queue's sake. A pilot that comes sooner can wait, unless it would leave meanwhile.
-    broker.timetable.awaited = frozenset(
-        here.site.id
-        for here in situations
-        if here.site.id not in manned and here.site.spec.forecast and queue_wait(here) < here.site.spec.idle_timeout
-    )
 
 
 def _keep_back(tx: Tx, broker: Broker, unplanned: list[Demand]) -> None:

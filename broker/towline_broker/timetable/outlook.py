@@ -49,13 +49,7 @@ _LATEST = (
 )
 
 
-def open_sites(tx: Tx, broker: Broker) -> list[Situation]:
-    """Nothing should wait for, or move to, a site that brings no pilots."""
-    situations = (situation(tx, site) for site in broker.sites.all(tx).values() if site.in_use)
-    return [here for here in situations if here.is_open and not here.setback(None).failures]
-
-
-def gather(tx: Tx, broker: Broker, situations: list[Situation], manned: set[int | None]) -> Outlook:
+def gather(tx: Tx, broker: Broker, manned: set[int | None]) -> Outlook:
     """`manned` has the ids of the sites with pilots."""
     running = _running(tx, broker)
     sites = [
@@ -65,9 +59,9 @@ def gather(tx: Tx, broker: Broker, situations: list[Situation], manned: set[int 
             broker.forecasts.of(tx, here.site.id),
             running[here.site.id],
             here.site.id in manned,
-            queue_wait(here),
+            _queue_wait(here),
         )
-        for here in situations
+        for here in _open_sites(tx, broker)
     ]
     dependants = defaultdict(list)
     for parent, group_id, waiting, *learned in tx.db.execute(_DEPENDANTS).all():
@@ -75,7 +69,13 @@ def gather(tx: Tx, broker: Broker, situations: list[Situation], manned: set[int 
     return Outlook(sites, dict(dependants), *_recent(tx, broker))
 
 
-def queue_wait(here: Situation) -> float:
+def _open_sites(tx: Tx, broker: Broker) -> list[Situation]:
+    """Nothing should wait for, or move to, a site that brings no pilots."""
+    situations = (situation(tx, site) for site in broker.sites.all(tx).values() if site.in_use)
+    return [here for here in situations if here.is_open and not here.setback(None).failures]
+
+
+def _queue_wait(here: Situation) -> float:
     """The usual one, unless an allocation has waited longer by now."""
     estimates = [offer.estimate for offer in here.site.offers.values() if offer.estimate]
     queued = [each for each in here.untried(None) if not is_ahead(Shape.from_dict(each.shape), here.now)]

@@ -12,7 +12,6 @@ from towline_broker.forecasts.describing import unusable
 from towline_broker.scheduling.current import current_queue
 from towline_broker.scheduling.demand import Demand
 from towline_broker.scheduling.matching import obstacle
-from towline_broker.scheduling.plan import Wait
 from towline_broker.sites.registry import KnownSite
 from towline_broker.store.writer import Tx
 from towline_broker.tasks.listing import status
@@ -29,25 +28,29 @@ _AWAITED = {
 
 def kept_back(demand: Demand, now: float) -> Reason | None:
     """For those of its ready tasks that the plan lets start nowhere."""
-    timing, group = demand.timing, demand.group
-    if timing is None or not timing.kept:
+    if (timing := demand.timing) is None:
         return None
-    count, fix = min(timing.kept, demand.ready), f"`towline edit {group.bundle} optimize=none` runs them now."
-    if timing.wait is None:
+    fix = f"`towline edit {demand.group.bundle} optimize=none` runs them now."
+    deadline = f"finish_by is {moment(demand.group.needs.finish_by or 0.0, now)}, and comes first"
+    details = [f"{deadline}: they wait until {time_of(timing.lapses)} at the latest."]
+    until, site = min(((start.not_before, name) for name, start in timing.starts.items() if start), default=(0.0, ""))
+    if until > now:
+        details.insert(0, f"That is in {format_duration(until - now)}, so pilots are already being brought there.")
+        return Reason("carbon", demand.ready, _message("carbon", site, until), fix, details, until=until)
+    if not (count := min(timing.kept, demand.ready)):
+        return None
+    if (wait := timing.wait) is None:
         return Reason("carbon", count, "the cleanest time and place for them are being worked out", fix)
-    wait = timing.wait
-    # A progress line is printed anew whenever the message changes, so what counts down is in the details.
-    message = f"waiting for {_AWAITED[wait.cause]} at site {wait.site}, until {time_of(wait.until)}"
-    deadline = f"finish_by is {moment(group.needs.finish_by or 0.0, now)}, and comes first"
-    details = [_intensities(wait, now), f"{deadline}: none waits beyond {time_of(timing.lapses)}."]
+    then = f"{wait.carbon_then:,.0f} g/kWh then, in {format_duration(max(0.0, wait.until - now))}"
+    details.insert(0, f"Carbon intensity is {wait.carbon_now:,.0f} g/kWh now, and {then}.")
     if demand.runtime is None:
-        details.append("How long they take is not known yet. With expected_runtime they could wait for longer.")
-    return Reason("carbon", count, message, fix, details, until=wait.until)
+        details.append("Their run time is not known, so half of the time is kept in hand; expected_runtime tells it.")
+    return Reason("carbon", count, _message(wait.cause, wait.site, wait.until), fix, details, until=wait.until)
 
 
-def _intensities(wait: Wait, now: float) -> str:
-    ahead = format_duration(max(0.0, wait.until - now))
-    return f"Carbon intensity is {wait.carbon_now:,.0f} g/kWh now, and {wait.carbon_then:,.0f} g/kWh then, in {ahead}."
+def _message(cause: str, site: str, until: float) -> str:
+    """A progress line is printed anew whenever this changes, so what counts down is left to the details."""
+    return f"waiting for {_AWAITED[cause]} at site {site}, until {time_of(until)}"
 
 
 def deadline_notes(tx: Tx, broker: Broker, bundle: sa.Row[Any]) -> list[Reason]:
