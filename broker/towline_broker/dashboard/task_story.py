@@ -7,6 +7,8 @@ import sqlalchemy as sa
 from towline_broker.broker import Broker
 from towline_broker.dashboard import commands
 from towline_broker.dashboard.task_rows import task_rows
+from towline_broker.energy.amounts import Energy, figures
+from towline_broker.energy.listing import task_usage
 from towline_broker.store.tables import IS_UNUSUAL, events, tasks
 from towline_broker.store.writer import Tx
 from towline_broker.tasks.history import task_history
@@ -37,6 +39,7 @@ def task_story(tx: Tx, broker: Broker, bundle: sa.Row[Any], index: int) -> dict[
     return {
         "task": task,
         "request": group.resources._asdict(),
+        "usage": next(iter(task_usage(tx, bundle.id, range(index, index + 1))), figures(Energy())),
         **history,
         "events": [
             {"time": time, "cause": Cause(cause).name.lower(), "attempt": attempt, "reason": reason}

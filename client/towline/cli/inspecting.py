@@ -115,6 +115,8 @@ def attempts(task: Annotated[str, typer.Argument(help="Such as 7.3.")], as_json:
     )
     header = ("ATTEMPT", "STARTED", "RAN", "OUTCOME", "EXIT", "SITE", "HOST", "ACCOUNT", "JOB")
     print_table(header, rows, if_empty=f"Task {bundle.number}.{index} has not started yet.")
+    for each in (each for each in history["attempts"] if each["gpu_clock"] or each["clock_refusal"]):
+        say(one_entry(f"Attempt {each['number']} ran at {_clock_note(each)}."))
     for each in history["duplicates"]:
         say(one_entry(f"Attempt {each['of']} was duplicated, since {each['reason']}: {_duplicate_note(each)}."))
     if saved := history["checkpoint"]:
@@ -205,6 +207,13 @@ def _moment(seconds: float) -> str:
 
 def _task(bundle: Bundle, index: int) -> Any:
     return bundle._api.get(f"bundles/{bundle.number}/tasks", first=index, limit=1)[0]
+
+
+def _clock_note(attempt: dict[str, Any]) -> str:
+    clock, refusal = attempt["gpu_clock"], attempt["clock_refusal"]
+    if not clock:
+        return f"its GPUs' full clock, though a lower one was asked for: {refusal}"
+    return f"a GPU clock of {clock} MHz" + (f", but not on every node: {refusal}" if refusal else "")
 
 
 def _duplicate_note(duplicate: dict[str, Any] | None) -> str | None:

@@ -17,6 +17,7 @@ from towline.cli.service_files import launchd_agent, systemd_unit
 from towline_core.classad import ClassAdSyntaxError, parse
 from towline_core.errors import InputError, TowlineError, UnreachableError
 from towline_pilot.desktop.hours import Hours
+from towline_pilot.energy.statement import VARIABLES
 from towline_wire.units import parse_duration, parse_size
 
 _RETRY_SECONDS = 2.0
@@ -109,7 +110,8 @@ def _join(args: list[str], terms: dict[str, Any], *, patient: bool) -> NoReturn:
 
 def _print_service(flags: list[str], *, polite: bool) -> None:
     argv = [sys.executable, "-P", "-m", "towline", "pilot", *flags]
-    environment = {name: os.environ[name] for name in ("PATH", "TOWLINE_URL", "TOWLINE_PIN") if os.environ.get(name)}
+    kept = ("PATH", "TOWLINE_URL", "TOWLINE_PIN", *VARIABLES.values())
+    environment = {name: os.environ[name] for name in kept if os.environ.get(name)}
     environment["TOWLINE_HOME"] = str(home_folder())
     is_mac = sys.platform == "darwin"
     service = launchd_agent(argv, environment) if is_mac else systemd_unit(argv, environment, polite=polite)

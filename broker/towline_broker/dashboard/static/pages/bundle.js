@@ -5,6 +5,7 @@ import { h } from "../dom.js";
 import { watch } from "../feeds.js";
 import { ago, counted, duration, moment, now, number, rate, sum } from "../format.js";
 import { actionButtons } from "../parts/actions.js";
+import { energyCard } from "../parts/energy.js";
 import { graph } from "../parts/graph.js";
 import { card, figures, heading, prose } from "../parts/layout.js";
 import { measureCards } from "../parts/measures.js";
@@ -34,6 +35,7 @@ export function bundlePage(session, id) {
     whyCard(bundle, nodes, pacing),
     bundle.graph && graphCard(bundle),
     measureCards(bundle),
+    energyCard(bundle.usage, "of ended attempts"),
     tasksCard(bundle, pacing),
   ];
 }

@@ -5,6 +5,7 @@ import { h } from "../dom.js";
 import { watch } from "../feeds.js";
 import { counted, duration, moment, since, size } from "../format.js";
 import { actionButtons } from "../parts/actions.js";
+import { energyCard, wattHours } from "../parts/energy.js";
 import { card, clipped, empty, figures, heading, prose, table } from "../parts/layout.js";
 import { outputBox, watchKeptOutput, watchLiveOutput } from "../parts/output.js";
 import { reasonList } from "../parts/reasons.js";
@@ -43,6 +44,7 @@ export function taskPage(session, number, index) {
     whyCard(number, task),
     outputCard(number, story),
     attemptsCard(story),
+    energyCard(story.usage, "of ended attempts"),
     historyCard(story),
   ];
 }
@@ -112,6 +114,8 @@ function attemptsCard({ attempts, duplicates, checkpoint }) {
     ["Ran", (attempt) => (attempt.outcome ? duration(attempt.runtime) : since(attempt.started)), "number"],
     ["CPU", (attempt) => duration(attempt.cpu_time), "number minor"],
     ["Memory", (attempt) => size(attempt.peak_memory), "number minor"],
+    attempts.some(({ wh }) => wh !== null) && ["Energy", wattHours, "number minor"],
+    attempts.some((attempt) => attempt.gpu_clock || attempt.clock_refusal) && ["GPU clock", gpuClock],
   ];
   const saved =
     checkpoint &&
@@ -119,6 +123,11 @@ function attemptsCard({ attempts, duplicates, checkpoint }) {
   const copied = ({ of, host, state, reason }) => `Attempt ${of} was duplicated on ${host} (${state}): ${reason}.`;
   const note = saved || duplicates.map(copied).join(" ") || null;
   return card("Attempts", attempts.length ? table(columns, attempts) : empty("It has not started yet."), { note });
+}
+
+function gpuClock({ gpu_clock: clock, clock_refusal: refusal }) {
+  const held = clock ? `${clock} MHz` : "full";
+  return clipped(refusal ? `${held}${clock ? " on some nodes only" : ""}: ${refusal}` : held);
 }
 
 function outcome({ outcome, exit_code: code, signal }) {

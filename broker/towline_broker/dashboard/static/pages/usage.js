@@ -4,6 +4,7 @@ import { chosen, link } from "../address.js";
 import { h } from "../dom.js";
 import { watch } from "../feeds.js";
 import { number, sum } from "../format.js";
+import { basis, energyCard, grams, together, wattHours } from "../parts/energy.js";
 import { card, choice, clipped, empty, figures, heading, meter, table } from "../parts/layout.js";
 
 const SPANS = [
@@ -39,6 +40,7 @@ export function usagePage(session) {
   return [
     heading("Usage", { below: session.admin ? "Everyone's" : "Yours", beside: spans }),
     rows?.length > 0 && h("section.card", { "aria-label": "Totals" }, totals(rows)),
+    rows && energyCard(together(rows), "with idle time"),
     card("Use", rows && (rows.length ? useTable(rows, by) : none), {
       beside: choice(
         "Group by",
@@ -89,6 +91,9 @@ function useTable(rows, by) {
       ["CPU hours", (row) => hours(row.cpu_seconds), "number minor"],
       ["GPU hours", (row) => hours(row.gpu_seconds), "number minor"],
       ["Idle core hours", (row) => hours(row.idle_core_seconds), "number minor"],
+      ["Energy", wattHours, "number"],
+      ["CO₂", grams, "number minor"],
+      ["Known as", basis, "minor"],
       ["Attempts", (row) => number(row.attempts), "number minor"],
     ],
     largest,
