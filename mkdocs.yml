@@ -56,6 +56,7 @@ nav:
       - scheduling.md
       - lifetimes.md
       - usage.md
+      - energy.md
       - security.md
       - operations.md
       - monitoring.md
