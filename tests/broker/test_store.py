@@ -224,6 +224,26 @@ def test_a_blob_is_verified_and_belongs_to_one_user(pool, tmp_path):
         pool.do(blobs.find, 2, digest)
 
 
+def test_an_upload_that_crosses_the_deletion_of_the_same_content_leaves_no_row_without_its_file(pool):
+    async def body():
+        yield b"data"
+
+    def drop_and_record(tx):
+        blobs.drop_unused(tx, 1, [digest])
+        blobs.record(tx, 1, digest, 4)
+
+    blobs, digest = pool.broker.blobs, hashlib.sha256(b"data").hexdigest()
+    pool.do(blobs.record, 1, digest, asyncio.run(blobs.receive(1, digest, body())))
+    pool.do(drop_and_record)
+    assert pool.do(blobs.find, 1, digest).read_bytes() == b"data"
+
+    size = asyncio.run(blobs.receive(1, digest, body()))
+    pool.do(blobs.drop_unused, 1, [digest])
+    with pytest.raises(StoreError, match="deleted just as it arrived"):
+        pool.do(blobs.record, 1, digest, size)
+    assert pool.do(blobs.present, 1, [digest]) == set()
+
+
 def test_no_routine_query_scans_a_table_that_grows_with_tasks(on_sqlite):
     pool, statements = on_sqlite, set()
     pool.do(lambda tx: tx.db.connection.driver_connection.set_trace_callback(statements.add))

@@ -132,12 +132,16 @@ async def _upload(request: Request) -> Response:
         blobs.use(tx, bundle, index, [digest])
         return owner_id, digest
 
+    def keep(tx: Tx, size: int) -> None:
+        broker.blobs.record(tx, owner_id, digest, size)
+        broker.blobs.drop_unused(tx, owner_id, [digest])  # a checkpoint may have been replaced meanwhile
+
     start = request.query_params.get("start", "0")
     if not re.fullmatch("[0-9]{1,18}", start):
         raise InputError("an upload's start must be a number")
     owner_id, digest = await broker.store.run(claim)
     size = await broker.blobs.receive(owner_id, digest, request.stream(), request.scope["caller"].token_id, int(start))
-    await broker.store.run(broker.blobs.record, owner_id, digest, size)
+    await broker.store.run(keep, size)
     return Json(None)
 
 

@@ -14,7 +14,7 @@ from towline_broker.store.blob_files import BlobFiles, move_into_place
 from towline_broker.store.incoming import Incoming, UnwritableError, verify
 from towline_broker.store.shelf import Shelf, ShelfError
 from towline_broker.store.tables import blob_uses, blobs, bundles
-from towline_broker.store.writer import Tx, slices
+from towline_broker.store.writer import StoreError, Tx, slices
 from towline_core.errors import InputError, NotFoundError
 from towline_wire.sync import INLINE_BYTES
 
@@ -102,11 +102,12 @@ class BlobStore:
 
 
 class _SoleKeeper:
-    """A file is named by its content alone. It is deleted before any later job, so no new upload can be hit."""
+    """A file is named by its content alone, so a new upload of it may cross its deletion."""
 
     def __init__(self, folder: Path) -> None:
         self._files = BlobFiles(folder)
         self._incoming = Incoming(folder, is_shared=False)
+        self._doomed: set[tuple[int, str]] = set()  # dropped in the batch that is running
         self._files.prepare()
 
     async def progress(self, upload: str) -> int:
@@ -118,7 +119,10 @@ class _SoleKeeper:
             return size
 
     def record(self, tx: Tx, owner_id: int, digest: str, size: int) -> None:
+        if not self._files.path(owner_id, digest).exists():
+            raise StoreError("an earlier copy of this file was deleted just as it arrived", fix="Send it again.")
         tx.db.execute(blobs.insert(), {"owner_id": owner_id, "digest": digest, "size": size})
+        self._doomed.discard((owner_id, digest))
 
     def find(self, tx: Tx, owner_id: int, digest: str) -> Path:
         if not (path := self._files.path(owner_id, digest)).exists():
@@ -126,7 +130,13 @@ class _SoleKeeper:
         return path
 
     def drop(self, tx: Tx, owner_id: int, digest: str) -> None:
-        tx.after_commit.append(partial(self._files.drop, owner_id, digest))
+        self._doomed.add((owner_id, digest))
+        tx.after_commit.append(partial(self._delete, owner_id, digest))
+
+    def _delete(self, owner_id: int, digest: str) -> None:
+        if (owner_id, digest) in self._doomed:
+            self._doomed.remove((owner_id, digest))
+            self._files.drop(owner_id, digest)
 
 
 def used(tx: Tx, bundle_id: int, index: int, digests: Collection[str]) -> set[str]:
