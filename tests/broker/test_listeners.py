@@ -22,7 +22,8 @@ async def start_and_call(host, personal, route):
     listeners = Listeners(Settings(pathlib.Path(sys.argv[1]), host, 0, personal=personal))
     await listeners.start(Response("here"))
     try:
-        url, pin = await listeners.for_site(SiteSpec("far", "slurm", ()), route)
+        address = await listeners.for_site(SiteSpec("far", "slurm", ()), route)
+        url, pin = address.url, address.pin
         answer = await asyncio.to_thread(httpx.get, url, verify=client_context(pin), trust_env=False)
         print(url, pin, answer.text)
     except InputError as error:

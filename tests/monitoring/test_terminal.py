@@ -37,7 +37,9 @@ def busy(tmp_path_factory):
 @contextmanager
 def terminal(towline, *argv, **env):
     path = f"{os.path.dirname(sys.executable)}:{towline.env['PATH']}"
-    env = towline.env | {"TERM": "xterm", "PATH": path} | env
+    # pytest's workers inherit these two from readline, and they would override the terminal's size.
+    inherited = {key: value for key, value in towline.env.items() if key not in ("COLUMNS", "LINES")}
+    env = inherited | {"TERM": "xterm", "PATH": path} | env
     with pexpect.spawn(argv[0], list(argv[1:]), cwd=towline.work, env=env, encoding="utf-8", timeout=90) as child:
         yield child
 
