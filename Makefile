@@ -5,7 +5,7 @@ PIP := .venv/bin/python -m pip --disable-pip-version-check -qq
 IN_VENV := PATH="$$PWD/.venv/bin:$$PATH"
 # Most end-to-end tests wait on other processes, so more workers than cores still pays.
 WORKERS := 3
-MARKS := components
+MARKS := components or thorough
 PYTEST := pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 LIST_DEPENDENCIES := import tomllib; p = tomllib.load(open("pyproject.toml", "rb")); \
 	print(*p["project"]["dependencies"], *p["project"]["optional-dependencies"]["all"], \
@@ -42,7 +42,7 @@ demo: .venv/.installed
 	printf '\n%s files in examples/sweep/results. The first three:\n\n' $$# && head -n 3 "$$1" "$$2" "$$3"
 
 test: .venv/.installed
-	$(IN_VENV) $(PYTEST) -m "not components"
+	$(IN_VENV) $(PYTEST) -m "not components and not thorough"
 
 test-all: components test test-components
 

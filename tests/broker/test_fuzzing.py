@@ -23,6 +23,7 @@ def test_the_document_is_valid_and_has_every_route(fuzzer):
     assert set(fuzzer.routes) == {route for route in RULES if not route.startswith(("HEAD", "GET /openapi.json"))}
 
 
+@pytest.mark.thorough
 def test_what_schemathesis_makes_of_the_document(fuzzer):
     fuzzer.statuses.clear()
     for route in fuzzer.routes:

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from support.order import seeds
 from support.pool import LEASE
 from towline_broker.accounts import ForbiddenError
 from towline_broker.pilots.granting import wake_for_work
@@ -160,7 +161,7 @@ def test_new_work_wakes_only_as_many_pilots_as_it_fills(pool):
     assert sum(session.wakeup.is_set() for session in pool.broker.pool.sessions.values()) == 2
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", seeds(15, usual=5))
 def test_every_task_is_done_once_whatever_happens_to_messages(pool, seed):
     chance = random.Random(seed)
     bundle, pilots, delayed = pool.submit(40), [pool.pilot(cpus=2) for _ in range(3)], []

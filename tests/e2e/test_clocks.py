@@ -11,6 +11,7 @@ from datetime import datetime
 from pathlib import Path
 
 import httpx
+import pytest
 
 from chaos.processes import command_of, generations
 from support.commands import eventually, lines_of
@@ -85,6 +86,7 @@ def test_tasks_run_once_and_times_stay_sane_through_skew_and_jumps(towline, tmp_
     assert all(abs(datetime.fromisoformat(stamp).timestamp() - time.time()) < SLACK for stamp in stamps)
 
 
+@pytest.mark.thorough
 def test_a_dead_pilot_is_given_up_though_it_was_ahead_and_the_broker_is_set_back(towline, tmp_path):
     own = ShiftedClock(tmp_path / "broker", 0)
     _, api = start_broker(towline, own, "1s")

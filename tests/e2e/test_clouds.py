@@ -32,6 +32,7 @@ def test_a_sweep_on_spot_instances_over_tls_leaves_none_running(region, towline)
     assert region.machines and region.instances() == []
 
 
+@pytest.mark.thorough
 def test_an_instance_ends_itself_when_its_broker_vanishes(region, towline):  # noqa: F811
     broker = towline.start_broker("--lease", "3s")
     towline("site", "add", write_site(towline, "ec2", 'orphan_timeout = "1s"'))

@@ -69,6 +69,7 @@ def test_the_next_pilots_bring_the_results_home_before_they_take_work(site):
     site.assert_each_ran_once()
 
 
+@pytest.mark.thorough
 def test_a_result_that_is_held_back_after_orphan_timeout_is_still_spooled(site):
     # So long a task's result is held back for more than one of the pilot's ticks.
     pilot = site.cut_off_pilot("--orphan-timeout=3", "--batch", seconds=24)
@@ -91,6 +92,7 @@ def test_an_evicted_pilot_spools_what_has_finished_and_unspool_brings_it_home(si
     site.assert_each_ran_once()
 
 
+@pytest.mark.thorough
 def test_a_pilot_that_cannot_write_to_the_spool_says_so_and_waits_for_its_broker(site):
     site.spool.touch()
     pilot = site.cut_off_pilot("--idle-timeout=3")

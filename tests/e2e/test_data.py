@@ -242,6 +242,7 @@ class FrayedCable(Cable):
         source.close()
 
 
+@pytest.mark.thorough
 def test_blobs_get_through_a_link_that_breaks_before_any_could_pass_whole(tmp_path):
     with contextlib.closing(Towline(tmp_path)) as command:
         command.start_broker()

@@ -50,6 +50,7 @@ def test_genomics_gives_the_same_result_by_hand_locally_and_across_slurm(tmp_pat
     assert sum(name.endswith(f"_from_{position}") for name, _, _, position, *_ in alignments) > 3800
 
 
+@pytest.mark.thorough
 def test_the_sweep_agrees_with_theory_and_ends_in_a_plot(towline, tmp_path):
     copy("epidemic", towline.work)
     towline.env["MPLCONFIGDIR"] = str(tmp_path / "matplotlib")

@@ -88,7 +88,9 @@ def test_tasks_finish_while_the_broker_is_down_for_three_leases_and_none_runs_ag
     assert [task["attempts"] for task in towline.json("tasks", 1)] == [1] * 6
 
 
-@pytest.mark.parametrize("victims", [("guardian",), ("pilot",), ("guardian", "pilot")])
+@pytest.mark.parametrize(
+    "victims", [("guardian",), ("pilot",), pytest.param(("guardian", "pilot"), marks=pytest.mark.thorough)]
+)
 def test_kill_of_a_pilot_leaves_no_descendant_and_its_task_runs_again(towline, victims):
     towline.start_broker("--lease", "4s")
     guardian = towline.start_pilot("--cpus", 1)

@@ -87,6 +87,7 @@ def test_nodes_that_reach_only_the_login_node(towline, ssh_servers):
 
 
 @pytest.mark.parametrize("manner", ["ended", pytest.param("silent", marks=pytest.mark.thorough)])
+@pytest.mark.thorough
 def test_no_finished_task_runs_again_after_a_cut_longer_than_orphan_timeout(towline, head, slurm, manner):
     starts, gate = towline.work / "starts", towline.work / "gate"
     extra = f"echo $1 >>{starts}; until [ -e {gate} ]; do sleep 0.1; done; head -c $(($1 * 20000)) /dev/zero >large$1"
@@ -110,6 +111,7 @@ def test_no_finished_task_runs_again_after_a_cut_longer_than_orphan_timeout(towl
     assert [*head.home.rglob("entry.json"), *head.home.rglob("ran")] == []
 
 
+@pytest.mark.thorough
 def test_s9_a_site_with_no_unattended_login_is_paused_until_a_person_renews_it(towline, head, ssh_servers):
     subprocess.run(["ssh-keygen", "-q", "-p", "-N", "secret-word", "-f", ssh_servers.folder / "key"], check=True)
     person = {"SSH_ASKPASS": str(towline.write("ask", "#!/bin/sh\necho secret-word")), "SSH_ASKPASS_REQUIRE": "force"}
@@ -148,6 +150,7 @@ def test_ctrl_c_keeps_a_login_that_was_typed_for_and_cancels_through_it(towline,
     os.close(theirs)
 
 
+@pytest.mark.thorough
 def test_any_user_may_drive_a_site_through_an_agent_which_can_be_restarted(towline, head, tmp_path):
     towline.start_broker()
     with contextlib.closing(Towline(tmp_path / "bob")) as bob:

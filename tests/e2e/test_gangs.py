@@ -97,6 +97,7 @@ def test_site_test_catches_a_launcher_that_gives_worlds_of_one(towline, site, la
     assert (report["steps"][-1]["step"], report["steps"][-1]["verdict"]) == ("mpi", verdict)
 
 
+@pytest.mark.thorough
 def test_the_hdf5_example_runs_and_reading_everything_is_explained(towline, site):
     shutil.copytree(Path(__file__).parents[2] / "examples" / "hdf5", towline.work, dirs_exist_ok=True)
     subprocess.run(["./make_data.py"], cwd=towline.work, check=True)

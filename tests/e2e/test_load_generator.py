@@ -10,6 +10,7 @@ import pytest
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.thorough
 def test_simulated_pilots_finish_tasks_and_keep_their_leases_through_a_restart(tmp_path):
     sizes = ["--pilots", "3", "--cores", "4", "--task-seconds", "0.5", "--seconds", "1"]
     run = subprocess.run(

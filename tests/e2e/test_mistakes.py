@@ -27,6 +27,7 @@ def test_a_run_says_why_its_own_pilot_has_no_runtime(towline):
     assert "the local pilot says: the container runtime aptainer cannot be used: TOWLINE_RUNTIME takes only" in said
 
 
+@pytest.mark.thorough
 def test_a_pilot_starts_without_shared_paths_that_it_cannot_read(towline):
     towline.start_broker()
     assert "ignoring TOWLINE_SHARED_PATHS" in towline.start_pilot(TOWLINE_SHARED_PATHS="[/data]").log.read_text()

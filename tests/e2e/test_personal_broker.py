@@ -39,6 +39,7 @@ def test_it_leaves_when_no_work_can_progress_although_a_follower_waits(towline):
     assert towline.json("status", 1)["states"] == {"queued": 1}
 
 
+@pytest.mark.thorough
 def test_a_broker_on_another_login_node_is_respected_while_it_lives(towline):
     towline.home.mkdir()
     record = towline.home / "broker.json"

@@ -111,6 +111,7 @@ def test_towline_is_brought_along_and_the_work_outlasts_a_broken_connection(towl
 
 
 @components
+@pytest.mark.thorough
 def test_ctrl_c_pauses_but_term_does_not_and_the_outcome_outlasts_the_broker(towline, empty_slurm, start_head):
     head = start_head(installed=True, **empty_slurm.env)
     towline.env["TOWLINE_IDLE_EXIT"] = "2"
@@ -160,6 +161,7 @@ def test_a_python_that_only_the_setup_provides_and_a_broker_on_another_login_nod
 
 
 @components
+@pytest.mark.thorough
 def test_pip_installs_the_libraries_on_another_platform_and_a_failure_leaves_nothing(start_head, monkeypatch, tmp_path):
     wheels = tmp_path / "wheels"
     head = start_head(installed=False, PIP_NO_INDEX=1, PIP_CONFIG_FILE=os.devnull, PIP_FIND_LINKS=wheels)

@@ -126,6 +126,7 @@ def test_a_bundle_in_slurm_outlasts_the_death_of_every_part(tmp_path, stack, slu
     eventually(lambda: slurm.jobs() == [])
 
 
+@pytest.mark.thorough
 def test_either_broker_serves_a_pilot_of_the_other_and_carries_on_when_that_one_hangs(tmp_path, stack):
     team = Team(tmp_path, stack, with_redis=False)
     team.start_brokers()

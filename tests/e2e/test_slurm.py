@@ -69,6 +69,7 @@ def test_four_ranks_form_one_world(towline, slurm, request, where):
     assert [lines_of(towline.work / f"out{index}") for index in range(3)] == [["world=4 sum=10"]] * 3
 
 
+@pytest.mark.thorough
 def test_kill_of_the_broker_then_of_a_pilot_then_ctrl_c(towline, slurm):
     started, gate = towline.work / "started", towline.work / "gate"
     extra = f"echo $1 $$ >>{started}; while [ $1 -ge 100 ] && [ ! -e {gate} ]; do sleep 0.1; done"

@@ -137,6 +137,7 @@ def test_several_rules_run_through_pilots_in_slurm(towline, snakemake, slurm, bu
     assert "open-sesame" not in log.read_text()
 
 
+@pytest.mark.thorough
 def test_failures_and_waits_are_explained_and_ctrl_c_cancels(towline, snakemake):
     towline.write("Snakefile", TROUBLED_RULES)
     towline.start_pilot("--cpus", 3, "--memory", "4GB")

@@ -161,6 +161,7 @@ def test_a_backup_goes_into_a_new_database_and_back_into_sqlite(used, empty, bac
     assert (report.problems, report.tasks, report.blobs) == ([], 3, 1)
 
 
+@pytest.mark.thorough
 def test_a_pilot_keeps_its_tasks_while_the_commands_move_its_brokers_store(empty, towline, monkeypatch):
     broker = towline.start_broker()
     port, client = towline.broker["url"].rpartition(":")[2], client_of(towline, monkeypatch)

@@ -95,6 +95,7 @@ def content_of(store, key):
 
 
 @pytest.mark.components
+@pytest.mark.thorough
 def test_a_large_object_goes_up_in_parts_and_a_stopped_upload_leaves_none(store, tmp_path, monkeypatch):
     monkeypatch.setattr(s3, "PART_BYTES", 5 << 20)
     content, means = os.urandom(11 << 20), {"plugins": {}, "s3": find_s3_access({}, "", os.environ)}

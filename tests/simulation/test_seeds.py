@@ -8,10 +8,11 @@ from pathlib import Path
 import pytest
 
 from simulation.world import simulate
+from support.order import seeds
 from towline_broker.tasks.ledger import Ledger
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", seeds(24, usual=12))
 def test_the_invariants_hold(seed):
     outcome = simulate(seed)
     assert outcome.failure is None, outcome.report()

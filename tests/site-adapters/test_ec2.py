@@ -73,6 +73,7 @@ def test_the_least_site_file_gets_an_instance_that_ends_itself(asked, region):
     assert {tag["Value"] for tag in instance["Tags"]} == {request["ClientToken"]}
 
 
+@pytest.mark.thorough
 def test_the_smallest_type_that_fits_is_taken(asked, region):
     assert asked(Shape(3, 600, memory=20 * GB))["InstanceType"] == "r5a.xlarge"
     on_arm = asked(Shape(6, 600), options={"instance_type": "c7g.*"})
@@ -265,6 +266,7 @@ def test_fetching_the_pilot_is_tried_again_and_at_each_url(machine, served):
 
 
 @pytest.mark.usefixtures("impatient")
+@pytest.mark.thorough
 def test_the_token_goes_only_to_the_pinned_certificate(machine, served, tmp_path):
     certificate, seen = own_certificate(tmp_path / "certificate.pem", "broker"), []
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

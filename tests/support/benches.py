@@ -15,7 +15,8 @@ from towline_core.site import Shape
 
 BENCHES = [
     *(real("slurm"), "pbs", "torque", real("gridengine"), "lsf"),
-    *(real("kubernetes"), real("ec2"), real("slurm-over-ssh", pytest.mark.thorough), real("ssh")),
+    *(real(kind, pytest.mark.thorough) for kind in ("kubernetes", "ec2", "slurm-over-ssh")),
+    real("ssh"),
 ]
 
 _TELLING_REQUESTS_APART = f"""

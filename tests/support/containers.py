@@ -278,7 +278,7 @@ class _HarbourHandler(BaseHTTPRequestHandler):
         """Tests read `requests`."""
 
 
-@pytest.fixture(params=["root", "user"] if os.geteuid() == 0 else ["user"])
+@pytest.fixture(params=[pytest.param("root", marks=pytest.mark.thorough), "user"] if os.geteuid() == 0 else ["user"])
 def other_uid(request: pytest.FixtureRequest) -> int | None:
     """Runs a test as this user (None) and, if that is root, once more for an ordinary user's id."""
     return ORDINARY_UID if request.param == "user" and os.geteuid() == 0 else None

@@ -9,16 +9,20 @@ from support.postgres import IN_CI
 _ONE_LONG_RUN = ("/chaos/", "/simulation/", "fuzz")
 
 
+def seeds(count, *, usual):
+    """All but the first few are left to `make test-all`."""
+    return [pytest.param(seed, marks=[pytest.mark.thorough] * (seed >= usual)) for seed in range(count)]
+
+
 def pytest_ignore_collect(collection_path, config):
     if collection_path.match("test_*.py"):
         text, chosen = collection_path.read_text(), config.getoption("markexpr")
         # These two give out parameters that carry the mark.
         may_need_components = any(word in text for word in ("components", "support.batch", "support.benches"))
-        may_use_both_stores = "broker" in collection_path.parts[-3:] or "(served" in text
-        may_need_components |= collection_path.name in IN_CI if "not thorough" in chosen else may_use_both_stores
-        if chosen.startswith("components") and not may_need_components:
+        may_need_components |= collection_path.name in IN_CI
+        if chosen == "components and not thorough" and not may_need_components:
             return True
-        if chosen == "not components" and "\npytestmark = pytest.mark.components\n" in text:
+        if chosen.startswith("not components") and "\npytestmark = pytest.mark.components\n" in text:
             return True
     return None
 

@@ -20,7 +20,7 @@ _START_SECONDS = 60
 # What CI runs besides SQLite, but for long runs of chance. All else is `thorough`. A pair is two brokers on PostgreSQL.
 IN_CI = {
     **dict.fromkeys(("test_store.py", "test_usage.py", "test_retention.py"), "postgresql"),
-    **dict.fromkeys(("test_sync.py", "test_gangs.py", "test_bad_nodes.py"), "pair"),
+    **dict.fromkeys(("test_sync.py", "test_gangs.py"), "pair"),
 }
 
 

@@ -31,6 +31,7 @@ def differences(cases):
     ]
 
 
+@pytest.mark.thorough
 def test_whole_expressions_over_two_ads():
     assert differences([Generator(seed).case() for seed in SEEDS]) == []
 
