@@ -6,6 +6,8 @@ import hashlib
 
 import pytest
 
+from towline_broker.lifetimes.estimates import Estimate
+from towline_broker.lifetimes.survival import Survival
 from towline_broker.store import blobs, tables
 from towline_broker.tasks import control, listing
 from towline_broker.tasks.history import task_history
@@ -155,3 +157,12 @@ def test_a_checkpoint_renews_the_free_tries_on_bad_nodes(pool):
     for _ in range(3):
         pilot.end_all("error", error="its slot was killed", blames_node=True).sync()
     assert pool.states(bundle) == {"failed": 1}
+
+
+def test_a_grant_tells_the_pilot_how_soon_its_kind_die(pool):
+    pilot = pool.pilot()
+    for broker in getattr(pool, "brokers", [pool.broker]):
+        broker.pool.by_name[pilot.name].offer.estimate = Estimate(Survival((0.0, 600.0), (0.001, 0.002)))
+    pool.submit(checkpoints=True, command={"checkpointing": {"interval": "auto"}})
+    (task,) = pilot.sync().holdings.running.values()
+    assert task.command["checkpointing"] == {"interval": "auto", "risks": [[0.0, 0.001], [600.0, 0.002]]}

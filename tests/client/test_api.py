@@ -298,6 +298,8 @@ def test_an_output_that_cannot_be_written_stays_in_the_broker(here, tmp_path):
         (["true"], {"cpus": -1}, "cpus cannot be -1"),
         (["true"], {"cpus": 3}, "asks 3 CPUs; the largest pilot has 2 CPUs"),
         (["true"], {"requirements": "Memory >"}, "Memory >|expected|end"),
+        (["true"], {"duplicate_stragglers": True, "stdout": "file:///tmp/out"}, "both copies would write there"),
+        (["true"], {"duplicate_stragglers": True, "checkpoint_interval": "auto"}, "cannot be used with checkpoints"),
         (["true"], {"items": []}, "not 0"),
         (["true"], {"items": [{"a": 1}, {"b": 2}]}, "item 1 has the keys"),
         (["true"], {"items": [1], "count": 1}, "not both"),

@@ -8,7 +8,8 @@ from towline_core.lifecycle import State
 _TASKS = """
 SELECT bundle_id, idx, group_id, state, loan, completions, attempts,
     (SELECT count(*) FROM attempt WHERE bundle_id = task.bundle_id AND idx = task.idx),
-    (SELECT count(*) FROM attempt WHERE bundle_id = task.bundle_id AND idx = task.idx AND outcome IS NULL),
+    (SELECT count(*) FROM attempt WHERE bundle_id = task.bundle_id AND idx = task.idx AND outcome IS NULL)
+    - (SELECT count(*) FROM duplicate WHERE bundle_id = task.bundle_id AND idx = task.idx AND took_over AND holder_id),
     (SELECT count(*) FROM seat WHERE bundle_id = task.bundle_id AND idx = task.idx AND result IS NULL),
     pilot_id, (SELECT `left` IS NULL FROM pilot WHERE id = pilot_id)
 FROM task
@@ -17,7 +18,8 @@ _GROUPS = f"SELECT id, ready, {', '.join(state.label for state in State)} FROM t
 _LENT = """
 SELECT bundle_id, idx, grants FROM task JOIN pilot ON pilot.id = pilot_id WHERE name = ?1 AND loan > 0 UNION
 SELECT bundle_id, idx, grants FROM seat JOIN task USING (bundle_id, idx) JOIN pilot ON pilot.id = seat.pilot_id
-WHERE name = ?1 AND result IS NULL AND command IS NULL
+WHERE name = ?1 AND result IS NULL AND command IS NULL UNION
+SELECT bundle_id, idx, "grant" FROM duplicate JOIN pilot ON pilot.id = holder_id WHERE name = ?1 AND command IS NULL
 """
 
 
@@ -29,7 +31,7 @@ def books(disk, lives):
         counted[group, "ready"] += state == State.QUEUED and not loan
         if (state, spent) != (life.state, life.spent):
             yield f"{life} is {State(state).label} after {spent} tries, and not {life.state.label} after {life.spent}"
-        if attempts != recorded or unended > bool(loan):
+        if attempts != recorded or not 0 <= unended <= bool(loan):
             yield f"{life} counts {attempts} attempts, and has {recorded}, of which {unended} are open"
         if bool(loan) != bool(seats or (loan and pilot and is_there)) or (state == State.RUNNING and loan != 1):
             yield f"{life} is {State(state).label} with loan {loan}, pilot {pilot} and {seats} open seats"
@@ -62,7 +64,9 @@ def missing_tasks(disk, sizes):
 
 
 def is_quiet(disk):
-    return not disk.rows("SELECT 1 FROM task WHERE loan > 0 OR state IN (1, 2, 4) LIMIT 1")
+    return not disk.rows(
+        "SELECT 1 FROM task WHERE loan > 0 OR state IN (1, 2, 4) UNION SELECT 1 FROM duplicate WHERE holder_id"
+    )
 
 
 def leftovers(disk, pool):

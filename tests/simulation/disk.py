@@ -19,6 +19,11 @@ _WATCHED = {
     "sync": ("UPDATE OF last_sync ON pilot", "new.name, old.last_sync, new.last_sync, old.left IS NOT NULL, 0"),
     "leave": ("UPDATE OF `left` ON pilot WHEN new.left IS NOT NULL", "new.name, 0, 0, 0, 0"),
     "rewrite": ("UPDATE ON attempt WHEN old.outcome != 'lost'", "new.bundle_id, new.idx, new.number, 0, 0"),
+    "duplicate": (
+        "UPDATE OF command ON duplicate",
+        'new.bundle_id, new.idx, new."grant", (SELECT name FROM pilot WHERE id = new.pilot_id), 0',
+    ),
+    "takeover": ("UPDATE OF took_over ON duplicate", 'new.bundle_id, new.idx, new."grant", new.holder_id > 0, 0'),
     "checkpoint": ("UPDATE ON checkpoint", "new.bundle_id, new.idx, new.archives, 0, 0"),
     "first_checkpoint": ("INSERT ON checkpoint", "new.bundle_id, new.idx, new.archives, 0, 0"),
 }

@@ -28,6 +28,8 @@ class Life:
     granted_at: dict[int, float] = field(default_factory=dict)
     voided: set[int] = field(default_factory=set)  # the grants under which it was held or cancelled
     edited: set[int] = field(default_factory=set)  # an edit recalls a task unless it is known to be running
+    duplicated: dict[int, str] = field(default_factory=dict)  # by grant, the second pilot
+    taken_over: set[int] = field(default_factory=set)  # the grants that have passed to that pilot
     judged: int = 0  # the last grant whose result counted
     spent: int = 0  # how many results have counted since it was submitted or retried
     runs: list = field(default_factory=list)
@@ -50,7 +52,12 @@ class Life:
         return any(run.task.command["plan"]["kills"] for run in self.runs)
 
     def runs_of(self, grant):
-        return [run for run in self.runs if run.task.grant[2] == grant]
+        """Of a duplicated grant, only the copy that may finish it."""
+        runs = [run for run in self.runs if run.task.grant[2] == grant]
+        return [run for run in runs if self.is_duplicate(run) == (grant in self.taken_over)]
+
+    def is_duplicate(self, run):
+        return self.duplicated.get(run.task.grant[2]) == run.pilot.name
 
     def why_not(self, cause, outputs, read_blob):
         """What is wrong with counting the attempt that has these outputs, if anything."""

@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass
 
 from simulation import audit
+from simulation.duplicates import Duplicates
 from simulation.lives import MOVES, Life, writer_of
 from simulation.saves import Saves
 from simulation.slots import Run
@@ -38,6 +39,7 @@ class Oracle:
         self.tenures = Tenures(world)
         self._world, self._timeline, self._disk = world, world.timeline, world.disk
         self._saves = Saves(world.timeline, self.lives, self._blob)
+        self._duplicates = Duplicates(world.timeline, self.lives, self.tenures)
         self._orders = []
         self._runs = 0
         self._read = 0
@@ -54,10 +56,15 @@ class Oracle:
         if sum(each.task.resources.cpus for each in (run, *(slot.run for slot in pilot.busy_slots))) > pilot.cpus:
             self._timeline.fail(f"{pilot.name} runs more than it has CPUs for")
         for other in life.runs:
-            if other.task.grant == task.grant and other.place == run.place:
+            if other.task.grant == task.grant and (other.place, life.is_duplicate(other)) == (
+                run.place,
+                life.is_duplicate(run),
+            ):
                 self._timeline.fail(f"one grant was run twice: {other} and {run}")
             elif other.task.grant != task.grant and not other.is_over:
                 older = min(other, run, key=lambda each: each.task.grant)
+                if older.task.grant[2] in life.duplicated and older not in life.runs_of(older.task.grant[2]):
+                    continue  # nothing waits for a second copy to stop
                 if not self.tenures.was_given_up(older.pilot.name, since=life.granted_at[older.task.grant[2]]):
                     self._timeline.fail(f"{other} and {run} overlap, though the broker never lost {older.pilot.name}")
                 if task.command.get("folder") and older.task.grant[2] not in life.voided | life.edited:
@@ -94,12 +101,14 @@ class Oracle:
         for life in edited:
             life.edited.add(life.grant)
         for kind, *values in entries:
-            watcher = next(each for each in (self, self.tenures, self._saves) if hasattr(each, f"on_{kind}"))
+            watchers = (self, self.tenures, self._saves, self._duplicates)
+            watcher = next(each for each in watchers if hasattr(each, f"on_{kind}"))
             getattr(watcher, f"on_{kind}")(*values)
         for life in edited:
             life.edited.add(life.grant)
         self._expect_none(audit.books(self._disk, self.lives))
         self._saves.check_blobs()
+        self._duplicates.check(self._disk)
 
     def on_grant(self, bundle, index, count, *_):
         life = self.lives[bundle, index]
@@ -142,8 +151,13 @@ class Oracle:
         timeline.counts["race: a guardian's last word"] += request["number"] == LAST_SYNC
         for bundle, index, count in (result["grant"] for result in request["ended"]):
             life = self.lives[bundle, index]
-            for run in (run for run in life.runs_of(count) if run.pilot.name == name and run.exit_code == 0):
-                if life.grant != count or life.is_void:
+            for run in (
+                run for run in life.runs if (run.task.grant[2], run.pilot.name, run.exit_code) == (count, name, 0)
+            ):
+                if count in life.duplicated:
+                    if not _may_be_dropped(run):
+                        self._duplicates.note_good_result(life, run)
+                elif life.grant != count or life.is_void:
                     timeline.count("race: a stale result is refused", "broker", str(run))
                 elif life.state != State.DONE and not (life.may_be_void or _may_be_dropped(run)):
                     timeline.fail(f"the good result of {run} was acknowledged, but {life} is {life.state.label}")

@@ -92,7 +92,7 @@ class Slot:
     def abandon(self):
         run, self.run = self.run, None
         run.is_over = True
-        if run.exit_code is None or run.is_spoiled:
+        if "gang" in run.task.command and (run.exit_code is None or run.is_spoiled):
             for peer in self._world.slots_of(run.task.grant):
                 peer._end_after(self._chance.uniform(0.1, 3.0), {"outcome": "evicted"})
 
@@ -111,10 +111,12 @@ class Slot:
         step = min((int(state.split()[1]) for state in staged.checkpoint), default=0)
         self.run, self._began = self._world.oracle.note_start(self._pilot, task, step), self._pilot.monotonic()
         self._after(0.4, self._give_up_line)
-        plan, members = task.command["plan"], self._world.slots_of(task.grant)
+        plan = task.command["plan"]
+        members = self._world.slots_of(task.grant) if "gang" in task.command else [self]
         # The members of a gang wait for each other.
         if len(members) == len(task.command.get("gang", {"hosts": [self]})["hosts"]):
-            seconds = self._chance.uniform(*plan["seconds"])
+            is_slow = plan["straggles"] and self._pilot.timeline.happens(0.7 if task.attempt > 1 else 0.35)
+            seconds = self._chance.uniform(*((0.5, 4.0) if is_slow else plan["seconds"]))
             for slot in members:
                 slot._after(seconds, slot._finish_step)
 

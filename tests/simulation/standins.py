@@ -13,6 +13,7 @@ from types import SimpleNamespace
 
 from simulation.disk import Room
 from simulation.network import Connection
+from towline_broker.duplicates import choice
 from towline_broker.store import sqlite, writer
 from towline_pilot import homecoming, lines, runner
 from towline_pilot.log import log
@@ -47,6 +48,7 @@ def standing_in(timeline):
         (runner, "make_sequel", lambda task, staged, slot, site: (task, staged) if slot.is_like(task) else None),
         (lines, "_BRIEF_SECONDS", 0.3),  # so that more than the tiniest are lined up
         (lines, "_YOUNG_SECONDS", 0.3),
+        (choice, "_LEAST_DELAY_SECONDS", 0.1),  # or the storm would be over before any task was a straggler
         (runner, "kill_children", lambda spare: None),
         (runner, "os", SimpleNamespace(**vars(os) | {"waitpid": lambda *args: None})),
     ]

@@ -4,6 +4,7 @@ import pytest
 
 from support.accounts import digest
 from support.pool import LEASE
+from towline_broker.duplicates.starting import attend_to_duplicates
 
 SECRET = b"s" * 40_000
 
@@ -102,3 +103,18 @@ def test_nobody_reads_an_input_back(app):
     bundle = app.bob.submit(inputs=[SECRET])
     for holder in (app.bob, app.alice):
         holder.refused(404, "GET", f"bundles/{bundle}/blobs/{digest(SECRET)}")
+
+
+def test_a_duplicates_result_does_not_count_once_its_pilot_is_no_longer_accepted(app):
+    app.bob("PUT", "consents/carol")
+    bundle, own = app.bob.submit(2, duplicate_stragglers=True), app.bob.pilot()
+    app.carol.submit()  # which keeps her pilot in the pool
+    hers = app.carol.pilot(cpus=2, trusted=True)
+    hers.end(hers.holdings.running[bundle, 1, 1])
+    app.now += 60
+    hers.sync()
+    app.do(attend_to_duplicates, app.broker)
+    assert (bundle, 0) in hers.sync().running
+    app.bob("DELETE", "consents/carol")
+    hers.end_all().sync()
+    assert (app.task(bundle)["state"], own.sync().told_to_stop) == ("running", [])

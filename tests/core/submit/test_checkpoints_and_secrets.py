@@ -20,6 +20,8 @@ TOKEN = "tl_" + "x-_9" * 10 + "abc"
             "checkpointing",
             {"exit_code": 1, "signal": "SIGUSR2"},
         ),
+        ("checkpoint_interval = Auto", "checkpointing", {"interval": "auto"}),
+        ("duplicate_stragglers = yes", "duplicate_stragglers", True),
         ("kill_sig = 10", "kill_signal", "SIGUSR1"),
         ("kill_sig = int", "kill_signal", "SIGINT"),
         ("job_max_vacate_time = 2 * 60", "vacate_time", 120.0),
