@@ -110,7 +110,7 @@ class Backlog:
             now,
         )
         line = self._lines[group]
-        line.lent, line.runtimes = line.lent - 1, line.runtimes.after(task.runtime)
+        line.lent, line.runtimes = line.lent - 1, line.runtimes.after([task.runtime])
         if not (line.lent or line.ready):
             del self._lines[group]
         self.left[group.bundle] -= 1

@@ -17,6 +17,7 @@ from towline_broker.store.tables import IS_LENT, Loan, attempts, events, placeme
 from towline_broker.store.writer import Tx
 from towline_broker.tasks import parents
 from towline_broker.tasks.catalog import Catalog, Group
+from towline_broker.tasks.runtimes import Runtimes
 from towline_broker.timetable.clocks import speed_at
 from towline_broker.usage.meter import Meter, Record
 from towline_core.lifecycle import Cause, State, next_state
@@ -24,7 +25,6 @@ from towline_wire.sync import Result
 from towline_wire.text import one_line
 
 # The typical run time follows about this many of the latest tasks.
-_RUNTIME_MEMORY = 20
 _OUTPUT_KEYS = ("stdout", "stderr", "files", "more_files", "left_behind")
 _MEASURES = (
     "outcome",
@@ -302,11 +302,8 @@ class Ledger:
             tallies["ready"] += step
 
     def _learn_runtime(self, group_id: int) -> None:
-        ((samples, typical, longest),) = _RUNTIMES.rows(self.tx, group=group_id)
-        for runtime in self._runtimes[group_id]:
-            samples += 1
-            typical += (runtime - typical) / min(samples, _RUNTIME_MEMORY)
-            longest = max(longest, runtime)
+        (known,) = _RUNTIMES.rows(self.tx, group=group_id)
+        samples, typical, longest = Runtimes(*known).after(self._runtimes[group_id])
         # A bound alone is no estimate: the run time stays unknown until a task has ended by itself.
         if samples:
             bound = self._lower_bounds.get(group_id, 0.0)

@@ -1,5 +1,6 @@
 """What the tasks that have ended say of their group's run time."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 _MEMORY = 20
@@ -10,6 +11,10 @@ class Runtimes(NamedTuple):
     typical: float = 0.0
     longest: float = 0.0
 
-    def after(self, runtime: float) -> "Runtimes":
-        typical = self.typical + (runtime - self.typical) / min(self.samples + 1, _MEMORY)
-        return Runtimes(self.samples + 1, typical, max(self.longest, runtime))
+    def after(self, runtimes: Iterable[float]) -> "Runtimes":
+        samples, typical, longest = self
+        for runtime in runtimes:
+            samples += 1
+            typical += (runtime - typical) / min(samples, _MEMORY)
+            longest = max(longest, runtime)
+        return Runtimes(samples, typical, longest)
