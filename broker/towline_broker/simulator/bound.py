@@ -122,6 +122,9 @@ class _Programme:
         highspy = require_solver()
         solver = highspy.Highs()
         solver.silent()
+        # Only the optimum's value is wanted, and the interior point method gets there in half the time.
+        solver.setOptionValue("solver", "ipm")
+        solver.setOptionValue("run_crossover", "choose")
         lowest, highest = zip(*map(self.limits.__getitem__, self._rows), strict=True)
         solver.addRows(len(lowest), lowest, highest, 0, [], [], [])
         columns, matrix = len(self._costs), (len(self._values), self._starts, self._indexes, self._values)
