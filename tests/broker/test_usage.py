@@ -17,8 +17,9 @@ HOUR, DAY = 3600, 86400
 
 
 def used(pool, by="user", user="alice", **span):
-    """The rows without their zeros."""
+    """The rows without their zeros, and without their energy, which is unknown."""
     rows = asyncio.run(report(pool.broker, pool.user(user), by, **span))
+    assert all((row.pop("energy"), row.pop("lacks")) == ("unknown", ["watts"]) for row in rows)
     return [{name.removesuffix("_seconds"): value for name, value in row.items() if value} for row in rows]
 
 

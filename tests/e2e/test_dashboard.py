@@ -34,7 +34,7 @@ def browser():
 def alice(tmp_path_factory):
     with closing(Towline(tmp_path_factory.mktemp("dashboard"))) as towline:
         towline.start_broker()
-        towline.start_pilot("--cpus", 2)
+        towline.start_pilot("--cpus", 2, TOWLINE_WATTS="90", TOWLINE_POWERCAP="/nonexistent")
         yield towline
 
 
@@ -94,6 +94,14 @@ def test_watch_a_bundle_find_why_it_failed_and_retry_it(page, alice):
     press(page, "link", f"{number}.1")
     expect(card(page, "History")).to_contain_text(re.compile("Started.*Failed.*Retried.*Started.*Done"))
     expect(card(page, "Attempts")).to_contain_text(re.compile("exit code 7.*exit code 0"))
+
+
+def test_energy_says_how_it_is_known_and_what_is_missing(page, alice):
+    number = submit(alice, "true")
+    alice("wait", number)
+    for path in (f"bundles/{number}/0", f"bundles/{number}", "usage"):
+        visit(page, path)
+        expect(card(page, "Energy")).to_contain_text(re.compile(r"\d m?Whestimated.*CO₂.unknown.*TOWLINE_CARBON"))
 
 
 def test_page_through_tasks_and_steer_them(page, alice):

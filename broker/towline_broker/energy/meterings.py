@@ -10,7 +10,7 @@ from towline_broker.store.prepared import Among, Prepared
 from towline_broker.store.usage_tables import holdings, presences
 from towline_broker.store.writer import Tx
 from towline_core.power import Draw, Power, Rate
-from towline_wire.power import Watts
+from towline_wire.power import Statement, Watts
 
 _m = meterings.c
 _UNITS = ("cpu", "idle_cpu", "gpu", "idle_gpu")
@@ -59,14 +59,14 @@ def meter_allocation(tx: Tx, holding: sa.Row[Any], site_id: int, power: Power) -
 
 def meter_pilot(tx: Tx, pilot: sa.Row[Any], holding_id: int, site_id: int | None) -> None:
     """As it joins. At a site only the site's word counts."""
-    cpus, measured = pilot.description["resources"][0], pilot.description.get("measured", {})
-    said = {} if site_id else pilot.description.get("stated", {})
+    cpus, measured = pilot.description["resources"][0], pilot.description.get("measured")
+    said: Statement = {} if site_id else pilot.description.get("stated", {})
     stated = _of_pilot(said, cpus)
-    if _of_pilot(measured, cpus) == stated == Power():
+    if measured is None and stated == Power():
         return
     if not load_meterings(tx, [holding_id]):
         holding = tx.db.execute(holdings.select().where(holdings.c.id == holding_id)).one()
-        rate = {name: said.get(name) for name in ("carbon", "energy_price")}
+        rate = {"carbon": said.get("carbon"), "energy_price": said.get("energy_price")}
         _open(tx, holding, site_id or NO_SITE_ID, **rate, **_columns("stated", stated))
     if measured:
         note_measured(tx, pilot.id, cpus, measured)

@@ -40,7 +40,7 @@ class Tariff:
         self._rates = [
             (rate.carbon or 0.0, rate.price or 0.0, rate.carbon is None, rate.price is None) for _, rate in steps
         ]
-        self._sums = [(0.0,) * 4]
+        self._sums: list[tuple[float, ...]] = [(0.0,) * 4]
         for (time, later), rates in zip(pairwise(self._times), self._rates, strict=False):
             self._sums.append(tuple(s + (later - time) * r for s, r in zip(self._sums[-1], rates, strict=True)))
 
@@ -121,7 +121,7 @@ class Tariffs:
     def _forecast(self, site_id: int, start: float, end: float, watts: float) -> Iterator[Step]:
         if start < end:
             site = self._sites.all(self._tx).get(site_id)
-            forecast = site and self._forecasts.of(self._tx, site_id)
+            forecast = self._forecasts.of(self._tx, site_id)
             yield from steps_at(site.spec, forecast, start, end, watts) if site else [(start, Rate())]
 
 

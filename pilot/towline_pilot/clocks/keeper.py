@@ -52,7 +52,7 @@ class Clocks:
 
         if task.gpu_clock:
             self._unreleased.add(task.grant)
-        self._queue(lambda: self._inbox.post(conclude, self._hold(task) if task.gpu_clock else {}))
+        self._queue(lambda: self._inbox.post(conclude, self._hold(task) if task.gpu_clock else Result()))
 
     def release(self, task: Task) -> None:
         def restore() -> None:

@@ -91,4 +91,4 @@ def _clock_in(said: str) -> int:
     if chosen and _READY in said and "Could not set" not in said:
         return int(chosen[1])
     words = "; ".join(line for line in said.splitlines() if line.strip() not in ("", _READY))[-200:]
-    raise ClockError(f"Slurm did not set it: {words or 'srun said nothing'}", is_lasting=_READY in said or not said)
+    raise ClockError(f"Slurm did not set it: {words or 'srun said nothing'}", is_lasting=True)

@@ -12,6 +12,7 @@ from towline_pilot.errands import Inbox
 from towline_pilot.holdings import Holdings
 
 _FIRST_SECONDS, _READING_SECONDS = 0.2, 1.0
+_FIRST_TRIES = 4  # a counter may move only now and then
 _READINGS_PER_REPORT = 10
 
 
@@ -24,9 +25,12 @@ class Meters:
         self._counters = Counters(environ.get("TOWLINE_POWERCAP") or "/sys/class/powercap", uuids, time.monotonic())
         if self._counters:
             self._counters.read(time.monotonic())  # finding them may have taken seconds
-            time.sleep(_FIRST_SECONDS)
             self.shares = Shares(holdings.free.cpus)
-            self.shares.add(self._counters.read(time.monotonic()), ())
+            for _ in range(_FIRST_TRIES):
+                time.sleep(_FIRST_SECONDS)
+                self.shares.add(self._counters.read(time.monotonic()), ())
+                if self.shares.typical():
+                    break
             holdings.description["measured"] = self.shares.typical()
 
     def start(self, inbox: Inbox) -> None:
