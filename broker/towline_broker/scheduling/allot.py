@@ -234,7 +234,7 @@ class _Dealer:
             dealt = Counter(self._result.grants) + Counter(gang for gang, _ in self._result.gangs)
             available = min(available, self._session.room_for_suspects(group.needs.crowd, dealt))
         if demand.timing and (start := demand.start_at(self._session.offer.site)):
-            lanes_left = start.lanes - self._lanes_at_site(group)
+            lanes_left = start.lanes - self._lanes_at_site(group) if self._now >= start.not_before else 0
             available = min(available, demand.ready - demand.timing.kept, lanes_left * demand.depth)
         return max(0, available)
 

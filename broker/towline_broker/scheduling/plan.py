@@ -12,6 +12,7 @@ class Start:
     lanes: int  # how many may run there at a time, with those that already do
     new_lanes: int  # how many of those were not in use when the plan was made
     speed: float = 1.0  # at the GPU clock that was chosen, as a share of that at full clock
+    not_before: float = 0.0  # its allocations may be asked for at once, but its tasks wait for this time
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,79 @@
+"""A flexible group as the planner sees it: how long its tasks take, where they fit, and when they must be done."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from towline_broker.planner.fits import Fit, Fits, Gear
+from towline_broker.planner.loads import Load
+from towline_broker.scheduling.demand import Demand
+
+# While nothing is known of a task, it is taken to be short, and to take twice as long as it has run so far.
+_GUESSED_SECONDS = 1.0
+
+
+@dataclass(eq=False)
+class Work:
+    """Tasks of one group, and the sites that could run them."""
+
+    demand: Demand
+    runtime: float
+    fits: dict[Load, Fit]
+
+    @cached_property
+    def lanes(self) -> int:
+        return sum(fit.lanes for fit in self.fits.values())
+
+    @cached_property
+    def seconds(self) -> float:
+        """For which its ready tasks would fill all those sites."""
+        return self.demand.ready * self.runtime / self.lanes
+
+    def seconds_at(self, lanes: Mapping[Load, int]) -> float:
+        """Its part of the work at sites that have these lanes, in seconds of one lane."""
+        return self.seconds * sum(count for load, count in lanes.items() if load in self.fits)
+
+
+@dataclass(eq=False)
+class Flexible(Work):
+    at_once: int  # as its caps allow
+    last_start: float = math.inf  # of its last task
+    latest: float = math.inf  # the safe start of its first
+
+    @property
+    def waves(self) -> int:
+        return math.ceil(self.demand.ready / min(self.lanes, self.at_once))
+
+    def safe_gears(self, fit: Fit, now: float) -> list[Gear]:
+        """Those at which all its work, and what is ahead of it, could run and still end in time."""
+        needed = self.last_start - self.latest + 2 * self.runtime
+        return [gear for gear in fit.gears if gear.speed >= needed / (needed + self.latest - now)]
+
+
+def likely_runtime(demand: Demand, elapsed: float = 0.0) -> float:
+    """At full clock. `elapsed` is the longest that one of its tasks has been running."""
+    if demand.runtime is None:
+        return max(_GUESSED_SECONDS, 2 * elapsed)
+    if demand.group.needs.expected_runtime is None:
+        # The first to end are the quick ones.
+        return max(demand.typical, demand.group.needs.outlasted or 0.0, elapsed, 1e-3)
+    return max(demand.runtime, demand.typical if demand.samples > 2 else 0.0, 1e-3)
+
+
+def fits_at(demand: Demand, loads: Iterable[Load], fits: Fits) -> dict[Load, Fit]:
+    return {load: fit for load in loads if (fit := fits.at(load.site, demand.group, demand.least_walltime))}
+
+
+def worth_planning(found: Mapping[Load, Fit]) -> dict[Load, Fit]:
+    """Clean power is no reason to start paying for nodes."""
+    free = {load: fit for load, fit in found.items() if not load.site.spec.is_paid}
+    return {load: fit for load, fit in (free or found).items() if load.is_rated}
+
+
+def alike(groups: Sequence[Flexible]) -> list[list[Flexible]]:
+    """Those that compete for the same nodes, each set with its largest first."""
+    sets: dict[object, list[Flexible]] = {}
+    for each in sorted(groups, key=lambda each: -each.seconds):
+        sets.setdefault(tuple((fit.offer, len(fit.gears) > 1) for fit in each.fits.values()), []).append(each)
+    return list(sets.values())

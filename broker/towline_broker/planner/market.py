@@ -1,0 +1,138 @@
+"""What room and renewable supply are worth in each slot, given all the flexible work that wants them.
+
+Work is treated as a fluid here. It is poured into the cleanest room first, as far as arrivals and deadlines allow. A
+slot's price is the carbon of the last work that had to be placed around it: what one more task there would cost others.
+Costs are in watts times g/kWh, for one lane of a typical group at full speed.
+"""
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
+
+from towline_broker.planner.background import Expected
+from towline_broker.planner.fits import Fit, Gear, steps_of
+from towline_broker.planner.flexible import Flexible
+from towline_broker.planner.loads import Load
+from towline_broker.planner.slots import Curve, Slots
+
+# The share of its allowed time for which flexible work that has yet to come is taken to wait.
+PATIENCE = 0.6
+EXPECT = 1.0
+# Where there is more work than room, any place is worth having.
+_OVERLOADED = 2.0
+_NOTHING = 1e-6
+
+
+class Market:
+    """For groups that compete for the same nodes."""
+
+    def __init__(self, typical: Flexible, groups: Sequence[Flexible], expected: Expected, slots: Slots) -> None:
+        self.fits = typical.fits
+        offers = sorted(offer for load, fit in self.fits.items() for offer in _offers(load, fit, slots))
+        self.ceiling = _OVERLOADED * max(max(load.grid) * _dearest(fit) for load, fit in self.fits.items()) or 1.0
+        self._lanes = {load: fit.lanes for load, fit in self.fits.items()}
+        self.prices, self._placed = _pour(offers, *_bounds(self._lanes, groups, expected, slots), self.ceiling)
+        self.carbon: dict[Load, list[float]] = {}  # the g/kWh that a watt costs the site as a whole
+        self.rent: dict[Load, list[float]] = {}  # of a lane
+        self.costs: dict[Load, Curve] = {}  # of a task's work there, at its best clock
+        self.bare_costs: dict[Load, Curve] = {}  # the same, if no other flexible work wanted the slot
+        for load, fit in self.fits.items():
+            steps = steps_of(fit.gears)
+            rows = [self._appraise(load, fit, steps, slot) for slot in range(len(slots.spans))]
+            self.carbon[load], self.rent[load], costs = map(list, zip(*rows, strict=True))
+            self.costs[load] = Curve(slots, costs)
+            speed, watts = fit.gears[0]
+            self.bare_costs[load] = Curve(slots, [load.carbon_of(n, watts) * watts / speed for n in range(len(costs))])
+
+    def work_of(self, group: Flexible) -> float:
+        """Of one of its tasks."""
+        return group.seconds_at(self._lanes) / group.demand.ready
+
+    def dearest_left(self, besides: float) -> float:
+        """The cost of the dearest work that has yet to start, after this much more."""
+        for cost, work in reversed(self._placed):
+            if (besides := besides - work) < -_NOTHING:
+                return cost
+        return 0.0
+
+    def take(self, cost: float, work: float) -> None:
+        """Work that starts at this cost stands for the dearest that was placed for no more."""
+        for index in reversed(range(bisect_right(self._placed, (cost, math.inf)))):
+            its_cost, its_work = self._placed[index]
+            self._placed[index] = its_cost, max(0.0, its_work - work)
+            if (work := work - its_work) <= 0:
+                return
+
+    def _appraise(self, load: Load, fit: Fit, steps: Sequence[Gear], slot: int) -> tuple[float, float, float]:
+        price, lanes = self.prices[slot], (1 - load.taken[slot]) * fit.lanes
+        carbon, spare = load.own_carbon(slot), load.spare[slot]
+        for step in steps:
+            if (spare := spare - max(lanes, 1.0) * step.watts) < 0:
+                # The site's own supply runs out at this gear, so it is worth what the work that it drives is.
+                carbon = max(carbon, min(load.grid[slot], price * step.speed / step.watts))
+                break
+        rent = max(0.0, *[price * gear.speed - carbon * gear.watts for gear in fit.gears])
+        first = max(carbon, load.carbon_of(slot, fit.gears[0].watts))
+        cost = min([(first * gear.watts + rent) / gear.speed for gear in fit.gears])
+        return carbon, rent, cost if lanes > 1e-6 else self.ceiling
+
+
+def _dearest(fit: Fit) -> float:
+    last = steps_of(fit.gears)[-1]
+    return last.watts / last.speed
+
+
+def _offers(load: Load, fit: Fit, slots: Slots) -> Iterator[tuple[float, int, float]]:
+    """Each cost at which the site can do more work, with its slot and how much work that is."""
+    gears = fit.gears
+    steps = steps_of(sorted({gears[0], gears[len(gears) // 2], gears[-1]}))
+    for slot, (start, stop) in enumerate(slots.spans):
+        seconds, lanes, spare = stop - max(start, load.opens), (1 - load.taken[slot]) * fit.lanes, load.spare[slot]
+        for speed, watts in steps if seconds > 0 and lanes > 0 else ():
+            own = max(0.0, min(lanes, spare / watts))
+            spare -= lanes * watts
+            if own:
+                yield load.own_carbon(slot) * watts / speed, slot, own * speed * seconds
+            if own < lanes:
+                yield load.grid[slot] * watts / speed, slot, (lanes - own) * speed * seconds
+
+
+def _bounds(
+    lanes: Mapping[Load, int], groups: Sequence[Flexible], expected: Expected, slots: Slots
+) -> tuple[list[float], list[float]]:
+    """For each slot, the work that must be done before it, and the most that can be done by its end."""
+    due = [0.0] * len(slots.times)
+    for each in groups:
+        due[max(1, slots.index(each.last_start + each.runtime))] += each.seconds_at(lanes)
+    queued, due = sum(due), list(accumulate(due))
+    coming = [(work.seconds_at(lanes), work.demand.group) for work in expected.flexible]
+    rate = EXPECT * sum(work for work, _ in coming) / expected.period
+    allowed = sum(work * ((group.needs.finish_by or 0.0) - group.submitted) for work, group in coming)
+    waits = PATIENCE * max(0.0, allowed) / sum(work for work, _ in coming) if rate else 0.0
+    due = [work + rate * max(0.0, time - slots.now - waits) for work, time in zip(due, slots.times, strict=True)]
+    return due[:-1], [min(due[-1], queued + rate * (start - slots.now)) for start, _ in slots.spans[:-1]] + due[-1:]
+
+
+def _pour(
+    offers: Sequence[tuple[float, int, float]], before: list[float], by_end: list[float], ceiling: float
+) -> tuple[list[float], list[tuple[float, float]]]:
+    """Gives each slot's price, and how much work was placed at each cost.
+
+    A run of slots can take what has come by its end, less what was due before it. Both lists are kept net of what
+    has been placed, so the tightest run around a slot is found from their extremes.
+    """
+    prices: dict[int, float] = {}
+    placed = []
+    for cost, slot, work in offers:
+        if slot in prices:
+            continue
+        least, most = max(before[: slot + 1]), min(by_end[slot:])
+        if most - least <= work:
+            work = max(0.0, most - least)
+            first, last = before.index(least), len(by_end) - by_end[::-1].index(most)
+            prices = dict.fromkeys(range(first, last), cost) | prices
+        placed.append((cost, work))
+        before[slot + 1 :] = [each - work for each in before[slot + 1 :]]
+        by_end[slot:] = [each - work for each in by_end[slot:]]
+    return [prices.get(slot, ceiling) for slot in range(len(before))], [*placed, (ceiling, by_end[-1])]

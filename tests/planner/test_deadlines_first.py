@@ -1,0 +1,98 @@
+"""What brings a flexible group's start forward."""
+
+import pytest
+
+from support.plans import HOUR, NOW, flexible, follow, plain, site
+from towline_broker.planner.outlook import Running
+from towline_broker.scheduling.demand import Queue
+
+CLEAN_AT_SIX = {0: 500, 6 * HOUR: 50, 40 * HOUR: 50}
+
+
+def safe_start(demand, *others, at=None, **outlook):
+    """In hours from now."""
+    plan = follow([demand, *others], [at or site("a", CLEAN_AT_SIX)], **outlook)
+    return 0.0 if demand.group.id in plan.pressed else (demand.timing.lapses - NOW) / HOUR
+
+
+def test_a_window_that_comes_too_late_is_not_waited_for():
+    runs = flexible(2, HOUR, 6 * HOUR)
+    follow([runs], [site("a", CLEAN_AT_SIX)])
+    assert runs.timing is None
+
+
+@pytest.mark.parametrize("within", [-HOUR, 0.0, HOUR])
+def test_a_deadline_that_is_past_or_close_lets_all_go(within):
+    late = flexible(2, HOUR, within)
+    plan = follow([late], [site("a", CLEAN_AT_SIX)])
+    assert (late.timing, plan.pressed) == (None, {late.group.id})
+
+
+def test_a_task_may_run_half_as_long_again_and_each_wave_is_allowed_for():
+    assert 16 < safe_start(flexible(4, 2 * HOUR, 20 * HOUR)) + 1 < 18
+    assert 6 < safe_start(flexible(16, 2 * HOUR, 20 * HOUR)) < 20 - 4 * 2 - 1
+
+
+def test_a_million_tasks_start_in_time():
+    wide = site("a", CLEAN_AT_SIX, {"cpus": 100}, max_allocations=10)
+    assert 6 < safe_start(flexible(1_000_000, 36.0, 24 * HOUR), at=wide) < 24 - 10
+
+
+def test_others_that_want_the_same_window_bring_the_start_forward():
+    alone = safe_start(flexible(8, HOUR, 20 * HOUR))
+    assert safe_start(flexible(8, HOUR, 20 * HOUR), flexible(24, HOUR, 19 * HOUR)) < alone - 6
+
+
+def test_what_does_not_fit_in_the_window_starts_before_it():
+    groups = [flexible(12, HOUR, 12 * HOUR) for _ in range(3)]
+    follow(groups, [site("a", CLEAN_AT_SIX)])
+    assert any(each.may_start_at("a") for each in groups)
+
+
+def test_plain_work_that_is_to_be_expected_brings_the_start_forward():
+    lately = [plain(4, HOUR) for _ in range(13)]
+    alone = safe_start(flexible(16, HOUR, 24 * HOUR))
+    assert safe_start(flexible(16, HOUR, 24 * HOUR), recent=lately, remembered=24 * HOUR) < alone - 3
+
+
+def test_a_single_large_bundle_is_not_expected_again():
+    alone = safe_start(flexible(16, HOUR, 24 * HOUR))
+    assert safe_start(flexible(16, HOUR, 24 * HOUR), recent=[plain(900, HOUR)], remembered=24 * HOUR) == alone
+
+
+def test_a_site_that_stays_full_until_the_deadline_leaves_no_choice():
+    hog = plain(0, 30 * HOUR)
+    full = site("a", CLEAN_AT_SIX, running=[Running(hog.group, 4, NOW)])
+    assert safe_start(flexible(1, HOUR, 20 * HOUR), hog, at=full) == 0
+
+
+def test_a_task_that_spans_nodes_is_given_time_for_them_to_drain():
+    busy = {"at": site("a", CLEAN_AT_SIX, {"nodes": 4}), "recent": [plain(16, 2 * HOUR) for _ in range(5)]}
+    narrow = safe_start(flexible(1, HOUR, 24 * HOUR), **busy, remembered=24 * HOUR)
+    wide = safe_start(flexible(1, HOUR, 24 * HOUR, mpi_ranks=16), **busy, remembered=24 * HOUR)
+    assert wide < narrow - 2
+
+
+def test_a_long_queue_wait_brings_the_start_forward():
+    slow = site("a", CLEAN_AT_SIX, queue_wait=3 * HOUR)
+    assert safe_start(flexible(1, HOUR, 20 * HOUR), at=slow) < 20 - 1 - 2 * 3
+
+
+def test_caps_make_tasks_take_turns():
+    assert safe_start(flexible(4, 2 * HOUR, 20 * HOUR, max_materialize=1)) < 20 - 8
+    licence = {"concurrency_limits": {"matlab": 1}}
+    assert safe_start(flexible(1, HOUR, 20 * HOUR, **licence), plain(8, HOUR, **licence), limits={"matlab": 1}) < 11
+
+
+def test_time_is_left_for_dependants_and_for_theirs():
+    parent, child, grandchild = flexible(1, HOUR, 30 * HOUR), plain(4, 3 * HOUR), flexible(4, 3 * HOUR, 24 * HOUR)
+    waiting = {parent.group.bundle: [child], child.group.bundle: [grandchild]}
+    assert 6 < safe_start(parent, dependants=waiting) < 24 - 3 - 3 - 1
+
+
+def test_an_old_plan_lets_go_at_the_safe_start():
+    waits = flexible(2, HOUR, 20 * HOUR)
+    plan = follow([waits], [site("a", CLEAN_AT_SIX)])
+    lapses, waits.timing = waits.timing.lapses, None
+    Queue([waits]).follow(plan, lapses)
+    assert waits.timing is None
