@@ -55,6 +55,7 @@ nav:
       - users.md
       - scheduling.md
       - lifetimes.md
+      - carbon.md
       - usage.md
       - energy.md
       - security.md

@@ -18,6 +18,7 @@ from towline_wire.units import MB
 MAX_FORECAST_SIZE = 2 * MB
 
 _MOST_TITLE_LINES = 30
+_NO_DATA = re.compile(r"#|(total|sum|average|mean)\b", re.IGNORECASE)
 _VALUES = ("carbon", "price", "renewable")
 _HEADER_FIX = "Start the table with the line time,carbon. It may also have the columns price and renewable."
 
@@ -86,7 +87,7 @@ def _rows(
     width = max(index for index, heading in enumerate(header) if heading) + 1
     for number, cells in table:
         place = Position(file, number)
-        if cells[0].startswith("#") or cells[:width] == header[:width]:
+        if _NO_DATA.match(cells[0]) or cells[:width] == header[:width]:
             continue
         if any(cells[len(header) :]):
             fix = "Write decimals with a point, or quote the cells that hold the separator."

@@ -20,9 +20,7 @@ _WATTS = {"w": 1.0, "watts": 1.0, "kw": 1e3, "mw": 1e6}
 _CENTS = ("c", "ct", "cent", "cents", "p", "pence", "¢")
 _BOUNDS = {"carbon": (0.0, 5000.0), "price": (-1e6, 1e6), "renewable": (0.0, 1e11)}
 
-_AMOUNT = re.compile(
-    r"(?P<sign>[-+]?)[$€£¥]? ?(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?)(?P<power>e[-+]?\d+)? ?(?P<unit>.*)"
-)
+_AMOUNT = re.compile(r"(?P<sign>[-+]?) ?(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?)(?P<power>e[-+]?\d+)? ?(?P<unit>.*)")
 _EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = {mark: re.compile(rf"(\d*|\d{{1,3}}([{other}' ]\d{{3}})+)([{mark}]\d*)?") for mark, other in (".,", ",.")}
 
@@ -52,7 +50,7 @@ def read_values(name: str, heading: Cell, cells: Sequence[Cell], decimal_mark: s
 
 def decimal_mark_of(cells: Sequence[Cell], separator: str) -> str | None:
     """As the first number shows that leaves no doubt. Failing that, as far as the separator tells."""
-    numbers = [amount["digits"] for cell in cells if (amount := _AMOUNT.fullmatch(_plain(cell.text)))]
+    numbers = [amount["digits"] for cell in cells if (amount := _amount(cell))]
     for digits in numbers:
         if len(marks := [mark for mark, pattern in _GROUPED.items() if pattern.fullmatch(digits)]) == 1:
             return marks[0]
@@ -62,7 +60,7 @@ def decimal_mark_of(cells: Sequence[Cell], separator: str) -> str | None:
 
 def _value(name: str, cell: Cell, factor: float, decimal_mark: str | None) -> float:
     wrong = cell.error(f"is not a number for {name}", f"Write it like 120 or 0.25, in {_OWN_UNITS[name]}.")
-    amount = _AMOUNT.fullmatch(_plain(cell.text))
+    amount = _amount(cell)
     own_factor = amount and _factor(name, amount["unit"])
     if not (amount and own_factor):
         raise wrong
@@ -78,6 +76,12 @@ def _value(name: str, cell: Cell, factor: float, decimal_mark: str | None) -> fl
     if not least <= value <= most:
         raise cell.error(f"is out of range for {name}", f"Give {least:,.0f} to {most:,.0f}, in {_OWN_UNITS[name]}.")
     return value
+
+
+def _amount(cell: Cell) -> re.Match[str] | None:
+    """A spreadsheet's format for money adds a symbol, and may put a negative amount in brackets."""
+    text = re.sub("[$€£¥]", "", _plain(cell.text)).strip()
+    return _AMOUNT.fullmatch(re.sub(r"^\((.*)\)$", r"-\1", text))
 
 
 def _factor(name: str, unit: str) -> float | None:

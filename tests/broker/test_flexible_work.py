@@ -5,6 +5,7 @@ import pytest
 from support.pool import Site
 from towline_broker.finish.estimate import with_finish
 from towline_broker.forecasts import keeping
+from towline_broker.pilots.granting import wake_for_work
 from towline_broker.tasks import listing
 from towline_broker.why.explain import can_progress
 from towline_broker.why.planned import deadline_notes
@@ -44,7 +45,7 @@ def status(pool, bundle):
 def replan(pool):
     """As each broker's chore does."""
     for _ in getattr(pool, "brokers", [pool.broker]):
-        assert pool.do(can_progress, pool.broker)
+        pool.do(wake_for_work, pool.broker)
 
 
 def test_flexible_tasks_wait_through_a_restart_while_plain_ones_run(pool):
@@ -60,6 +61,7 @@ def test_flexible_tasks_wait_through_a_restart_while_plain_ones_run(pool):
     (reason,) = pool.why(flexible)
     assert (reason.kind, reason.count, reason.until, reason.stuck) == ("carbon", 3, window, False)
     assert "480 g/kWh now, and 60 g/kWh then" in reason.details[0]
+    assert pool.do(can_progress, pool.broker)
     assert pool.why(flexible, 1)[0].until == window
     pool.pass_time(49)
     replan(pool)

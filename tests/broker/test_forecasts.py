@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 import pytest
 
 from support.application import Application, Call
+from support.web import web  # noqa: F401
 from support.world import site_file
 from towline_broker.accounts import issue_token
 from towline_broker.forecasts import sources

@@ -62,7 +62,7 @@ def test_a_newer_forecast_keeps_the_past_unless_there_is_a_gap():
         "sep=;\nTIME;CARBON;;\n04.05.2031 09:00;480,5;;\n04.05.2031 15:00:00;60;;\n04.05.2031 16:00;;;\n",
         'Grid, "north\n\ntime\tcarbon [kg/kWh]\n5/4/31 9:00 AM\t0.4805\n# noon\n5/4/31 3:00 PM\t0.06\n',
         'date,time,carbon_intensity\n04/05/2031,09:00,"480,5"\n04/05/2031,15:00,60 g/kWh\n',
-        "time,carbon,renewable (%)\n47972.375,480.5,3\n47972.625,6E1,80\n47972.625,60,80",
+        "time,carbon,renewable (%)\n47972.375,480.5,3\n47972.625,6E1,80\n47972.625,60,80\nTotal,600.5",
         "timestamp|co2\n04-May-2031 09:00|480.5\nMay 4, 2031 3:00 pm|60",
     ],
 )
@@ -77,7 +77,7 @@ def test_utf_16_with_windows_line_ends(tmp_path):
 
 
 def test_prices_and_supply_in_other_units_and_with_blanks():
-    rows = "2031-05-04T09:00Z;1.200,5;-12,5;\n2031-05-04T10:00Z;1.200;;14\n"
+    rows = "2031-05-04T09:00Z;1.200,5;(12,5 €);\n2031-05-04T10:00Z;1.200;;14\n"
     found = parse(f"time;carbon (kg/MWh);Price (€/MWh);renewable_kw\n{rows}")
     assert (found.carbon, found.price, found.renewable) == ((1200.5, 1200), (-0.0125, -0.0125), (0, 14000))
 

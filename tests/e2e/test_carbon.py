@@ -57,7 +57,7 @@ def test_a_flexible_bundle_waits_for_a_clean_window_while_a_plain_one_runs(towli
 def test_a_run_outlasts_the_wait_and_a_restart_of_its_broker(towline, slurm):
     window = clean_in(towline, 25)
     run = towline.start("run", "flexible.sub", "--site", "cluster.toml")
-    eventually(lambda: "waiting for cleaner power" in run.log.read_text())
+    eventually(lambda: "for cleaner power" in run.log.read_text())
     towline("stop")
     assert (slurm.jobs(), time.time() < window) == ([], True)
     assert run.wait(120) == 0, run.log.read_text()

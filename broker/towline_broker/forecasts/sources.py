@@ -36,9 +36,11 @@ async def first_reading(caller: Caller, spec: SiteSpec, sent: object, *, has_age
         return theirs, None
     try:
         ours = await asyncio.to_thread(lambda: ForecastWatch(Path(spec.forecast or "")).read())
-    except InputError:
-        if theirs.forecast is None:
-            raise
+    except InputError as error:
+        if theirs.forecast is None:  # the sender will name the site file as the place
+            raise InputError(
+                f"on the broker's machine, {error.place or 'its forecast'}: {error.cause}", fix=error.fix
+            ) from None
         return theirs, None
     # On another machine the same path may be another file.
     return (ours, socket.gethostname()) if theirs.forecast in (None, ours.forecast) else (theirs, None)

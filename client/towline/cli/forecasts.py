@@ -46,7 +46,8 @@ def _outlook(forecast: dict[str, Any], now: float) -> list[str]:
 def _origin(site: dict[str, Any], age: str) -> str:
     forecast = site["forecast"]
     if forecast["reader"]:
-        return f"The broker on {forecast['reader']} read {forecast['source']} {age} ago."
+        verb = "tried" if forecast["problem"] else "read"
+        return f"The broker on {forecast['reader']} {verb} {forecast['source']} {age} ago."
     if site["agent"]:
         return f"Its agent sent {forecast['source']} {age} ago."
     return f"A copy of {forecast['source']} was sent {age} ago. `site add`, or a `run` while it watches, renews it."

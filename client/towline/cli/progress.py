@@ -110,6 +110,6 @@ class Progress:
         if (status.active or status.unfetched) and line != self._printed and is_due:
             note(
                 f"Bundle {status.bundle}: {line[0]}{self._time_left(status)}"
-                + (f"; waiting: {one_entry(line[1])}" if line[1] else "")
+                + (f"; waiting: {one_entry(line[1]).removeprefix('waiting ')}" if line[1] else "")
             )
             self._printed, self._printed_at = line, time.monotonic()
