@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 from base64 import b64decode
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -199,3 +200,23 @@ def test_a_real_step_holds_the_clock_for_as_long_as_the_task_runs(node, job, slu
         node.broker.orders.put({"stop": [(bundle, 0, 1)]})
         assert node.broker.result(bundle)["gpu_clock"] == 1005
     eventually(lambda: not steps())
+
+
+@pytest.mark.thorough
+def test_a_planned_clock_reaches_the_gpu_from_a_site_file_and_is_accounted_for(node, slurm, towline):
+    towline.env |= slurm.env | node.env
+    towline.write("grid.csv", f"time,carbon\n{datetime.now(UTC).isoformat()},300\n")
+    site = 'name = "hill"\nkind = "slurm"\nforecast = "grid.csv"\ngpu_clocks = true\nenergy_price = 0.3\n'
+    shape = 'cpus = 1\ngpus = 1\nwalltime = "30m"\nwatts = 20\ngpu_watts = 400\ngpu_model = { max_clock = 1410 }'
+    flexible = "request_gpus = 1\noptimize = carbon\nfinish_by = 3h\nexpected_runtime = 1m\noutput = seen"
+    towline(
+        "run",
+        towline.job(SHOW_CLOCKS + "sleep 2", flexible),
+        "--site",
+        towline.write("hill.toml", f"{site}[[shapes]]\n{shape}"),
+    )
+    (attempt,) = towline.json("attempts", "1.0")["attempts"]
+    assert attempt["gpu_clock"] < 1410 and lines_of(towline.work / "seen") == [f"GPU-a0:210-{attempt['gpu_clock']}"]
+    assert f"ran at a GPU clock of {attempt['gpu_clock']} MHz" in towline("attempts", "1.0").stdout
+    assert (attempt["energy"], attempt["lacks"], node.locked) == ("mixed", [], {})
+    assert attempt["co2_grams"] == pytest.approx(0.3 * 220 * attempt["runtime"] / 3600, rel=0.1)

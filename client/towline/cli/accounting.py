@@ -37,7 +37,7 @@ class _Report(NamedTuple):
 
 def usage(
     target: Annotated[
-        str | None, typer.Argument(metavar="[BUNDLE|TASK]", help="Such as 7 or 7.3, for a row for each task.")
+        str | None, typer.Argument(metavar="BUNDLE|TASK", help="Such as 7 or 7.3, for a row for each task.")
     ] = None,
     since: Annotated[
         str | None, typer.Option(metavar="WHEN", help="So long ago, as in 30d, or a date, as in 2031-05-01.")
