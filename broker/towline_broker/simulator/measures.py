@@ -44,12 +44,12 @@ def measure(
         (a.ended - a.started) * a.asked.cpus * a.asked.nodes for a in history.allocations if a.started and a.ended
     )
     used = sum(each.kept * each.task.group.resources.cpus for each in history.attempts)
-    last_end = max((end_of(bundle, history) for bundle in bundles), default=scenario.start)
+    lasted = max((end_of(bundle, history) - bundles[0].submitted for bundle in bundles), default=0.0)
     return {
         **_power_figures(scenario, weather, history),
         "held_core_hours": held / HOUR,
         "wasted_core_hours": (held - used) / HOUR,
-        "finish_hours": (last_end - scenario.start) / HOUR,
+        "finish_hours": lasted / HOUR,
         **_timeliness(scenario, bundles, history, run_now),
         "unfinished_tasks": history.unfinished_tasks,
     }

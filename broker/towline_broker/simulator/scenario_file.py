@@ -50,6 +50,9 @@ def read_scenario(path: Path) -> Scenario:
 
 
 def _scenario(table: Value, path: Path) -> Scenario:
+    if "shapes" in table.raw and "sites" not in table.raw:
+        fix = f'Write a scenario that names it: a [[sites]] line, and below it file = "{path.name}".'
+        raise FieldError((), "this is a site file, and no scenario", fix)
     checks: _Checks = {
         "description": Value.text,
         "policies": lambda value: tuple(dict.fromkeys(_several(value, _policy))),

@@ -20,7 +20,8 @@ def size_of(scenario: Scenario, case: Case) -> str:
 def rows_of(case: Case) -> Iterator[list[str | None]]:
     for name in case.measures:
         means = [case.mean(policy, name) for policy in case.policies]
-        decimals = 0 if all(abs(each.mean) >= 100 for each in means if each) else 2 if name.endswith("hours") else 1
+        largest = max(abs(each.mean) for each in means if each)
+        decimals = sum(largest < limit for limit in (1000, 100, 1)) if MEASURES[name].has_share else 1
         yield [MEASURES[name].label, *(_text(each, f",.{decimals}f") for each in means)]
         if any(changes := [case.change(policy, name) for policy in case.policies]):
             yield [f"  against {case.policies[0]}", *(_text(each, "+.1%") for each in changes)]

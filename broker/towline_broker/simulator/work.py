@@ -11,7 +11,7 @@ from towline_broker.scheduling.demand import Demand
 from towline_broker.scheduling.matching import obstacle
 from towline_broker.scheduling.offers import Offer
 from towline_broker.simulator.chance import around_one, stream
-from towline_broker.simulator.scenario import Job, Scenario, Source, Trace, parts_on
+from towline_broker.simulator.scenario import Scenario, Source, Trace, parts_on
 from towline_broker.tasks.catalog import Group
 from towline_broker.tasks.needs import Needs
 from towline_core.errors import InputError
@@ -59,7 +59,8 @@ def draw_work(scenario: Scenario, utilisation: float | None, seed: int) -> list[
 
 def offered_load(scenario: Scenario, bundles: list[Bundle]) -> float | None:
     """The work's share of what the sites could do while it arrives. None if it all comes at once."""
-    span = scenario.duration or (bundles[-1].submitted - bundles[0].submitted if bundles else 0.0)
+    span = bundles[-1].submitted - bundles[0].submitted if bundles else 0.0
+    span = scenario.duration if scenario.duration and scenario.utilisation else span
     offers = _offers(scenario)
     groups = (each for bundle in bundles for each in bundle.runtimes.items())
     work = sum(_width(scenario, group.needs, offers) * sum(times) for group, times in groups)
@@ -67,15 +68,15 @@ def offered_load(scenario: Scenario, bundles: list[Bundle]) -> float | None:
 
 
 def has_taker(scenario: Scenario, needs: Needs, user: str) -> bool:
-    return _fits(needs, user, _offers(scenario))
+    return bool(_takers(scenario, needs, user))
 
 
 def fitting_jobs(scenario: Scenario) -> Scenario:
     """Without the jobs of its trace that no shape could run."""
     if not (trace := scenario.trace):
         return scenario
-    offers = _offers(scenario)
-    jobs = tuple(job for job in trace.jobs if _fits(_needs_of(job, job.runtime + LEAVING_SECONDS), job.user, offers))
+    walltimes = _walltimes(scenario, trace)
+    jobs = tuple(job for job in trace.jobs if job.runtime + LEAVING_SECONDS < walltimes[job.processors])
     if not jobs:
         raise InputError(f"no job of the trace fits a shape in {scenario.name}", fix="Add a larger or longer shape.")
     if misfits := len(trace.jobs) - len(jobs):
@@ -84,13 +85,21 @@ def fitting_jobs(scenario: Scenario) -> Scenario:
     return scenario
 
 
-def _fits(needs: Needs, user: str, offers: list[Offer]) -> bool:
+def _walltimes(scenario: Scenario, trace: Trace) -> dict[int, float]:
+    """The longest that a job of so many processors can have."""
+    return {
+        processors: max((offer.walltime for offer in _takers(scenario, _needs_of(processors, 0.0), "")), default=0.0)
+        for processors in {job.processors for job in trace.jobs}
+    }
+
+
+def _takers(scenario: Scenario, needs: Needs, user: str) -> list[Offer]:
     demand = Demand(Group(0, 0, 0, user, needs), 1)
-    return any(not obstacle(demand, replace(offer, verdicts={}), 0.0) for offer in offers)
+    return [offer for offer in _offers(scenario) if not obstacle(demand, offer, 0.0)]
 
 
-def _needs_of(job: Job, expected_runtime: float) -> Needs:
-    return Needs(mpi_ranks=job.processors if job.processors > 1 else None, expected_runtime=expected_runtime)
+def _needs_of(processors: int, expected_runtime: float) -> Needs:
+    return Needs(mpi_ranks=processors if processors > 1 else None, expected_runtime=expected_runtime)
 
 
 def _offers(scenario: Scenario) -> list[Offer]:
@@ -131,13 +140,16 @@ def _draft(scenario: Scenario, source: Source, at: float, random: Random, data: 
 
 
 def _from_trace(scenario: Scenario, trace: Trace, random: Random) -> Iterator[_Draft]:
-    longest = max(offer.walltime for offer in _offers(scenario))
+    walltimes = _walltimes(scenario, trace)
     for job in trace.jobs:
         if job.at - trace.jobs[0].at > (scenario.duration or math.inf):
             return
         runtime = max(job.runtime, SHORTEST_TASK)
-        expected = min(max(runtime * around_one(random, trace.runtime_error), SHORTEST_TASK), longest)
-        needs, finish_by = _needs_of(job, expected), scenario.start + job.at + runtime + trace.slack.draw(random)
+        expected = min(max(runtime * around_one(random, trace.runtime_error), SHORTEST_TASK), walltimes[job.processors])
+        needs, finish_by = (
+            _needs_of(job.processors, expected),
+            scenario.start + job.at + runtime + trace.slack.draw(random),
+        )
         if random.random() < trace.flexible:
             needs = needs.model_copy(update={"optimize": "carbon", "finish_by": finish_by})
         yield _Draft(job.at, job.user, [(needs, [runtime])])
