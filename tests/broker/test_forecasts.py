@@ -16,6 +16,8 @@ from towline_broker.forecasts.following import ForecastFollower
 from towline_core import forecast_reading
 from towline_core.forecast_file import MAX_FORECAST_SIZE
 
+# ruff: noqa: F811
+
 
 class Keepers(Application):
     def __init__(self, folder):

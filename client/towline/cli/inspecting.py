@@ -65,7 +65,7 @@ def status(
             time.strftime("%F %R", time.localtime(each.submitted)),
             each.count,
             tally(each) + (" (nodes)" if isinstance(each, DagStatus) else "") + (" (paused)" if each.paused else ""),
-            " ".join(filter(None, [each.finish and time_left(each.finish), each.at_risk and "(late)"])) or None,
+            _time_left(each),
         )
         for each in everything
     )
@@ -232,6 +232,11 @@ def _finish_line(status: Status) -> str:
     if status.finish is None:
         return ""
     return f"\nIt should finish in {time_left(status.finish)}, around {stamp(status.finish, '%F %R')}."
+
+
+def _time_left(status: Status) -> str | None:
+    left = time_left(status.finish) if status.finish else None
+    return f"{left or ''} (finish_by at risk)".lstrip() if status.at_risk else left
 
 
 def _deadline_line(status: Status) -> str:
