@@ -8,8 +8,8 @@ from towline_core.lifecycle import State
 _TASKS = """
 SELECT bundle_id, idx, group_id, state, loan, completions, attempts,
     (SELECT count(*) FROM attempt WHERE bundle_id = task.bundle_id AND idx = task.idx),
-    (SELECT count(*) FROM attempt WHERE bundle_id = task.bundle_id AND idx = task.idx AND outcome IS NULL)
-    - (SELECT count(*) FROM duplicate WHERE bundle_id = task.bundle_id AND idx = task.idx AND took_over AND holder_id),
+    (SELECT count(*) FROM attempt WHERE bundle_id = task.bundle_id AND idx = task.idx AND outcome IS NULL AND number NOT IN (
+        SELECT attempt FROM duplicate WHERE bundle_id = task.bundle_id AND idx = task.idx AND took_over AND holder_id)),
     (SELECT count(*) FROM seat WHERE bundle_id = task.bundle_id AND idx = task.idx AND result IS NULL),
     pilot_id, (SELECT `left` IS NULL FROM pilot WHERE id = pilot_id)
 FROM task
@@ -31,7 +31,7 @@ def books(disk, lives):
         counted[group, "ready"] += state == State.QUEUED and not loan
         if (state, spent) != (life.state, life.spent):
             yield f"{life} is {State(state).label} after {spent} tries, and not {life.state.label} after {life.spent}"
-        if attempts != recorded or not 0 <= unended <= bool(loan):
+        if attempts != recorded or unended > bool(loan):
             yield f"{life} counts {attempts} attempts, and has {recorded}, of which {unended} are open"
         if bool(loan) != bool(seats or (loan and pilot and is_there)) or (state == State.RUNNING and loan != 1):
             yield f"{life} is {State(state).label} with loan {loan}, pilot {pilot} and {seats} open seats"
