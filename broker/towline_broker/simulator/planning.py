@@ -1,6 +1,7 @@
 """What the planner would be told of the simulated pool, and so its plan."""
 
 import math
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -21,9 +22,9 @@ _PAUSE = 120.0
 
 class Planning:
     def __init__(
-        self, fleet: Fleet, backlog: Backlog, bundles: Sequence[Bundle], weather: Mapping[str, Weather], start: float
+        self, fleet: Fleet, backlog: Backlog, bundles: Sequence[Bundle], weather: Mapping[str, Weather]
     ) -> None:
-        self._fleet, self._backlog, self._bundles, self._weather, self._start = fleet, backlog, bundles, weather, start
+        self._fleet, self._backlog, self._bundles, self._weather = fleet, backlog, bundles, weather
         self.plan = Plan()
         self._made_at = 0.0
 
@@ -55,13 +56,11 @@ class Planning:
             sites.append(
                 SiteOutlook(site.spec, site.offers, forecast, running[site.id], has_pilots, max(waits, default=0.0))
             )
+        first, end = (bisect(self._bundles, at, key=lambda each: each.submitted) for at in (now - _REMEMBERED, now))
         recent = [
-            Demand(group, len(runtimes))
-            for bundle in self._bundles
-            if now - _REMEMBERED < bundle.submitted <= now
-            for group, runtimes in bundle.runtimes.items()
+            Demand(group, len(times)) for each in self._bundles[first:end] for group, times in each.runtimes.items()
         ]
-        return Outlook(sites, recent=recent, remembered=min(_REMEMBERED, now - self._start))
+        return Outlook(sites, recent=recent, remembered=_REMEMBERED)
 
 
 def _has_flexible(queue: Queue) -> bool:

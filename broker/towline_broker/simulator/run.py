@@ -43,7 +43,7 @@ class Run:
         self._backlog = Backlog(self._agenda, self._pool)
         self._fleet = Fleet(scenario.sites, seed, self._agenda, self._pool, self._backlog)
         self._learning = Learning(self._fleet, self._backlog, self._pool)
-        self._planning = Planning(self._fleet, self._backlog, bundles, weather, scenario.start)
+        self._planning = Planning(self._fleet, self._backlog, bundles, weather)
         self._may_duplicate = policy.learns and any(g.needs.duplicate_stragglers for b in bundles for g in b.runtimes)
 
     def play(self) -> History:
