@@ -133,7 +133,7 @@ def _schema(head, schema, document):
 def _keys():
     yield from (f"submit key {key}" for key in (*SPELLINGS, *HARMLESS))
     yield from (f"submit key {key} is also {name}" for key, names in SPELLINGS.items() for name in names if name != key)
-    yield from (f"site key {key}" for key in site._SITE.keys() - set(site._UNSUPPORTED))
+    yield from (f"site key {key}" for key in site._SITE)
     yield from (f"site key shapes.{key}" for key in site._SHAPE)
     yield from (f"site key kind may be {kind}" for kind in site.KINDS)
     yield from (f"site key mpi may be {launcher}" for launcher in site.MPI_LAUNCHERS)
