@@ -19,6 +19,8 @@ from towline_core.site import Shape
 # Each is done less often as it gets dearer, so that it takes about a hundredth of the store's time.
 _LEARNING_SECONDS, _LEARNING_SECONDS_PER_PILOT = 2.0, 0.01
 _STEERING_SECONDS, _STEERING_SECONDS_PER_PILOT = 1.0, 0.01
+# A new group is steered at once, except in a large pool, where a stream of them could take all the time.
+_SMALL_POOL, _NEWS_SECONDS_PER_PILOT = 200, 0.002
 
 _STARTS = Prepared(
     sa.select(sa.func.coalesce(tasks.c.pilot_id, seats.c.pilot_id), tasks.c.group_id, tasks.c.since)
@@ -51,7 +53,10 @@ def steer_queue(tx: Tx, broker: Broker, queue: Queue) -> None:
     if not memory.is_telling:
         return
     groups = frozenset(demand.group.id for demand in queue.demands if demand.runtime is not None)
-    if not (memory.steered[0] <= tx.now < memory.steered[1] and groups <= memory.groups):
+    since, until = memory.steered
+    if not groups <= memory.groups:
+        until = since + _NEWS_SECONDS_PER_PILOT * (len(broker.pool.sessions) - _SMALL_POOL)
+    if not since <= tx.now < until:
         situations = [situation(tx, site) for site in broker.sites.all(tx).values() if site.in_use]
         memory.groups, memory.steerings = groups, steer(queue, broker.pool, situations, lambda: _starts(tx), tx.now)
         memory.steered = tx.now, tx.now + _STEERING_SECONDS + _STEERING_SECONDS_PER_PILOT * len(broker.pool.sessions)

@@ -12,7 +12,8 @@ from towline_broker.lifetimes.survival import Survival
 STEADY = 0.8
 # A pilot whose age leaves a task only this share of the chance that a new one gives had better make way.
 _HOPELESS = 0.25
-_RUNS_COUNTED = 12
+_RUNS_COUNTED = 4
+_NEGLIGIBLE = 1e-6
 
 
 class Odds(NamedTuple):
@@ -34,10 +35,10 @@ class Steering:
 
     runtime: float
     exposure: float  # how much of that a pilot's death can undo
-    best_chance: float  # on a new pilot of the steadiest shape
-    least_chance: float  # tries at longer odds would not bring the bundle's end nearer
-    most_staging: float  # the pilots that have its data would finish before one that took longer to get it
-    has_choice: bool  # between steady places and others
+    best_chance: float = 0.0  # on a new pilot of the steadiest shape
+    least_chance: float = 0.0  # tries at longer odds would not bring the bundle's end nearer
+    most_staging: float = math.inf  # the pilots that have its data would be done before a slower one
+    has_choice: bool = False  # between steady places and others
 
     def allows(self, its: Odds) -> bool:
         return its.chance >= max(self.least_chance, _HOPELESS * its.new_chance) and its.staging <= self.most_staging
@@ -57,9 +58,11 @@ def useful_share(survival: Survival, age: float, staging: float, exposure: float
         return 0.0
     if math.isinf(life):
         return 1.0
-    ends = [end for run in range(1, _RUNS_COUNTED + 1) if (end := staging + run * exposure) <= time_left]
-    kept = exposure * sum(survival.chance(age, end) for end in ends)
-    later = ends[-1] + exposure / 2
-    if len(ends) == _RUNS_COUNTED and later < time_left:
-        kept += life - survival.mean_left(age, later)
-    return kept / life
+    kept, end = 0.0, staging
+    for _ in range(_RUNS_COUNTED):
+        end += exposure
+        if end > time_left or (chance := survival.chance(age, end)) < _NEGLIGIBLE:
+            return kept / life
+        kept += exposure * chance
+    # Of all that it lives beyond that, it loses half a run.
+    return (kept + life - survival.mean_left(age, min(end + exposure / 2, time_left))) / life

@@ -32,7 +32,7 @@ class Prospects:
         self.shapes: dict[int, list[tuple[Source, float]]] = {}  # that each site could be asked for, with their lanes
         self.lanes_to_ask_for: dict[int, float] = {}  # that are steady, by site
         self.returning: defaultdict[Batch, float] = defaultdict(float)  # running tasks that will be cut off
-        self.running_for = 0.0  # until the others have ended
+        self.running_for = 0.0  # until the others are due to end
         self._steady: dict[Estimate, bool] = {}
 
     @property
@@ -43,10 +43,10 @@ class Prospects:
         if lanes > 0 and source.time_left > 0:
             self.lanes[source] += lanes
 
-    def note_running(self, batch: Batch, left: float, chance: float, count: float) -> None:
+    def note_running(self, batch: Batch, due_in: float, chance: float, count: float) -> None:
         self.returning[batch] += (1 - chance) * count
         if chance >= STEADY:
-            self.running_for = max(self.running_for, left)
+            self.running_for = max(self.running_for, due_in)
 
     def settle(self) -> None:
         """Tell the steady from the rest. Shapes share their site's cap, so only one steady shape of each counts."""

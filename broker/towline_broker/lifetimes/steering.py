@@ -73,7 +73,7 @@ def _lengths(alike: list[Demand]) -> dict[Demand, Batch]:
 
 def _steer(found: Prospects) -> dict[int, Steering]:
     if not found.lanes:
-        return {}
+        return {demand.group.id: Steering(batch.runtime, batch.exposure) for demand, batch in found.lengths.items()}
     lengths = dict.fromkeys(found.lengths.values())
     batches = [batch._replace(count=batch.count + found.returning[batch]) for batch in lengths]
     supplies = {source: found.supply(source, batches) for source in found.lanes}

@@ -70,11 +70,11 @@ class Survey:
             group = demand.group
             lanes = session.lanes.get(group, 0) + sum(seated == group for seated, _ in session.seats)
             began = self._starts.get((session.id, group.id), ())[:lanes]
-            # One that is overdue is expected to take as long again, so nothing waits for ever behind one that hangs.
-            lefts = [max(abs(start + batch.runtime - self._now), _LEAST_LEFT * batch.runtime) for start in began]
-            for left in lefts + [staging + batch.runtime] * (lanes - len(began)):
-                part = 1 / self._nodes(demand, session.offer)
-                found.note_running(batch, left, survival.chance(age, min(left, staging + batch.exposure)), part)
+            dues = [start + batch.runtime - self._now for start in began]
+            for due in dues + [staging + batch.runtime] * (lanes - len(began)):
+                # One that is overdue is expected to overrun as much again, so nothing waits for ever behind it.
+                left, part = max(abs(due), _LEAST_LEFT * batch.runtime), 1 / self._nodes(demand, session.offer)
+                found.note_running(batch, due, survival.chance(age, min(left, staging + batch.exposure)), part)
                 openings.append((left, part))
         return openings
 

@@ -4,7 +4,9 @@ import math
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import cached_property
+from itertools import accumulate, pairwise
+from operator import mul
 from typing import NamedTuple
 
 from towline_broker.lifetimes.fading import weight
@@ -45,7 +47,7 @@ class Survival:
 
     def chance(self, age: float, seconds: float) -> float:
         """That a pilot of this age lasts so much longer."""
-        return math.exp(-sum(rate * span for rate, span in self._spans(age, seconds) if rate))
+        return math.exp(self._risk_until(age) - self._risk_until(age + seconds))
 
     def mean_left(self, age: float = 0.0, limit: float = math.inf) -> float:
         """How much longer a pilot of this age lasts on average, if it leaves after `limit` anyway."""
@@ -56,6 +58,16 @@ class Survival:
             if not alive:
                 break
         return total
+
+    @cached_property
+    def _risks(self) -> list[float]:
+        """The rate summed from birth to each of the ages."""
+        spans = (end - start for start, end in pairwise(self.ages))
+        return list(accumulate(map(mul, self.rates, spans), initial=0.0))
+
+    def _risk_until(self, age: float) -> float:
+        piece = bisect_right(self.ages, age) - 1
+        return self._risks[piece] + (self.rates[piece] and self.rates[piece] * (age - self.ages[piece]))
 
     def _spans(self, age: float, seconds: float) -> Iterator[tuple[float, float]]:
         for start, end, rate in zip(self.ages, (*self.ages[1:], math.inf), self.rates, strict=True):
