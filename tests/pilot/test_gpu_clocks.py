@@ -178,7 +178,7 @@ def test_real_slurm_starts_the_step_and_its_lack_of_control_is_reported(node, jo
     assert "GpuFreq=control_disabled" in refusal or "started as root" in refusal
 
 
-@pytest.mark.parametrize("end", ["cancel", "pilot"])
+@pytest.mark.parametrize("end", ["cancel", pytest.param("pilot", marks=pytest.mark.thorough)])
 def test_a_real_step_holds_the_clock_for_as_long_as_the_task_runs(node, job, slurm, tmp_path, end):
     """This Slurm has no NVML, so a wrapper says for it what one that has would say."""
     wrapper = tmp_path / "srun"

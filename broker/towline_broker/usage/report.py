@@ -57,7 +57,8 @@ def _span(tx: Tx, since: float, until: float | None) -> Span:
 def _idle(held: list[sa.Row[Any]], uses: list[Use]) -> list[Use]:
     left: defaultdict[tuple[str, int], list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
     spent = ((use.site, use.holder_id, -use.amounts["core_seconds"], -use.amounts["gpu_seconds"], 0) for use in uses)
-    for site, holder_id, *amounts in (*held, *spent):
+    had = ((site, holder, cores, gpus, 0 if is_metered else cores) for site, holder, is_metered, cores, gpus in held)
+    for site, holder_id, *amounts in (*had, *spent):
         left[site, holder_id][:] = map(add, left[site, holder_id], amounts)
     found = []
     for (site, holder), (cores, gpus, unmetered) in left.items():

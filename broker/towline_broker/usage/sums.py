@@ -105,20 +105,20 @@ def holding_ids(tx: Tx) -> range:
 
 
 def held(tx: Tx, ids: range, span: Span) -> list[sa.Row[Any]]:
-    """The core-seconds and GPU-seconds of each site and holder, and for how long nothing was known of the draw."""
+    """The core-seconds and GPU-seconds of each site and holder, apart by whether anything is known of the draw."""
     each = (
         sa.select(holdings, sa.func.coalesce(sa.func.max(presences.c.heard), 0.0).label("heard"))
-        .outerjoin(presences, presences.c.holding_id == holdings.c.id)
+        .add_columns((sa.func.max(meterings.c.holding_id).is_not(None)).label("is_metered"))
+        .outerjoin_from(holdings, presences, presences.c.holding_id == holdings.c.id)
+        .outerjoin(meterings, meterings.c.holding_id == holdings.c.id)
         .where(holdings.c.id >= ids.start, holdings.c.id < ids.stop, holdings.c.since < span.until)
         .group_by(holdings.c.id)
         .subquery()
     ).c
     seconds = _overlap(each.since, _later(each.listed, each.heard), span)
     sums = (sa.func.sum(seconds * each.cpus), sa.func.sum(seconds * each.gpus))
-    is_metered = sa.exists().where(meterings.c.holding_id == each.id)
-    unmetered = sa.func.sum(sa.case((is_metered, 0.0), else_=seconds))
-    key = (each.site, each.holder_id)
-    return list(tx.db.execute(sa.select(*key, *sums, unmetered).group_by(*key)))
+    key = (each.site, each.holder_id, each.is_metered)
+    return list(tx.db.execute(sa.select(*key, *sums).group_by(*key)))
 
 
 def page_end(tx: Tx, column: sa.ColumnElement[Any], numbers: range, condition: sa.ColumnElement[bool]) -> int:
