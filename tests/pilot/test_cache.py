@@ -133,3 +133,14 @@ def test_a_stream_that_the_disk_cannot_hold_is_cut_with_a_mark(tmp_path):
     kept = payloads.base64.b64decode(writer.finish(only_tail=False)["data"])
     assert writer.error
     assert (kept.startswith(b"[towline: only the end"), kept.endswith(b"last words")) == (True, True)
+
+
+def test_shared_data_stays_first_among_the_keys_and_keeps_the_time_of_its_fetch(cache, web):
+    web.files = dict.fromkeys(("/shared", "/own"), bytes(8 * MB))
+    cached(cache, f"{web.url}/shared")
+    cached(cache, f"{web.url}/own", index=1)
+    before = cache.bulky()
+    cached(cache, f"{web.url}/shared", bundle=2)
+    assert list(cache.bulky()) == [f"{web.url}/shared", f"{web.url}/own"]
+    assert cache.bulky() == before
+    assert all(before.values())
