@@ -159,6 +159,16 @@ def test_a_duplicate_whose_grant_never_arrives_does_not_strand_its_task(pool):
     assert pool.states(bundle) == {"done": 2}
 
 
+def test_one_that_was_only_booked_at_a_backup_is_dropped_after_the_restore(pool):
+    bundle, _, quick = straggle(pool)
+    quick.sync()
+    pool.do(attend_to_duplicates, pool.broker)
+    assert pool.task(bundle)["duplicate"]["state"] == "starting"
+    pool.do(lambda tx: tx.db.execute(tables.settings.insert().values(name="floor", value=str(2**32))))
+    pool.restart()
+    assert (attend(pool, quick), pool.task(bundle)["duplicate"]) == ([[]], None)
+
+
 def test_a_duplicate_keeps_its_room_from_work_that_comes_later(pool, race):
     _, _, quick = race
     later = pool.submit()
@@ -167,7 +177,7 @@ def test_a_duplicate_keeps_its_room_from_work_that_comes_later(pool, race):
     assert quick.end_all(exit_code=1).sync().running == [(later, 0)]
 
 
-@pytest.mark.parametrize("obstacle", ["no leave", "not slow", "wanted", "bound", "restored", "output URL"])
+@pytest.mark.parametrize("obstacle", ["no leave", "not slow", "wanted", "bound", "output URL"])
 def test_no_duplicate_is_made(pool, obstacle):
     needs = {"no leave": {"duplicate_stragglers": False}, "output URL": {"command": {"destination": {"folder": "/"}}}}
     bundle, slow, quick = straggle(pool, 19 if obstacle == "not slow" else 40, **needs.get(obstacle, {}))
@@ -177,8 +187,6 @@ def test_no_duplicate_is_made(pool, obstacle):
     if obstacle == "bound":
         quick.leave()
         pool.submit(user="bob"), pool.pilot(users=["alice", "bob"]).end_all().sync()
-    for broker in getattr(pool, "brokers", [pool.broker]) if obstacle == "restored" else ():
-        broker.grant_floor = 2**32
     pool.do(attend_to_duplicates, pool.broker)
     assert pool.task(bundle)["duplicate"] is None
 

@@ -8,8 +8,9 @@ from towline_core.lifecycle import State
 _TASKS = """
 SELECT bundle_id, idx, group_id, state, loan, completions, attempts,
     (SELECT count(*) FROM attempt WHERE bundle_id = task.bundle_id AND idx = task.idx),
-    (SELECT count(*) FROM attempt WHERE bundle_id = task.bundle_id AND idx = task.idx AND outcome IS NULL AND number NOT IN (
-        SELECT attempt FROM duplicate WHERE bundle_id = task.bundle_id AND idx = task.idx AND took_over AND holder_id)),
+    (SELECT count(*) FROM attempt WHERE bundle_id = task.bundle_id AND idx = task.idx AND outcome IS NULL
+      AND (bundle_id, idx, number) NOT IN (SELECT bundle_id, idx, attempt FROM duplicate WHERE took_over AND holder_id)
+    ),
     (SELECT count(*) FROM seat WHERE bundle_id = task.bundle_id AND idx = task.idx AND result IS NULL),
     pilot_id, (SELECT `left` IS NULL FROM pilot WHERE id = pilot_id)
 FROM task

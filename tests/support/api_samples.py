@@ -40,6 +40,7 @@ _NEEDS = {
     "assumes_shared": False,
     "own_inputs": False,
     "checkpoints": False,
+    "duplicate_stragglers": False,
     "shared_paths": [],
     "schemes": [],
     "bulky": ["image"],
