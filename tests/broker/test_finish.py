@@ -4,10 +4,12 @@ import pytest
 
 from support.pool import simulate
 from towline_broker.finish import estimate
+from towline_broker.forecasts import keeping
 from towline_broker.lifetimes.estimates import Estimate, Staging, Wait
 from towline_broker.lifetimes.survival import Survival
-from towline_broker.scheduling import plan
 from towline_broker.tasks import control, listing
+from towline_core.forecast import Forecast
+from towline_core.forecast_reading import Reading
 from towline_core.lifecycle import Cause
 from towline_core.site import Shape
 
@@ -101,15 +103,9 @@ def test_pilots_that_die_put_it_off_by_the_work_that_they_lose(pool, monkeypatch
     assert hours_left(pool, bundle).expected == pytest.approx(100 * 1.718, rel=0.02)
 
 
-def test_it_allows_for_a_wait_for_clean_power(pool, monkeypatch):
-    bundle, real = pool.submit(4, expected_runtime=HOUR), estimate.current_queue
-    pool.site()
-    wait = plan.Wait(pool.now + 5 * HOUR, "cluster", "carbon", 400, 100, last_start=pool.now + 6 * HOUR)
-
-    def current_queue(tx, broker):
-        queue = real(tx, broker)
-        queue.demands[0].timing = plan.Timing(4, {"cluster": None}, pool.now + 9 * HOUR, wait)
-        return queue
-
-    monkeypatch.setattr(estimate, "current_queue", current_queue)
-    assert hours_left(pool, bundle) == 7
+def test_it_allows_for_a_wait_for_clean_power(pool):
+    site = pool.site(Shape(4, 12 * HOUR), forecast="/grid.csv")
+    forecast = Forecast((pool.now, pool.now + 5 * HOUR, pool.now + 24 * HOUR), (480.0, 60.0, 60.0))
+    pool.do(keeping.record, pool.broker, site.id, Reading(forecast), None)
+    bundle = pool.submit(4, expected_runtime=HOUR, finish_by=20 * HOUR, optimize="carbon")
+    assert hours_left(pool, bundle) == 5 + 1
