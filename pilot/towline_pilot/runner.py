@@ -8,7 +8,6 @@ import selectors
 import time
 from functools import partial
 from itertools import count, islice
-from typing import cast
 
 from towline_pilot.checkpoints.sender import Sender
 from towline_pilot.clocks.keeper import Clocks
@@ -20,7 +19,7 @@ from towline_pilot.failures import note_failure
 from towline_pilot.folders import remove_tree
 from towline_pilot.holdings import Holdings, Task
 from towline_pilot.lines import Lines
-from towline_pilot.mpi import was_broken
+from towline_pilot.outcomes import interpret, void
 from towline_pilot.processes import kill_children
 from towline_pilot.slot import DISMISS, STOP, Report
 from towline_pilot.slots import SlotProcess, fork_slot, make_job, make_sequel
@@ -31,7 +30,6 @@ from towline_pilot.warm.roster import Roster
 from towline_wire.sync import Glimpse, GrantId, Outcome, Peek, Result
 
 _SLOTS_AT_START = 256
-_USE = ("runtime", "cpu_joules", "gpu_joules", "gpu_clock")
 _UNLESS_DEAD = contextlib.suppress(EOFError)
 
 
@@ -243,7 +241,7 @@ class Runner:
             self._conclude(task, {"result": result, "spilled": [], "stderr_tail": b"", "ended_at": time.monotonic()})
 
     def _conclude(self, task: Task, report: Report) -> None:
-        self._interpret(task, report)
+        interpret(task, report, self._staged.get(task.grant, NOTHING_STAGED))
         if self._shares:
             self._shares.charge(task, report["result"])
         if self._clocks:
@@ -256,10 +254,7 @@ class Runner:
 
     def _hand_in(self, task: Task, report: Report, stands: bool) -> None:
         if not stands:
-            report["result"] = {**_what_it_used(report["result"]), "outcome": "evicted"}
-            for _, _, path in report["spilled"]:
-                remove_tree(path)
-            report["spilled"] = []
+            void(report)
         result = report["result"]
         is_going_up = bool(task.command.get("checkpointing")) and self._add_checkpoint(task, report)
         if not report["spilled"]:
@@ -284,18 +279,6 @@ class Runner:
             result["checkpoint"] = [payload]
             report["spilled"] += [(payload["digest"], payload["size"], saved["path"])] if "digest" in payload else []
         return is_going_up
-
-    def _interpret(self, task: Task, report: Report) -> None:
-        result = report["result"]
-        image = self._staged.get(task.grant, NOTHING_STAGED).image
-        if result["outcome"] == "stopped":
-            result["outcome"] = task.stopping or "evicted"
-        elif result["outcome"] != "exited" or not result.get("exit_code"):
-            return
-        elif "gang" in task.command and was_broken(result["exit_code"], report["stderr_tail"]):
-            result["outcome"] = "evicted"
-        elif image and (failure := image.diagnose(result["exit_code"], report["stderr_tail"])):
-            result["error"], result["blames_node"] = str(failure), failure.blames_node
 
     def _on_uploaded(self, task: Task, report: Report, outcome: Exception | None) -> None:
         self.uploads.pop(task.grant, None)
@@ -324,10 +307,6 @@ class Runner:
         if self._staged.pop(task.grant, None) is not None or task.staged is False:
             self._cache.release(task)
         self._holdings.end(task, result, time.monotonic())
-
-
-def _what_it_used(result: Result) -> Result:
-    return cast(Result, {key: value for key, value in result.items() if key in _USE})
 
 
 def _upload(task: Task, report: Report, connection: Connection) -> None:

@@ -54,7 +54,7 @@ def _span(tx: Tx, since: float, until: float | None) -> Span:
     return Span(start, end)
 
 
-def _idle(held: list[sa.Row[Any]], uses: list[Use]) -> list[Use]:
+def _idle(held: list[Any], uses: list[Use]) -> list[Use]:
     left: defaultdict[tuple[str, int], list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
     spent = ((use.site, use.holder_id, -use.amounts["core_seconds"], -use.amounts["gpu_seconds"], 0) for use in uses)
     had = ((site, holder, cores, gpus, 0 if is_metered else cores) for site, holder, is_metered, cores, gpus in held)
