@@ -8,7 +8,7 @@ from pathlib import Path
 from towline_broker import accounts
 from towline_broker.broker import Broker
 from towline_broker.store.blobs import BlobStore
-from towline_broker.store.engine import open_database
+from towline_broker.store.sqlite import open_database
 from towline_broker.store.usage_tables import DAY, holdings, presences
 from towline_broker.store.writer import Store, Tx
 from towline_broker.tasks.catalog import Group

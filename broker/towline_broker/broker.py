@@ -1,7 +1,6 @@
 """What every job shares: the store, the caches over it, and the signals that tell the event loop of changes."""
 
 import asyncio
-import secrets
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -15,6 +14,7 @@ from towline_broker.news import News
 from towline_broker.scheduling.pool import Pool
 from towline_broker.sites.registry import SiteRegistry
 from towline_broker.store.blobs import BlobStore
+from towline_broker.store.identity import lasting_id
 from towline_broker.store.tables import settings
 from towline_broker.store.writer import Store, Tx
 from towline_broker.tasks.catalog import Catalog
@@ -57,8 +57,8 @@ class Broker:
         self.lifetimes = Memory()
         self.timetable = Timetable()
         self.pool = Pool(self.news)
-        self.identity = store.submit(_lasting_id, "identity").result()
-        self.epoch = store.submit(_lasting_id, "epoch").result()
+        self.identity = store.submit(lasting_id, "identity").result()
+        self.epoch = store.submit(lasting_id, "epoch").result()
         # Above every grant count that was given out after the backup that this store was restored from.
         self.grant_floor = store.submit(_grant_floor).result()
         self.closing = False
@@ -123,11 +123,3 @@ class Broker:
 
 def _grant_floor(tx: Tx) -> int:
     return int(tx.db.scalar(sa.select(settings.c.value).where(settings.c.name == "floor")) or 0)
-
-
-def _lasting_id(tx: Tx, name: str) -> str:
-    value: str | None = tx.db.scalar(sa.select(settings.c.value).where(settings.c.name == name))
-    if value is None:
-        value = secrets.token_hex(8)
-        tx.db.execute(settings.insert().values(name=name, value=value))
-    return value

@@ -14,11 +14,12 @@ from towline_broker.forecasts.following import LOOK_SECONDS, ForecastFollower
 from towline_broker.lifetimes.learning import learn
 from towline_broker.pilots.granting import wake_for_work
 from towline_broker.pilots.leases import age_leases
-from towline_broker.routes.base import Activity
+from towline_broker.routes.idleness import IdleClock
 from towline_broker.settings import Settings
 from towline_broker.sites.allocations import revoke_spool_tokens
 from towline_broker.sites.situation import open_allocations
-from towline_broker.store.writer import StoreError, Tx
+from towline_broker.store.room import StoreError
+from towline_broker.store.writer import Tx
 from towline_broker.tasks import dependants, intake, probation, retention, submission
 from towline_broker.tasks.periodic import PeriodicJudge
 from towline_broker.why.explain import can_progress
@@ -113,14 +114,14 @@ async def repeat(chore: Callable[[], Awaitable[None]], pause: float) -> None:
         await asyncio.sleep(pause)
 
 
-async def stop_when_idle(broker: Broker, activity: Activity, seconds: float, stopping: asyncio.Event) -> None:
+async def stop_when_idle(broker: Broker, idle_clock: IdleClock, seconds: float, stopping: asyncio.Event) -> None:
     def has_work(tx: Tx) -> bool:
         return bool(broker.pool.sessions or open_allocations(tx)) or can_progress(tx, broker)
 
     async def check() -> None:
         if await broker.store.run(has_work):
-            activity.last = time.monotonic()
-        elif activity.idle_seconds() >= seconds:
+            idle_clock.last = time.monotonic()
+        elif idle_clock.idle_seconds() >= seconds:
             log.info("stopping: no client and no work that can progress")
             stopping.set()
 

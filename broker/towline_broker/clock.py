@@ -13,8 +13,9 @@ import sqlalchemy as sa
 from towline_broker.broker import Broker
 from towline_broker.duplicates.copies import IS_OPEN
 from towline_broker.store.duplicate_tables import duplicates
+from towline_broker.store.room import StoreError
 from towline_broker.store.tables import IS_LENT, allocations, pilots, seats, sites, tasks
-from towline_broker.store.writer import StoreError, Tx
+from towline_broker.store.writer import Tx
 from towline_wire.units import format_duration
 
 # A smaller difference is drift, which no timer minds.

@@ -17,7 +17,7 @@ from towline_broker.clock import Clock
 from towline_broker.listeners import Listeners
 from towline_broker.pilots.membership import restore_sessions
 from towline_broker.routes.app import create_app
-from towline_broker.routes.base import Activity
+from towline_broker.routes.idleness import IdleClock
 from towline_broker.settings import Ready, Settings
 from towline_broker.sites.driver import SiteDrivers
 from towline_broker.stopping import run_until, stop_signal
@@ -47,7 +47,7 @@ def serve(
         store = open_store(database, clock)
 
     async def run() -> None:
-        stopping, activity = stop_signal(), Activity()
+        stopping, idle_clock = stop_signal(), IdleClock()
         blobs = open_blobs(store, settings.blobs, settings.folder)
         broker = Broker(store, blobs, settings.lease, asyncio.get_running_loop().call_soon_threadsafe)
         drivers = SiteDrivers(broker, listeners, settings.folder / "sites", cache(zipapp))
@@ -56,7 +56,7 @@ def serve(
         token = await store.run(owner_token, owner, saved_token)
         # A personal broker has nobody to protect from its user.
         limits = replace(settings.limits, rate=math.inf) if settings.personal else settings.limits
-        app = create_app(drivers, activity, limits)
+        app = create_app(drivers, idle_clock, limits)
         # What start-up made lives for ever, and walking it would pause every full collection.
         gc.freeze()
         on_ready(Ready(listeners.local_url, listeners.public_url, listeners.pin, token))
@@ -71,7 +71,7 @@ def serve(
         else:
             ongoing += [drivers.run(), clock.follow(broker)]
         if settings.personal:
-            ongoing.append(stop_when_idle(broker, activity, settings.idle_exit, stopping))
+            ongoing.append(stop_when_idle(broker, idle_clock, settings.idle_exit, stopping))
         await run_until(stopping, ongoing)
         drivers.close()
         broker.begin_closing()

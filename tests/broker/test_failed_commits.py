@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from support.pool import LEASE
 from towline_broker.pilots.sync import Call, sync_together
-from towline_broker.store.writer import StoreError
+from towline_broker.store.room import StoreError
 from towline_core.site import Shape
 from towline_wire.units import GB
 

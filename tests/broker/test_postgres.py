@@ -13,8 +13,9 @@ import sqlalchemy as sa
 from support.commands import eventually
 from support.postgres import Postgres, execute, name_of
 from towline_broker.store import schema, tables, writer
+from towline_broker.store.database import StoreDownError
 from towline_broker.store.engine import open_store
-from towline_broker.store.writer import StoreDownError, StoreError
+from towline_broker.store.room import StoreError
 from towline_core.errors import InputError, TowlineError
 
 pytestmark = pytest.mark.components

@@ -18,9 +18,9 @@ from towline_broker.store import tables
 from towline_broker.store.engine import open_store
 from towline_broker.store.files import REVISION, is_on_local_disk
 from towline_broker.store.locations import public
+from towline_broker.store.room import StoreError
 from towline_broker.store.schema import upgrade
 from towline_broker.store.sqlite import open_database
-from towline_broker.store.writer import StoreError
 from towline_broker.tasks import deliveries, listing, submission
 from towline_core.errors import InputError, NotFoundError, TowlineError
 from towline_core.lifecycle import Cause

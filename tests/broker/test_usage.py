@@ -6,9 +6,9 @@ import pytest
 
 from support.pool import LEASE
 from towline_broker.tasks import retention
-from towline_broker.tasks.usage import usage
 from towline_broker.usage import sums
 from towline_broker.usage.report import report
+from towline_broker.usage.totals import user_totals
 from towline_core.errors import InputError
 from towline_core.site import Shape
 from towline_wire.units import GB
@@ -87,11 +87,11 @@ def test_a_lost_attempt_counts_until_its_pilot_was_heard_and_once_only_if_that_r
         pool.restart()
         pool.pass_time(LEASE + 1)
         assert used(pool) == [{"user": "alice", "attempts": 1, "core": lost, "lost_core": lost}]
-        assert pool.do(usage, pool.user("alice"))[0]["core_seconds"] == lost
+        assert pool.do(user_totals, pool.user("alice"))[0]["core_seconds"] == lost
         assert pool.task(bundle)["runtime"] is None
     pilot.end_all().sync()
     assert used(pool) == [{"user": "alice", "attempts": 1, "core": 2 * (LEASE + 31)}]
-    assert pool.do(usage, pool.user("alice"))[0]["core_seconds"] == 2 * (LEASE + 31)
+    assert pool.do(user_totals, pool.user("alice"))[0]["core_seconds"] == 2 * (LEASE + 31)
 
 
 def test_an_allocation_is_idle_before_its_pilot_joins_but_not_while_it_waits_in_the_queue(pool):

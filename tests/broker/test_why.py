@@ -8,7 +8,7 @@ import pytest
 from towline_broker.accounts import set_group_weight
 from towline_broker.scheduling.demand import set_limit
 from towline_broker.sites import allocations, management
-from towline_broker.store.writer import StoreError
+from towline_broker.store.room import StoreError
 from towline_core.lifecycle import Cause
 from towline_core.site import Shape
 from towline_sites import SiteError

@@ -11,8 +11,8 @@ from towline_broker.operations import backup as backing_up
 from towline_broker.operations.manifest import in_use
 from towline_broker.operations.restore import check_backup
 from towline_broker.store import tables
-from towline_broker.store.engine import open_database
 from towline_broker.store.files import connect_to_copy
+from towline_broker.store.sqlite import open_database
 from towline_broker.store.writer import Store
 from towline_core.errors import InputError, TowlineError
 

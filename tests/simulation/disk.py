@@ -8,8 +8,9 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from towline_broker.store.room import StoreError
 from towline_broker.store.sqlite import SqliteDatabase, open_database
-from towline_broker.store.writer import Store, StoreError
+from towline_broker.store.writer import Store
 
 # Triggers give the oracle every change in its order, and a commit that fails takes its entries with it.
 _WATCHED = {

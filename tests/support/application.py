@@ -22,7 +22,7 @@ from towline_broker.listeners import Listeners
 from towline_broker.pilots.desk import SyncDesk
 from towline_broker.pilots.membership import restore_sessions
 from towline_broker.routes.app import create_app
-from towline_broker.routes.base import Activity
+from towline_broker.routes.idleness import IdleClock
 from towline_broker.settings import RequestLimits, Settings
 from towline_broker.sites.driver import SiteDrivers
 from towline_broker.store.blobs import BlobStore
@@ -89,7 +89,7 @@ class Application(Pool):
         self._thread.start()
         self._listeners = Listeners(Settings(folder, port=0))
         super().__init__(folder, url)
-        self.app = create_app(self.drivers, Activity(), limits)
+        self.app = create_app(self.drivers, IdleClock(), limits)
         self.url = self._listeners.local_url
         self._http = httpx.AsyncClient(transport=httpx.ASGITransport(self.app), base_url="http://broker.invalid")
         self.wait(self._listeners.start(self.app))

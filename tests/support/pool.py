@@ -16,9 +16,11 @@ from towline_broker.pilots.sync import Call, sync_together
 from towline_broker.sites import allocations, describing, management, planning
 from towline_broker.store import tables
 from towline_broker.store.blobs import BlobStore
-from towline_broker.store.engine import open_database, open_store
+from towline_broker.store.engine import open_store
+from towline_broker.store.sqlite import open_database
 from towline_broker.store.writer import Store
 from towline_broker.tasks import control, deliveries, listing, submission
+from towline_broker.tasks.counts import state_counts
 from towline_broker.why.explain import explain_bundle, explain_task
 from towline_core.lifecycle import Cause, State
 from towline_core.site import Shape, SiteSpec
@@ -105,7 +107,7 @@ class Pool:
         return asyncio.run(control.edit_tasks(self.broker, bundle, self._range(bundle, index), changes))
 
     def states(self, bundle):
-        return self.do(listing.state_counts, bundle)
+        return self.do(state_counts, bundle)
 
     def task(self, bundle, index=0):
         return self.do(listing.list_tasks, bundle, range(index, index + 1))[0]

@@ -24,7 +24,7 @@ from towline_broker.broker import Broker
 from towline_broker.sites import management
 from towline_broker.store import tables
 from towline_broker.store.blobs import BlobStore
-from towline_broker.store.engine import open_database
+from towline_broker.store.sqlite import open_database
 from towline_broker.store.writer import Store
 from towline_core.site import Shape, SiteSpec
 

@@ -18,9 +18,9 @@ import towline
 import towline_sites
 from towline.cli import app
 from towline_broker.routes.app import create_app
-from towline_broker.routes.base import Activity
+from towline_broker.routes.idleness import IdleClock
 from towline_broker.settings import RequestLimits
-from towline_core import site
+from towline_core import site, site_keys
 from towline_core.submit.keys import HARMLESS, SPELLINGS
 from towline_sites.ec2.options import VOCABULARY as EC2
 from towline_sites.kubernetes.options import VOCABULARY as KUBERNETES
@@ -101,7 +101,7 @@ def _command(path, command):
 
 def _routes():
     drivers = SimpleNamespace(broker=SimpleNamespace(store=None))
-    document = create_app(drivers, Activity(), RequestLimits()).openapi()
+    document = create_app(drivers, IdleClock(), RequestLimits()).openapi()
     for path, operations in document["paths"].items():
         for method, operation in operations.items():
             head, parameters = f"route {method.upper()} {path}", operation.get("parameters", ())
@@ -133,10 +133,10 @@ def _schema(head, schema, document):
 def _keys():
     yield from (f"submit key {key}" for key in (*SPELLINGS, *HARMLESS))
     yield from (f"submit key {key} is also {name}" for key, names in SPELLINGS.items() for name in names if name != key)
-    yield from (f"site key {key}" for key in site._SITE)
-    yield from (f"site key shapes.{key}" for key in site._SHAPE)
+    yield from (f"site key {key}" for key in site_keys._SITE)
+    yield from (f"site key shapes.{key}" for key in site_keys._SHAPE)
     yield from (f"site key kind may be {kind}" for kind in site.KINDS)
-    yield from (f"site key mpi may be {launcher}" for launcher in site.MPI_LAUNCHERS)
+    yield from (f"site key mpi may be {launcher}" for launcher in site_keys.MPI_LAUNCHERS)
     yield f"site kinds are entry points of {site.KINDS_GROUP}"
     for kind, vocabulary in (("ec2", EC2), ("kubernetes", KUBERNETES)):
         yield from (f"site key options.{key} of {kind}" for key in vocabulary.site_options)

@@ -9,7 +9,7 @@ from typing import Any
 
 from manual.links import DOCS, anchor
 from manual.markup import code, table
-from towline_core import site
+from towline_core import site, site_keys
 from towline_core.submit import keys
 from towline_sites.ec2.options import VOCABULARY as EC2
 from towline_sites.kubernetes.options import VOCABULARY as KUBERNETES
@@ -42,7 +42,7 @@ def site_reference() -> Iterator[str]:
     yield "## A shape"
     yield _fields(site.Shape, "Shapes")
     yield "## If you know it by another name"
-    yield table(("Elsewhere", "Here"), ((names, code(key)) for names, key in _by_value(site._SYNONYMS)))
+    yield table(("Elsewhere", "Here"), ((names, code(key)) for names, key in _by_value(site_keys._SYNONYMS)))
     for vocabulary in (KUBERNETES, EC2):
         yield f"## {vocabulary.platform}"
         owners = dict.fromkeys(vocabulary.site_options, "The site") | dict.fromkeys(vocabulary.shape_options, "Either")

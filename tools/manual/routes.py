@@ -8,7 +8,7 @@ from typing import Any
 from manual.links import anchor
 from manual.markup import code, table
 from towline_broker.routes.app import create_app
-from towline_broker.routes.base import Activity
+from towline_broker.routes.idleness import IdleClock
 from towline_broker.settings import RequestLimits
 
 _Schema = dict[str, Any]
@@ -16,7 +16,7 @@ _Schema = dict[str, Any]
 
 def reference() -> Iterator[str]:
     no_drivers: Any = SimpleNamespace(broker=SimpleNamespace(store=None))
-    document = create_app(no_drivers, Activity(), RequestLimits()).openapi()
+    document = create_app(no_drivers, IdleClock(), RequestLimits()).openapi()
     subjects: dict[str, list[tuple[str, ...]]] = {}
     for path, operations in sorted(document["paths"].items()):
         for method, operation in operations.items():

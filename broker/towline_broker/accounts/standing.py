@@ -15,7 +15,7 @@ from towline_broker.sites.situation import open_allocations
 from towline_broker.store.tables import HAS_WORK, bundles, task_groups, tokens, users
 from towline_broker.store.writer import Tx
 from towline_broker.tasks.control import move_tasks
-from towline_broker.tasks.listing import state_counts
+from towline_broker.tasks.counts import state_counts
 from towline_core.errors import InputError
 from towline_core.lifecycle import ACTIVE_LABELS, Cause
 

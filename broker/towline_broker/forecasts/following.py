@@ -14,8 +14,9 @@ from towline_broker.forecasts import keeping
 from towline_broker.forecasts.registry import Kept
 from towline_broker.forecasts.sources import fetch
 from towline_broker.sites.registry import KnownSite
+from towline_broker.store.room import StoreError
 from towline_broker.store.tables import users
-from towline_broker.store.writer import StoreError, Tx
+from towline_broker.store.writer import Tx
 from towline_core.errors import InputError
 from towline_core.forecast import is_url
 from towline_core.forecast_reading import ForecastWatch, Reading

@@ -16,7 +16,8 @@ from towline_broker.monitoring.logbook import END_STATES
 from towline_broker.scheduling.offers import NO_SITE
 from towline_broker.scheduling.pool import Session
 from towline_broker.sites.describing import list_sites
-from towline_broker.store.writer import StoreError, Tx
+from towline_broker.store.room import StoreError
+from towline_broker.store.writer import Tx
 from towline_broker.team import claims
 from towline_broker.team.duties import all_duties
 from towline_broker.team.members import BROKER, WORKER

@@ -9,7 +9,7 @@ from towline_broker.accounts import Caller
 from towline_broker.broker import Broker
 from towline_broker.monitoring import measures
 from towline_broker.pilots.sync import Answer, Call, sync_together
-from towline_broker.store.writer import StoreError
+from towline_broker.store.room import StoreError
 from towline_wire.sync import SyncReply, SyncRequest
 
 # Batches start this far apart, so that they grow in a large pool. A small pool's syncs never wait.

@@ -22,8 +22,8 @@ from towline_broker.store.writer import Tx
 from towline_broker.tasks.catalog import Group, Template
 from towline_broker.tasks.checkpoints import archives_of
 from towline_broker.tasks.late_values import resolve
-from towline_broker.tasks.ledger import add_all_tallies
 from towline_broker.tasks.policy import HELD_UNEXPANDABLE, Verdict
+from towline_broker.tasks.tallies import add_all_tallies
 from towline_broker.timetable.clocks import may_be_slowed, planned_clock
 from towline_core.errors import InputError
 from towline_core.lifecycle import Cause

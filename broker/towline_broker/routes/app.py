@@ -32,9 +32,10 @@ from towline_broker.routes import (
     usage,
     users,
 )
-from towline_broker.routes.base import Activity, Json, TheBroker, error_response
+from towline_broker.routes.base import Json, TheBroker, error_response
 from towline_broker.routes.document import describe
 from towline_broker.routes.gate import Gatekeeper
+from towline_broker.routes.idleness import IdleClock
 from towline_broker.settings import RequestLimits
 from towline_broker.sites.driver import SiteDrivers
 from towline_core.errors import InputError, TowlineError
@@ -66,11 +67,11 @@ _MODULES = (
 )
 
 
-def create_app(drivers: SiteDrivers, activity: Activity, limits: RequestLimits) -> FastAPI:
+def create_app(drivers: SiteDrivers, idle_clock: IdleClock, limits: RequestLimits) -> FastAPI:
     class GatedApp(FastAPI):
         def build_middleware_stack(self) -> ASGIApp:
             # Outside even the framework's own layers, which a sync can then do without.
-            return Gatekeeper(super().build_middleware_stack(), drivers.broker.store, activity, limits)
+            return Gatekeeper(super().build_middleware_stack(), drivers.broker.store, idle_clock, limits)
 
     app = GatedApp(
         title="Towline",
@@ -83,7 +84,7 @@ def create_app(drivers: SiteDrivers, activity: Activity, limits: RequestLimits) 
     )
     app.openapi = cache(partial(describe, app))  # type: ignore[method-assign]
     app.state.drivers, app.state.desk = drivers, SyncDesk(drivers.broker)
-    app.state.activity = activity
+    app.state.idle_clock = idle_clock
     app.add_api_route(HEALTH_ROUTE, _health)
     app.add_exception_handler(TowlineError, _on_error)
     app.add_exception_handler(RequestValidationError, _on_invalid)

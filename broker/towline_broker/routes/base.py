@@ -1,9 +1,6 @@
 """What all routes share: who is calling, and how errors and JSON go out."""
 
 import json
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated, Any
 
 from fastapi import Depends, Path, Request
@@ -12,12 +9,11 @@ from starlette.responses import JSONResponse, Response
 from towline_broker.accounts import Caller, ForbiddenError
 from towline_broker.broker import Broker
 from towline_broker.routes.bodies import StalledError, TooLargeError
-from towline_broker.routes.downloads import blob_response as blob_response
 from towline_broker.routes.rates import TooFastError
 from towline_broker.sites.driver import SiteDrivers
 from towline_broker.store.database import StoreDownError
+from towline_broker.store.room import StoreError
 from towline_broker.store.shelf import ShelfError
-from towline_broker.store.writer import StoreError
 from towline_core.errors import AccessError, InputError, NotFoundError, TowlineError
 
 _STATUSES = (
@@ -45,26 +41,6 @@ def error_response(error: TowlineError) -> Response:
     if isinstance(error, AccessError) and status != 403:
         headers["WWW-Authenticate"] = "Bearer"
     return Json({"cause": error.cause, "fix": error.fix}, status, headers)
-
-
-class Activity:
-    """When a user last wanted something, which keeps a personal broker alive."""
-
-    def __init__(self) -> None:
-        self.in_flight = 0
-        self.last = time.monotonic()
-
-    @contextmanager
-    def serving(self) -> Iterator[None]:
-        self.in_flight += 1
-        try:
-            yield
-        finally:
-            self.in_flight -= 1
-            self.last = time.monotonic()
-
-    def idle_seconds(self) -> float:
-        return 0.0 if self.in_flight else time.monotonic() - self.last
 
 
 async def _caller(request: Request) -> Caller:

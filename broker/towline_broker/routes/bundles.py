@@ -14,12 +14,14 @@ from towline_broker.accounts import Caller, audit, quotas
 from towline_broker.accounts.callers import confirm
 from towline_broker.broker import wait_for
 from towline_broker.finish.estimate import with_finish
-from towline_broker.routes.base import Digest, Json, Number, TheBroker, User, blob_response
+from towline_broker.routes.base import Digest, Json, Number, TheBroker, User
+from towline_broker.routes.downloads import blob_response
 from towline_broker.store.blobs import INPUT
 from towline_broker.store.tables import blob_uses
 from towline_broker.store.writer import Tx
 from towline_broker.tasks import control, deliveries, listing
 from towline_broker.tasks.advice import advise
+from towline_broker.tasks.counts import state_counts
 from towline_broker.tasks.listing import find_bundle, find_own_bundle, task_range
 from towline_broker.tasks.retention import refuse_if_purged
 from towline_broker.why.explain import explain_bundle, explain_task
@@ -147,7 +149,7 @@ async def act(
             indexes = range(index, task_range(bundle, index + count - 1).stop)
         if action == "retry":
             refuse_if_purged(bundle)
-            states = listing.state_counts(tx, number)
+            states = state_counts(tx, number)
             retried = min(len(indexes), states.get("failed", 0) + states.get("cancelled", 0))
             quotas.check_queued(tx, bundle.owner_id, retried)
         return indexes, recorder(caller, action, bundle, index, **({"count": count} if count > 1 else {}))

@@ -8,8 +8,9 @@ import sqlalchemy as sa
 
 from towline_broker.accounts.callers import Caller, authenticate, token_digest
 from towline_broker.routes.rates import Allowance, Bucket, TooFastError
+from towline_broker.store.room import StoreError
 from towline_broker.store.tables import tokens
-from towline_broker.store.writer import Store, StoreError, Tx, slices
+from towline_broker.store.writer import Store, Tx, slices
 from towline_core.errors import AccessError
 
 _BAD_TOKENS_PER_SECOND = 50.0

@@ -7,9 +7,10 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from towline_broker.accounts.callers import Caller, ForbiddenError, confirm
-from towline_broker.routes.base import Activity, error_response
+from towline_broker.routes.base import error_response
 from towline_broker.routes.bodies import USUAL, BodyRules, check_size, checked_json, read_body
 from towline_broker.routes.callers import Callers
+from towline_broker.routes.idleness import IdleClock
 from towline_broker.routes.metrics import METRICS_ROUTE
 from towline_broker.routes.pilots import FREQUENT
 from towline_broker.routes.purposes import check_purpose, is_open
@@ -32,8 +33,8 @@ _SMALL_CALL = 256 * KB
 class Gatekeeper:
     """Checks the token before any body is read, so that no route can forget to. `FREQUENT` calls alone do it later."""
 
-    def __init__(self, app: ASGIApp, store: Store, activity: Activity, limits: RequestLimits) -> None:
-        self._app, self._store, self._activity = app, store, activity
+    def __init__(self, app: ASGIApp, store: Store, idle_clock: IdleClock, limits: RequestLimits) -> None:
+        self._app, self._store, self._idle_clock = app, store, idle_clock
         self._rules = BodyRules(limits.size)
         self._callers = Callers(store, limits.rate, _LARGEST_BODIES_AT_ONCE * self._rules.largest)
 
@@ -68,7 +69,7 @@ class Gatekeeper:
         if caller.expires_in is not None:
             send = _warning_of_expiry(send, caller.expires_in)
         is_passive = role == "pilot" or is_scrape or b"towline-passive" in headers
-        with nullcontext() if is_passive else self._activity.serving():
+        with nullcontext() if is_passive else self._idle_clock.serving():
             await self._pass_on(scope, receive, send, headers, allowance)
 
     async def _answer_directly(self, scope: Scope, receive: Receive, send: Send, token: str, size: int) -> None:

@@ -13,7 +13,8 @@ from starlette.routing import Route
 from towline_broker.accounts import Caller, ForbiddenError
 from towline_broker.accounts.callers import confirm
 from towline_broker.broker import Broker, wait_for
-from towline_broker.routes.base import Json, blob_response
+from towline_broker.routes.base import Json
+from towline_broker.routes.downloads import blob_response
 from towline_broker.routes.messages import BoundedSync, Parking, StartFailure, read_message, read_sync, reply_bytes
 from towline_broker.sites.allocations import record_start_failure
 from towline_broker.store import blobs

@@ -49,5 +49,5 @@ def _require(request: Request, prefix: str, what: str) -> None:
 def _stay(request: Request, seconds: float) -> None:
     """Keep a personal broker from leaving, as a request that lasted so long would."""
     serving = ExitStack()
-    serving.enter_context(request.app.state.activity.serving())
+    serving.enter_context(request.app.state.idle_clock.serving())
     asyncio.get_running_loop().call_later(seconds, serving.close)

@@ -9,8 +9,8 @@ from towline_broker.energy.listing import task_usage
 from towline_broker.routes.base import Json, Number, TheBroker, User
 from towline_broker.routes.bundles import Count
 from towline_broker.tasks.listing import find_bundle
-from towline_broker.tasks.usage import usage as list_usage
 from towline_broker.usage.report import By, report
+from towline_broker.usage.totals import user_totals
 
 router = APIRouter(prefix="/v1", tags=["usage"])
 
@@ -21,7 +21,7 @@ Moment = Query(ge=-1e12, le=1e12, description="Unix seconds, or, if negative, se
 
 @router.get("/usage")
 async def usage(broker: TheBroker, caller: User) -> Response:
-    return Json(await broker.store.run(list_usage, caller))
+    return Json(await broker.store.run(user_totals, caller))
 
 
 @router.get("/usage/report")

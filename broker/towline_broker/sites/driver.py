@@ -15,7 +15,8 @@ from towline_broker.reach import Addresses
 from towline_broker.sites import allocations, planning
 from towline_broker.sites.channels import AgentChannel, Channel, ThreadChannel
 from towline_broker.sites.registry import KnownSite
-from towline_broker.store.writer import StoreError, Tx
+from towline_broker.store.room import StoreError
+from towline_broker.store.writer import Tx
 from towline_core.errors import TowlineError
 from towline_core.site import SiteSpec
 from towline_sites.outpost import Order, Outpost

@@ -14,7 +14,7 @@ from towline_broker.sites.situation import cost, open_allocations, situation
 from towline_broker.store.tables import site_bundles, sites, tokens
 from towline_broker.store.writer import Tx
 from towline_broker.tasks.control import set_paused
-from towline_broker.tasks.listing import state_counts
+from towline_broker.tasks.counts import state_counts
 from towline_core.errors import InputError, NotFoundError, did_you_mean
 from towline_core.lifecycle import ACTIVE_LABELS
 from towline_core.site import SiteSpec

@@ -1,6 +1,5 @@
 """Settle where a store's blobs are, and open them there."""
 
-import secrets
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -8,6 +7,7 @@ import sqlalchemy as sa
 
 from towline_broker.store.blobs import BlobStore
 from towline_broker.store.folder_shelf import FolderShelf
+from towline_broker.store.identity import lasting_id
 from towline_broker.store.incoming import UnwritableError
 from towline_broker.store.loose_files import LOCATION, recorded_location
 from towline_broker.store.shared_keepers import FolderKeeper
@@ -26,7 +26,7 @@ def open_blobs(store: Store, location: str | None, folder: Path) -> BlobStore:
     """`location` is what --blobs said, if anything. `folder` is this process's own."""
     default = folder.absolute() / "blobs"
     wanted = None if location is None else checked_location(location)
-    identity, recorded = store.submit(_identity).result(), store.submit(recorded_location).result()
+    identity, recorded = store.submit(lasting_id, "identity").result(), store.submit(recorded_location).result()
     if not (wanted or recorded or store.is_shared):
         return BlobStore(default)
     if recorded is None or wanted not in (None, recorded):
@@ -86,11 +86,3 @@ def _count_files(tx: Tx, shelf: Shelf, sizes: dict[str, int], source: str) -> in
         )
         raise TowlineError(f"{shelf.location} lacks {lacking:,} of this store's {count:,} files", fix=fix)
     return count
-
-
-def _identity(tx: Tx) -> str:
-    identity: str | None = tx.db.scalar(sa.select(settings.c.value).where(settings.c.name == "identity"))
-    if identity is None:
-        identity = secrets.token_hex(8)
-        tx.db.execute(settings.insert().values(name="identity", value=identity))
-    return identity

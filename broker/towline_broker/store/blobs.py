@@ -12,9 +12,10 @@ import sqlalchemy as sa
 
 from towline_broker.store.blob_files import BlobFiles, move_into_place
 from towline_broker.store.incoming import Incoming, UnwritableError, verify
+from towline_broker.store.room import StoreError
 from towline_broker.store.shelf import Shelf, ShelfError
 from towline_broker.store.tables import blob_uses, blobs, bundles
-from towline_broker.store.writer import StoreError, Tx, slices
+from towline_broker.store.writer import Tx, slices
 from towline_core.errors import InputError, NotFoundError
 from towline_wire.sync import INLINE_BYTES
 

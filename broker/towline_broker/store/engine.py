@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from towline_broker.store.files import is_on_local_disk as is_on_local_disk
+from towline_broker.store.files import is_on_local_disk
 from towline_broker.store.locations import require_driver
-from towline_broker.store.sqlite import open_database as open_database
+from towline_broker.store.sqlite import open_database
 from towline_broker.store.writer import Store
 
 

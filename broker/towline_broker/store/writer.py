@@ -18,9 +18,8 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import sqlalchemy as sa
 
 from towline_broker.monitoring import measures
-from towline_broker.store.database import Database
-from towline_broker.store.database import StoreDownError as StoreDownError
-from towline_broker.store.room import StoreError as StoreError
+from towline_broker.store.database import Database, StoreDownError
+from towline_broker.store.room import StoreError
 from towline_core.errors import TowlineError
 
 P = ParamSpec("P")

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from towline_broker.broker import Broker
 from towline_broker.store.tables import attempts, task_groups
 from towline_broker.store.writer import Tx
-from towline_broker.tasks.listing import state_counts
+from towline_broker.tasks.counts import state_counts
 from towline_broker.tasks.requests import round_size, size_text
 from towline_wire.units import GB, MB, format_size
 

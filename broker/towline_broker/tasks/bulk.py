@@ -9,8 +9,8 @@ from towline_broker.broker import Broker
 from towline_broker.monitoring import logbook
 from towline_broker.store.tables import Loan, events, tasks
 from towline_broker.store.writer import Tx
-from towline_broker.tasks.ledger import add_all_tallies
 from towline_broker.tasks.policy import Verdict
+from towline_broker.tasks.tallies import add_all_tallies
 from towline_core.lifecycle import TRANSITIONS, Cause, State
 
 

@@ -11,8 +11,8 @@ from towline_broker.store.writer import Tx
 from towline_broker.tasks import checkpoints, probation
 from towline_broker.tasks.bulk import move_unlent
 from towline_broker.tasks.catalog import find_or_add_group
+from towline_broker.tasks.counts import state_counts
 from towline_broker.tasks.ledger import Ledger, Task
-from towline_broker.tasks.listing import state_counts
 from towline_broker.tasks.needs import Needs
 from towline_broker.tasks.policy import HELD_BY_USER, Verdict
 from towline_core.deadlines import deadline_of

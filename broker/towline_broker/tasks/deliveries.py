@@ -21,8 +21,9 @@ from towline_broker.store.tables import (
 )
 from towline_broker.store.writer import Tx, slices
 from towline_broker.tasks import upstream
+from towline_broker.tasks.counts import state_counts
 from towline_broker.tasks.late_values import resolve
-from towline_broker.tasks.listing import state_counts, with_attempt
+from towline_broker.tasks.listing import with_attempt
 from towline_core.errors import InputError
 from towline_core.lifecycle import Cause
 

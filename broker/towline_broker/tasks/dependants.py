@@ -14,8 +14,8 @@ from towline_broker.store.workflow_tables import dependencies, sweeps
 from towline_broker.store.writer import Tx
 from towline_broker.tasks import parents, upstream
 from towline_broker.tasks.counts import state_counts
-from towline_broker.tasks.ledger import add_tallies
 from towline_broker.tasks.listing import find_own_bundle
+from towline_broker.tasks.tallies import add_tallies
 from towline_core.description import Parent
 from towline_core.errors import InputError
 from towline_core.lifecycle import State

@@ -11,10 +11,10 @@ from towline_broker.store.prepared import Prepared
 from towline_broker.store.tables import task_groups, tasks
 from towline_broker.store.writer import Tx
 from towline_broker.tasks.catalog import find_or_add_group
-from towline_broker.tasks.ledger import add_tallies
 from towline_broker.tasks.needs import Needs, expression_texts, names_read
 from towline_broker.tasks.parents import has_parents
 from towline_broker.tasks.policy import HELD_AT_SUBMISSION
+from towline_broker.tasks.tallies import add_tallies
 from towline_core.classad import Expression
 from towline_core.description import MAX_GROUPS
 from towline_core.errors import InputError

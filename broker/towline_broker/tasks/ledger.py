@@ -18,13 +18,13 @@ from towline_broker.store.writer import Tx
 from towline_broker.tasks import parents
 from towline_broker.tasks.catalog import Catalog, Group
 from towline_broker.tasks.runtimes import Runtimes
+from towline_broker.tasks.tallies import TALLIES, add_all_tallies
 from towline_broker.timetable.clocks import speed_at
 from towline_broker.usage.meter import Meter, Record
 from towline_core.lifecycle import Cause, State, next_state
 from towline_wire.sync import Result
 from towline_wire.text import one_line
 
-# The typical run time follows about this many of the latest tasks.
 _OUTPUT_KEYS = ("stdout", "stderr", "files", "more_files", "left_behind")
 _MEASURES = (
     "outcome",
@@ -37,7 +37,6 @@ _MEASURES = (
     "rank_memory",
     "gpu_clock",
 )
-_TALLIES = (*(state.label for state in State), "ready", "attempts", "core_seconds", "cpu_seconds", "gpu_seconds")
 
 TaskKey = tuple[int, int]
 
@@ -81,12 +80,6 @@ _UPDATE_ATTEMPT = Prepared(
 _BLANK_ATTEMPT = dict.fromkeys((*_MEASURES, "clock_refusal", "energy", "outputs"))
 _ADD_ATTEMPT, _ADD_PLACEMENT, _ADD_EVENT = (Prepared(each.insert().inline()) for each in (attempts, placements, events))
 _IS_GROUP = task_groups.c.id == sa.bindparam("group")
-_ADD_TALLIES = Prepared(
-    task_groups.update()
-    .where(_IS_GROUP)
-    .values({name: task_groups.c[name] + sa.bindparam(f"more_{name}") for name in _TALLIES})
-)
-_NO_TALLIES = {f"more_{name}": 0 for name in _TALLIES}
 _RUNTIMES = Prepared(sa.select(*task_groups.c["samples", "typical_runtime", "longest_runtime"]).where(_IS_GROUP))
 _SET_RUNTIMES = Prepared(task_groups.update().where(_IS_GROUP))
 
@@ -297,7 +290,7 @@ class Ledger:
 
     def _count(self, group_id: int, state: int, loan: int, step: int) -> None:
         tallies = self._tallies[group_id]
-        tallies[_TALLIES[state]] += step
+        tallies[TALLIES[state]] += step
         if state == State.QUEUED and not loan:
             tallies["ready"] += step
 
@@ -318,16 +311,3 @@ def _outputs(task: Task, reported: Mapping[str, Any]) -> str | None:
     if task.pilot_id is not None:
         outputs.pop("more_files", None)  # only the broker gathers these, from a gang
     return json.dumps(outputs) if outputs else None
-
-
-def add_tallies(tx: Tx, group_id: int, **more: int) -> None:
-    """For tasks that are added or lent set-wise, without being loaded."""
-    add_all_tallies(tx, {group_id: more})
-
-
-def add_all_tallies(tx: Tx, by_group: Mapping[int, Mapping[str, float]]) -> None:
-    rows = [
-        {"group": group_id, **_NO_TALLIES, **{f"more_{name}": amount for name, amount in more.items()}}
-        for group_id, more in by_group.items()
-    ]
-    _ADD_TALLIES.run_for_each(tx, rows)

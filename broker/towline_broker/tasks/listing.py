@@ -20,7 +20,7 @@ from towline_broker.store.tables import (
 )
 from towline_broker.store.writer import Tx
 from towline_broker.tasks.activity import Activity
-from towline_broker.tasks.counts import state_counts as state_counts
+from towline_broker.tasks.counts import state_counts
 from towline_broker.tasks.history import ACCOUNT, JOB_ID
 from towline_core.errors import NotFoundError
 from towline_core.lifecycle import State

@@ -12,7 +12,7 @@ from towline_broker.store.tables import IS_LENT, IS_UNDELIVERED, attempts, blob_
 from towline_broker.store.writer import Tx
 from towline_broker.tasks import upstream
 from towline_broker.tasks.control import Record
-from towline_broker.tasks.listing import state_counts
+from towline_broker.tasks.counts import state_counts
 from towline_core.errors import TowlineError
 from towline_core.lifecycle import ACTIVE_LABELS
 

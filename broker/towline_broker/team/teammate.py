@@ -13,7 +13,8 @@ from towline_broker.chores import repeat
 from towline_broker.monitoring.measures import Amount, counters
 from towline_broker.settings import DEFAULT_LEASE
 from towline_broker.sites.driver import SiteDrivers
-from towline_broker.store.writer import StoreError, Tx
+from towline_broker.store.room import StoreError
+from towline_broker.store.writer import Tx
 from towline_broker.team import claims
 from towline_broker.team.bulletin import Bulletin
 from towline_broker.team.checks import Checks

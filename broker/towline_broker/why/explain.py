@@ -14,7 +14,7 @@ from towline_broker.scheduling.demand import Demand, Queue, load_queue
 from towline_broker.store.tables import IS_LENT, IS_TROUBLED, Loan, bundles, tasks
 from towline_broker.store.writer import Tx
 from towline_broker.tasks import poison, probation
-from towline_broker.tasks.listing import state_counts
+from towline_broker.tasks.counts import state_counts
 from towline_broker.tasks.overruns import held_for_limits, with_growth
 from towline_broker.tasks.periodic import releases_pending
 from towline_broker.tasks.policy import HELD_BY_TOWLINE, HELD_FOR_RUNTIME, LIMIT_HOLDS

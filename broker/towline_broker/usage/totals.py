@@ -1,4 +1,4 @@
-"""What users have used."""
+"""What each user has used in all, and their standing for fair share."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from towline_broker.store.tables import bundles, task_groups
 from towline_broker.store.writer import Tx
 
 
-def usage(tx: Tx, caller: Caller) -> list[dict[str, Any]]:
+def user_totals(tx: Tx, caller: Caller) -> list[dict[str, Any]]:
     names = ("attempts", "core_seconds", "cpu_seconds", "gpu_seconds", "queued", "running")
     query = (
         sa.select(bundles.c.owner_id, *(sa.func.sum(task_groups.c[name]) for name in names))
