@@ -18,8 +18,8 @@ _LEAST_SHARE = 0.1
 _UNKNOWN = Estimate()
 
 
-class Running(NamedTuple):
-    """One group's tasks on one pilot."""
+class Starts(NamedTuple):
+    """Of one group's running tasks on one pilot."""
 
     number: int
     mean_start: float
@@ -46,7 +46,7 @@ class Course:
         self._lanes: dict[tuple[float, ...], _Lane] = {}
         self._numbers: defaultdict[tuple[float, ...], float] = defaultdict(float)
 
-    def add_pilot(self, place: Place, needs: Needs, runtime: float, lanes: int, running: Running | None) -> None:
+    def add_pilot(self, place: Place, needs: Needs, runtime: float, lanes: int, running: Starts | None) -> None:
         known, busy = place.offer.estimate or _UNKNOWN, running.number if running else 0
         life = known.survival.mean_left(place.age(self._now), place.deadline - self._now)
         if running:
@@ -60,7 +60,7 @@ class Course:
         if place.allocation_id and life < math.inf:
             self.add_allocations(place, needs, max(lanes, busy), life)
 
-    def add_gangs(self, runtime: float, running: Running) -> None:
+    def add_gangs(self, runtime: float, running: Starts) -> None:
         self._ends.append(running.last_start + runtime)
         self._add(running.number, _Lane(max(0.0, running.mean_start + runtime - self._now), self._runtime, math.inf))
 

@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from towline_broker.broker import Broker
-from towline_broker.finish.course import Course, Running
+from towline_broker.finish.course import Course, Starts
 from towline_broker.finish.deadline import bound_groups, standing
 from towline_broker.finish.rate import latest_endings, recent_rate
 from towline_broker.scheduling.current import current_queue
@@ -83,7 +83,7 @@ def _by_lanes(tx: Tx, broker: Broker, queue: Queue, runtimes: dict[Demand, float
     weights = {demand: demand.ready or demand.lent / len(runtimes) for demand in runtimes}
     course = Course(fmean(runtimes.values(), weights.values()), unstarted, tx.now)
     found = _RUNNING.rows(tx, groups=[demand.group.id for demand in runtimes])
-    running = {(pilot_id, group_id): Running(*starts) for pilot_id, group_id, *starts in found}
+    running = {(pilot_id, group_id): Starts(*starts) for pilot_id, group_id, *starts in found}
     for session in broker.pool.sessions.values():
         for group in session.held.keys() | session.lanes.keys():
             if (demand := queue.by_group.get(group.id)) in runtimes:
