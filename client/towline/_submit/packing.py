@@ -7,18 +7,9 @@ from itertools import chain, islice
 from typing import Any
 
 from towline._submit.bypass import DESTINATION_KEYS, SAMPLED_TASKS, destinations, shared_for_outputs
+from towline._submit.checks import check_checkpoint_file, check_distinct, check_output, check_ranks, check_writable
 from towline._submit.sharing import outermost
-from towline._submit.staging import (
-    Placed,
-    Stager,
-    Task,
-    check_checkpoint_file,
-    check_distinct,
-    check_output,
-    check_ranks,
-    check_writable,
-    image_kind,
-)
+from towline._submit.staging import Placed, Stager, Task, image_kind
 from towline_core.description import MAX_GROUPS, Part
 from towline_core.duplicates import check_duplicates
 from towline_core.errors import InputError

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
+from towline._submit.checks import check_image, check_program, check_reference
 from towline._submit.credentials import find_s3_access
 from towline._submit.files import Files, missing
 from towline._submit.secrets import read_secrets
@@ -62,7 +63,7 @@ class Stager:
         if task.get("in_place") or not self._is_uploaded(task, path):
             return Placed(written, [])
         if path not in self._checked:
-            _check_program(written, path)
+            check_program(written, path)
             self._checked.add(path)
         self._files.scripts.add(path)
         name = os.path.basename(path)
@@ -88,7 +89,7 @@ class Stager:
         if not written:
             return None
         if scheme in _REGISTRIES:
-            _check_reference(written)
+            check_reference(written)
             return written
         if scheme not in (None, "file"):
             return self._url_input(written)
@@ -98,7 +99,7 @@ class Stager:
             given = written.removeprefix("file://")
             return posixpath.normpath(given) if posixpath.isabs(given) else path
         if path not in self._checked:
-            _check_image(written, path)
+            check_image(written, path)
             self._checked.add(path)
         if self._is_shared(path, "container_image"):
             return path
@@ -216,89 +217,3 @@ def _with_slashes(written: str) -> str:
     if sys.platform == "win32":
         return ("/" if PureWindowsPath(written).drive else "") + written.replace("\\", "/")
     return written
-
-
-def check_distinct(inputs: list[dict[str, str]]) -> None:
-    seen: dict[str, str] = {}
-    for each in inputs:
-        source = each.get("digest") or each["url"]
-        if each["name"] and seen.setdefault(each["name"], source) != source:
-            cause = f"two different inputs would both be {each['name']} in the task's folder"
-            raise InputError(cause, fix="Rename one, or set preserve_relative_paths = true.")
-
-
-def check_output(name: str) -> None:
-    if "*" in name:
-        fix = "Name each file, or a folder that holds them. Without the list, every new file comes home."
-        raise InputError(f"the output {name} is a pattern, which is not expanded", fix=fix)
-    relative = posixpath.normpath(name)
-    if relative != "." and not is_safe_name(relative):
-        fix = "Have the task write it in its own folder; transfer_output_remaps says where it lands here."
-        raise InputError(f"the output {name} lies outside the task's folder", fix=fix)
-
-
-def check_checkpoint_file(name: str) -> None:
-    if "*" in name:
-        fix = "Name each file, or a folder that holds them."
-        raise InputError(f"the checkpoint file {name} is a pattern, which is not expanded", fix=fix)
-    relative = posixpath.normpath(name)
-    if relative != "." and not is_safe_name(relative):
-        fix = "Have the task write it in its own folder."
-        raise InputError(f"the checkpoint file {name} lies outside the task's folder", fix=fix)
-
-
-def check_ranks(task: Task) -> None:
-    name = posixpath.basename(task.get("executable") or "")
-    if (
-        (task.get("mpi_ranks") or 1) != 1
-        and name.partition(".")[0] in ("mpiexec", "mpirun", "srun")
-        and not name.endswith(".sh")
-    ):
-        cause = f"{name} would be started once for each rank, so the whole job would run {task['mpi_ranks']} times"
-        raise InputError(cause, fix="Name the MPI program itself; Towline starts the launcher.")
-
-
-def check_writable(path: str) -> None:
-    if os.path.isdir(path):
-        raise InputError(f"{path} is a folder, but a file is to be written there", fix="Name a file.")
-    nearest = next(folder for folder in Path(path).parents if os.path.exists(folder))
-    is_device = path.startswith("/dev/") and os.path.exists(path)
-    if not (is_device or (nearest.is_dir() and os.access(nearest, os.W_OK))):
-        raise InputError(f"cannot write {path}: {nearest} is no folder that you can write to", fix="Choose another.")
-
-
-def _check_reference(url: str) -> None:
-    # Most bundles name no image.
-    from towline_containers import ContainerError, references
-
-    try:
-        if references.in_registry(url) and "$$(" not in url:
-            references.parse_reference(url)
-    except ContainerError as error:
-        raise InputError(error.cause.rstrip("."), fix=error.fix) from None
-
-
-def _check_image(written: str, path: str) -> None:
-    from towline_containers import formats
-
-    start = formats.first_bytes(Path(path))
-    if formats.is_definition(start):
-        raise InputError(f"{written} is a definition, not an image", fix=f"Build it: towline image build {written}")
-    if formats.is_text(start):
-        raise InputError(f"{written} is text, not an image", fix="Name a SIF, a root folder, or docker://NAME.")
-
-
-def _check_program(written: str, path: str) -> None:
-    if not os.path.exists(path):
-        error = missing(path, "executable")
-        if not written.startswith("."):
-            error.fix = f"{error.fix} If the nodes have it, set transfer_executable = false."
-        raise error
-    if not os.path.isfile(path):
-        raise InputError(f"the executable {path} is not a file")
-    if os.access(path, os.R_OK):
-        with open(path, "rb") as file:
-            line = file.readline(512)
-        if line.removeprefix(b"\xef\xbb\xbf").startswith(b"#!") and (line.endswith(b"\r\n") or line[0] != ord("#")):
-            cause = f"the script {written} was saved for Windows (CRLF line ends, or a BOM), so no node could start it"
-            raise InputError(cause, fix=f"Convert it: dos2unix {written}")
