@@ -7,7 +7,7 @@ import stat
 import time
 from typing import NamedTuple
 
-from towline_pilot.shelf import Seal, seal_of
+from towline_pilot.cache_index import Seal, seal_of
 from towline_pilot.transfers.local import clone
 from towline_pilot.transfers.retries import TransferError
 from towline_wire.archive import ArchiveError, is_safe_name, unpack

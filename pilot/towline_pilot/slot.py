@@ -14,7 +14,7 @@ from functools import partial
 from typing import TypedDict, cast
 
 from towline_pilot.channel import Channel
-from towline_pilot.checkpoints.keeper import Keeper, Plan
+from towline_pilot.checkpoints.saver import SavePlan, Saver
 from towline_pilot.collection import Collection
 from towline_pilot.failures import note_failure
 from towline_pilot.folders import make_empty
@@ -42,7 +42,7 @@ _NOTHING_TO_CLOSE = contextlib.nullcontext()
 class Job(Launch):
     inputs: list[CachedInput]
     secrets: list[str]  # their values
-    checkpoints: Plan | None
+    checkpoints: SavePlan | None
     calls: Calls | None
     outputs: list[str] | None
     has_peers: bool  # other nodes may have the outputs that this one lacks
@@ -137,11 +137,11 @@ class Slot:
                 doing = "put its inputs in place"
                 before = self._stage_in(job)
                 doing = "restore its checkpoint"
-                keeper = self._keeper(job, job["checkpoints"], before) if job["checkpoints"] else None
+                saver = self._saver(job, job["checkpoints"], before) if job["checkpoints"] else None
                 stall = Stall(self._work, job["spill"], self._channel.send) if job["calls"] else None
                 doing = "start"
-                run_once = partial(self._run_once, job, stdout, stderr, keeper or stall)
-                result = keeper.run(run_once) if keeper else run_once()
+                run_once = partial(self._run_once, job, stdout, stderr, saver or stall)
+                result = saver.run(run_once) if saver else run_once()
                 ended_at, doing = time.monotonic(), "keep its output"
                 # Calls that had returned count, though a later one went over a limit.
                 if result["outcome"] == "exited" or (job["calls"] and "exceeded" in result):
@@ -173,11 +173,11 @@ class Slot:
             return {}
         return self._spares.stage_in(job["inputs"]) if job["inputs"] or self._spares else {}
 
-    def _keeper(self, job: Job, plan: Plan, before: Snapshot) -> Keeper:
+    def _saver(self, job: Job, plan: SavePlan, before: Snapshot) -> Saver:
         streams = self._streams[:1] if job["merge_streams"] else self._streams
-        keeper = Keeper(plan, self._supervisor, self._work, before, streams, job["spill"], self._channel.send)
-        keeper.restore(self._temp)
-        return keeper
+        saver = Saver(plan, self._supervisor, self._work, before, streams, job["spill"], self._channel.send)
+        saver.restore(self._temp)
+        return saver
 
     def _run_once(self, job: Job, stdout: Writer, stderr: Writer, tender: Tender | None) -> Result:
         folder = job["folder"] or self._work

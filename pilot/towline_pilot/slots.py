@@ -7,7 +7,7 @@ import socket
 from functools import partial
 
 from towline_pilot.channel import Channel
-from towline_pilot.checkpoints.keeper import Plan
+from towline_pilot.checkpoints.saver import SavePlan
 from towline_pilot.holdings import Task
 from towline_pilot.limits import limits_of
 from towline_pilot.limits.allowances import memory_allowance
@@ -151,7 +151,7 @@ def _calls(task: Task, staged: Staged) -> Calls:
     return {"key": worker_key(task, staged), "order": task.command["calls"], "variables": variables}
 
 
-def _checkpoints(command: Command, staged: Staged, *, is_member: bool) -> Plan:
+def _checkpoints(command: Command, staged: Staged, *, is_member: bool) -> SavePlan:
     rules, has_peers = command["checkpointing"] or {}, "gang" in command
     named, place = rules.get("files"), command["gang"]["place"] if has_peers else 0
     saved = staged.checkpoint

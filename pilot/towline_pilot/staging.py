@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from towline_containers import ContainerError, Credentials, Image, Runtime
+from towline_pilot.cache_index import CacheIndex, Item
 from towline_pilot.connection import Connection
 from towline_pilot.holdings import Task
 from towline_pilot.sandbox import CachedInput
 from towline_pilot.setups import Changes, Setups
-from towline_pilot.shelf import Item, Shelf
 from towline_pilot.surroundings import Surroundings
 from towline_pilot.transfers.carrier import Carrier, Fetched, Means
 from towline_pilot.transfers.retries import TransferError
@@ -66,7 +66,7 @@ class Cache:
         self._folder = folder
         self._runtime = runtime
         self._surroundings = surroundings
-        self._shelf = Shelf(folder, limit)
+        self._index = CacheIndex(folder, limit)
         self._setups = Setups(folder)
         self._shunned: dict[tuple[int, int, str], tuple[float, TransferError]] = {}
         self._latest_access: tuple[tuple[int, str], S3Access] | None = None
@@ -78,7 +78,7 @@ class Cache:
         carrier = Carrier(means, self._folder, lambda: not task.stopping)
         inputs = [self._input(task, each, connection, carrier) for each in command.get("inputs", ())]
         if command.get("upstream"):
-            inputs += stage_upstream(task, self._shelf, connection, lambda each: self._blob(task, each, connection))
+            inputs += stage_upstream(task, self._index, connection, lambda each: self._blob(task, each, connection))
         wanted = command.get("image")
         image = self._image(task, wanted, connection, carrier) if wanted else None
         binds = self._surroundings.binds(command) if image else []
@@ -92,11 +92,11 @@ class Cache:
         return Staged(inputs, image, binds, setup, means, secrets, checkpoint)
 
     def release(self, task: Task) -> None:
-        self._shelf.release(task.grant)
+        self._index.release(task.grant)
 
     def bulky(self) -> dict[str, float]:
         """The digests and URLs of the large inputs, and of the images, that are here now, and how long each took."""
-        return dict(islice(self._shelf.labels().items(), _MOST_BULKY))
+        return dict(islice(self._index.labels().items(), _MOST_BULKY))
 
     def _means(self, task: Task, connection: Connection) -> Means:
         own: Mapping[str, Input] = task.command.get("plugins") or {}
@@ -135,7 +135,7 @@ class Cache:
                 connection.download(task.grant, digest, file, lambda: not task.stopping)
             return Item(path, _if_bulky(path, digest))
 
-        return self._shelf.hold(task.grant, (task.owner, digest, suffix), make, suffix)
+        return self._index.hold(task.grant, (task.owner, digest, suffix), make, suffix)
 
     def _url(self, task: Task, url: str, carrier: Carrier, suffix: str = "") -> Item:
         occasion = task.grant[0], task.attempt
@@ -154,7 +154,7 @@ class Cache:
 
         # Other credentials may come with another endpoint.
         access = task.command.get("s3") if scheme_of(url) == "s3" else None
-        return self._shelf.hold(task.grant, (task.owner, url, access, suffix), make, suffix)
+        return self._index.hold(task.grant, (task.owner, url, access, suffix), make, suffix)
 
     def _fetch(self, key: tuple[int, int, str], fetch: partial[Fetched | None]) -> Fetched | None:
         until, earlier = self._shunned.get(key, (0.0, None))
@@ -186,7 +186,7 @@ class Cache:
             image = runtime.prepare(pinned, Path(path), shared_cache=shared, credentials=credentials)
             return Item(path, source if scheme_of(source) else None, image)
 
-        image: Image = self._shelf.hold(task.grant, (task.owner, "image", pinned), make).facts
+        image: Image = self._index.hold(task.grant, (task.owner, "image", pinned), make).facts
         return image
 
     def _image_source(self, task: Task, wanted: Input, connection: Connection, carrier: Carrier) -> Item:
@@ -208,7 +208,7 @@ class Cache:
                 unpack(file, path, keep_links=True)
             return Item(path, wanted["digest"])
 
-        return self._shelf.hold(task.grant, (task.owner, "tree", wanted["digest"]), make, ".image")
+        return self._index.hold(task.grant, (task.owner, "tree", wanted["digest"]), make, ".image")
 
 
 def _secret(task: Task, digest: str, connection: Connection) -> Any:

@@ -8,10 +8,10 @@ import posixpath
 from collections.abc import Callable, Iterator
 from typing import BinaryIO, NamedTuple
 
+from towline_pilot.cache_index import CacheIndex, Item
 from towline_pilot.connection import Connection
 from towline_pilot.holdings import Task
 from towline_pilot.sandbox import CachedInput
-from towline_pilot.shelf import Item, Shelf
 from towline_pilot.transfers.retries import TransferError
 from towline_wire.archive import FILE, FOLDER, Entry, Packer, read_entries
 from towline_wire.command import Upstream
@@ -25,13 +25,15 @@ class _Contents(NamedTuple):
     origins: dict[str, str]  # for each file, the task that it came from
 
 
-def stage_upstream(task: Task, shelf: Shelf, connection: Connection, blob: Callable[[str], Item]) -> list[CachedInput]:
+def stage_upstream(
+    task: Task, cache_index: CacheIndex, connection: Connection, blob: Callable[[str], Item]
+) -> list[CachedInput]:
     """Each set of outputs is gathered once, however many of the node's tasks take it."""
     inputs: list[CachedInput] = []
     origins = {each["name"]: "its own inputs" for each in task.command.get("inputs", ())}
     for wanted in task.command.get("upstream", ()):
         key = (task.owner, "upstream", task.grant[0], task.grant[1] if wanted["each"] else None, repr(wanted))
-        item = shelf.hold(task.grant, key, _Gathering(task, wanted, connection, blob).make)
+        item = cache_index.hold(task.grant, key, _Gathering(task, wanted, connection, blob).make)
         for name, origin in item.facts.origins.items():
             _claim(origins, name, origin)
         inputs.append(("", "archive", item.path, item.seal))

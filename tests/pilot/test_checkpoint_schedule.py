@@ -1,11 +1,11 @@
-"""The keeper chooses an open interval from the broker's death rates and from what its last checkpoints cost."""
+"""The saver chooses an open interval from the broker's death rates and from what its last checkpoints cost."""
 
 import time
 from types import SimpleNamespace
 
 import pytest
 
-from towline_pilot.checkpoints import keeper
+from towline_pilot.checkpoints import saver
 from towline_wire.checkpoint_interval import FIRST_COST_SECONDS, USUAL_SECONDS, best_interval
 
 RATE = 1 / 2700
@@ -24,12 +24,12 @@ ASKED = {"exit_code": 85, "signal": "SIGUSR1"}
 )
 def test_the_intervals(tmp_path, monkeypatch, rules, intervals):
     clock, seen, saved = SimpleNamespace(now=time.monotonic()), [], []
-    monkeypatch.setattr(keeper, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(saver, "time", SimpleNamespace(monotonic=lambda: clock.now))
     (tmp_path / "work").mkdir()
     (tmp_path / "work/state").write_text("step 1")
     plan = {"rules": rules, "saved": [], "has_files": True, "restarts": True, "has_peers": False, "requires": False}
     supervisor = SimpleNamespace(was_signalled=False, pause_until=lambda moment: False)
-    kept = keeper.Keeper(plan, supervisor, str(tmp_path / "work"), {}, [], str(tmp_path / "spill"), saved.append)
+    kept = saver.Saver(plan, supervisor, str(tmp_path / "work"), {}, [], str(tmp_path / "spill"), saved.append)
 
     def program():
         """When it is asked, it takes 40 s to write its state."""

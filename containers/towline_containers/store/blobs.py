@@ -12,7 +12,7 @@ from typing import IO
 from towline_containers.base import ContainerError
 from towline_containers.registry.client import LARGEST_DOCUMENT, Registry
 from towline_containers.registry.manifests import Blob
-from towline_containers.store.shelf import open_shelf
+from towline_containers.store.shared_cache import open_shared_cache
 from towline_wire.room import Room
 
 _DOWNLOADS_AT_ONCE = 3
@@ -22,14 +22,16 @@ class Blobs:
     def __init__(self, registry: Registry, shared_cache: Path | None) -> None:
         self.reference = registry.reference
         self._registry = registry
-        self._shelf = open_shelf(shared_cache, registry.reference, registry.credentials) if shared_cache else None
+        self._shared = (
+            open_shared_cache(shared_cache, registry.reference, registry.credentials) if shared_cache else None
+        )
 
     def manifest(self, name: str) -> bytes:
         """A tag may move, so only a digest is looked up in the cache."""
-        if self._shelf is None or ":" not in name:
+        if self._shared is None or ":" not in name:
             return self._registry.manifest(name)
         content = io.BytesIO()
-        self._shelf.provide(name, LARGEST_DOCUMENT, content, lambda _: content.write(self._registry.manifest(name)))
+        self._shared.provide(name, LARGEST_DOCUMENT, content, lambda _: content.write(self._registry.manifest(name)))
         return content.getvalue()
 
     def read(self, blob: Blob) -> bytes:
@@ -55,7 +57,7 @@ class Blobs:
 
     def _fill(self, file: IO[bytes], blob: Blob) -> None:
         download = partial(self._registry.download, blob.digest, blob.size, file)
-        if self._shelf:
-            self._shelf.provide(blob.digest, blob.size, file, download)
+        if self._shared:
+            self._shared.provide(blob.digest, blob.size, file, download)
         else:
             download(lambda: None)

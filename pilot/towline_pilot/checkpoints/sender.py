@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from towline_pilot.checkpoints.keeper import Saved
+from towline_pilot.checkpoints.saver import Saved
 from towline_pilot.connection import Connection, ride_out
 from towline_pilot.errands import Errands
 from towline_pilot.folders import remove_tree

@@ -26,7 +26,7 @@ _LOOK_AGAIN_SECONDS = 1.0
 _SHORTEST_RUN_SECONDS = 0.2  # or a program that does nothing but ask for a restart would flood the broker
 
 
-class Plan(TypedDict):
+class SavePlan(TypedDict):
     rules: Checkpointing
     saved: list[state.Source]  # this node's own comes last
     has_files: bool  # one that runs in place keeps its own
@@ -40,12 +40,12 @@ class Saved(TypedDict):
     path: str  # of the archive, if it must be uploaded
 
 
-class Keeper:
+class Saver:
     """For one attempt. It is the supervisor's `Tender`."""
 
     def __init__(
         self,
-        plan: Plan,
+        plan: SavePlan,
         supervisor: Supervisor,
         folder: str,
         before: Snapshot,

@@ -22,7 +22,7 @@ _ABANDONED_SECONDS = 24 * 3600
 _KEY_ROUNDS = 20_000
 
 
-def open_shelf(cache: Path, reference: Reference, credentials: Credentials | None) -> Shelf | None:
+def open_shared_cache(cache: Path, reference: Reference, credentials: Credentials | None) -> SharedCache | None:
     """None, with a warning, if the cache is of no use. Tasks then run all the same."""
     own = cache / f"user-{os.geteuid()}"
     # Knowing a digest must grant nothing, so what one login pulled is found only with the same login.
@@ -37,15 +37,15 @@ def open_shelf(cache: Path, reference: Reference, credentials: Credentials | Non
     except OSError as error:
         _warn(error)
         return None
-    return Shelf(own / key)
+    return SharedCache(own / key)
 
 
-class Shelf:
+class SharedCache:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
     def provide(self, digest: str, size: int, file: IO[bytes], fetch: Callable[[Callable[[], None]], object]) -> None:
-        """Fills the empty `file` from the shelf, or else by `fetch`, for the others too. `size` is an upper bound."""
+        """Fills the empty `file` from the cache, or else by `fetch`, for the others too. `size` is an upper bound."""
         path = self._folder / digest.replace(":", "-")
         if _copy_verified(path, digest, size, file):
             return

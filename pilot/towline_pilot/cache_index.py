@@ -54,7 +54,7 @@ class Item:
 Maker = Callable[[str, "Item | None"], Item]
 
 
-class Shelf:
+class CacheIndex:
     def __init__(self, folder: str, limit: int) -> None:
         self.size = 0
         self._folder = folder
