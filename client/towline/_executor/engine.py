@@ -11,8 +11,8 @@ from towline._executor.blobs import Blobs
 from towline._executor.bundle import CallBundle
 from towline._executor.encoding import Encoder
 from towline._executor.kit import Kit
-from towline._executor.line import Line
 from towline._executor.receiver import Receiver
+from towline._executor.retrier import Retrier
 from towline._executor.sender import Sender
 from towline._executor.steering import RECEIVER, SENDER, Steering
 from towline._executor.tracker import Tracker
@@ -30,10 +30,10 @@ class Engine:
         kit = Kit(self._blobs)
         self.encoder = Encoder(self._blobs, kit.note_names)
         self.tracker = tracker = Tracker(self.encoder.forget)
-        line = Line(tracker)
-        self.steering = Steering(tracker, bundle, line)
-        receiver = Receiver(tracker, bundle, line, tend, is_closed_pool=is_closed_pool)
-        send = Sender(tracker, bundle, line, kit).run
+        retrier = Retrier(tracker)
+        self.steering = Steering(tracker, bundle, retrier)
+        receiver = Receiver(tracker, bundle, retrier, tend, is_closed_pool=is_closed_pool)
+        send = Sender(tracker, bundle, retrier, kit).run
         self._sender = threading.Thread(target=self._guard, args=(send,), name=SENDER, daemon=True)
         self._receiver = threading.Thread(target=self._receive, args=(receiver.run,), name=RECEIVER, daemon=True)
         self._sender.start()

@@ -10,8 +10,8 @@ from typing import TextIO
 from towline._deliver.payloads import DamagedError
 from towline._executor.bundle import PAGE, CallBundle
 from towline._executor.calls import Batch
-from towline._executor.line import Line
 from towline._executor.outcomes import Outcome, Results, load, results_in, results_in_archive, worker_error
+from towline._executor.retrier import Retrier
 from towline._executor.tracker import Tracker
 from towline._feed import Ending
 from towline._warnings import warn
@@ -26,9 +26,9 @@ _DOUBT_SECONDS = 2.0  # without a first result, after which we ask why
 
 class Receiver:
     def __init__(
-        self, tracker: Tracker, bundle: CallBundle, line: Line, tend: Callable[[], None], *, is_closed_pool: bool
+        self, tracker: Tracker, bundle: CallBundle, retrier: Retrier, tend: Callable[[], None], *, is_closed_pool: bool
     ) -> None:
-        self._tracker, self._bundle, self._line, self._tend = tracker, bundle, line, tend
+        self._tracker, self._bundle, self._retrier, self._tend = tracker, bundle, retrier, tend
         self._is_closed_pool = is_closed_pool
         self._feed = bundle.feed()
         self._unacknowledged: list[Ending] = []
@@ -42,7 +42,7 @@ class Receiver:
                 tracker.changed.wait_for(lambda: tracker.sent or tracker.is_over, patience)
             if tracker.sent and not tracker.is_over:
                 self._doubt_at = self._doubt_at or time.monotonic() + _DOUBT_SECONDS
-                for ending in self._line.persist(partial(self._feed.next, _ROUND_SECONDS)):
+                for ending in self._retrier.persist(partial(self._feed.next, _ROUND_SECONDS)):
                     self._take(ending)
                 if not self._feed.more:  # it did not wait
                     time.sleep(_ROUND_SECONDS)
@@ -83,7 +83,7 @@ class Receiver:
             tracker.sent.pop(ending.index, None)
             tracker.tell()
         if ending.state == "held":
-            self._line.persist(partial(self._bundle.cancel, ending.index))
+            self._retrier.persist(partial(self._bundle.cancel, ending.index))
 
     def _conclude(self, batch: Batch, ending: Ending) -> None:
         stdout, stderr = (
@@ -123,10 +123,10 @@ class Receiver:
         with tracker.changed:
             old = {index: each for index, each in tracker.sent.items() if not each.is_split and each.made_at < before}
         for page in sorted({index // PAGE for index in old}):
-            for index, has_sent in self._line.persist(partial(self._bundle.running, page)).items():
+            for index, has_sent in self._retrier.persist(partial(self._bundle.running, page)).items():
                 if has_sent and index in old:
                     with contextlib.suppress(DamagedError, NotFoundError):  # the task's end will tell
-                        self._split(old[index], self._line.persist(partial(self._bundle.results_so_far, index)))
+                        self._split(old[index], self._retrier.persist(partial(self._bundle.results_so_far, index)))
 
     def _split(self, batch: Batch, so_far: Payload | None) -> None:
         if not so_far:
@@ -142,7 +142,7 @@ class Receiver:
 
     def _ask_why(self) -> None:
         self._doubt_at = time.monotonic() + 5 * _DOUBT_SECONDS
-        for reason in self._line.persist(self._bundle.obstacles)[:1]:
+        for reason in self._retrier.persist(self._bundle.obstacles)[:1]:
             cause = "\n  ".join([f"nothing can run this executor's calls: {reason['message']}", *reason["details"]])
             if not self._is_closed_pool:
                 self._doubt_at = float("inf")
@@ -152,11 +152,11 @@ class Receiver:
 
     def _acknowledge(self) -> None:
         while endings := self._unacknowledged[: 10 * PAGE]:
-            self._line.persist(partial(self._bundle.acknowledge, endings))
+            self._retrier.persist(partial(self._bundle.acknowledge, endings))
             del self._unacknowledged[: len(endings)]
 
     def _read(self, payload: Payload | None) -> bytes:
-        return self._line.persist(partial(self._feed.read, payload)) if payload else b""
+        return self._retrier.persist(partial(self._feed.read, payload)) if payload else b""
 
 
 def _show(text: str, stream: TextIO | None) -> None:

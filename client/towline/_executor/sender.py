@@ -8,7 +8,7 @@ from functools import partial
 from towline._executor.bundle import CallBundle
 from towline._executor.calls import Batch
 from towline._executor.kit import Kit
-from towline._executor.line import Line
+from towline._executor.retrier import Retrier
 from towline._executor.tracker import Tracker
 from towline_core.errors import AccessError, NotFoundError, TowlineError, UnreachableError
 
@@ -18,8 +18,8 @@ _LOOK_SECONDS = 0.1
 
 
 class Sender:
-    def __init__(self, tracker: Tracker, bundle: CallBundle, line: Line, kit: Kit) -> None:
-        self._tracker, self._bundle, self._line, self._kit = tracker, bundle, line, kit
+    def __init__(self, tracker: Tracker, bundle: CallBundle, retrier: Retrier, kit: Kit) -> None:
+        self._tracker, self._bundle, self._retrier, self._kit = tracker, bundle, retrier, kit
         self._most = _TASKS_AT_ONCE
 
     def run(self) -> None:
@@ -27,7 +27,7 @@ class Sender:
         while batches := self._next_batches():
             try:
                 add = partial(self._bundle.add, secrets.token_hex(8), batches, self._kit.current())
-                indexes = self._line.persist(add)
+                indexes = self._retrier.persist(add)
             except (AccessError, NotFoundError, UnreachableError):
                 raise
             except TowlineError as error:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from towline._executor.bundle import PAGE, CallBundle
 from towline._executor.calls import Call
-from towline._executor.line import Line
+from towline._executor.retrier import Retrier
 from towline._executor.tracker import Tracker
 from towline_core.errors import TowlineError
 
@@ -20,8 +20,8 @@ _SPLITTING_SECONDS = 5.0
 
 
 class Steering:
-    def __init__(self, tracker: Tracker, bundle: CallBundle, line: Line) -> None:
-        self._tracker, self._bundle, self._line = tracker, bundle, line
+    def __init__(self, tracker: Tracker, bundle: CallBundle, retrier: Retrier) -> None:
+        self._tracker, self._bundle, self._retrier = tracker, bundle, retrier
         self._running: dict[int, tuple[float, dict[int, bool]]] = {}
 
     def cancel(self, calls: list[Call]) -> None:
@@ -54,7 +54,7 @@ class Steering:
 
     def is_running(self, call: Call) -> bool:
         batch, now = call.batch, time.monotonic()
-        if batch is None or batch.index is None or self._line.is_down:
+        if batch is None or batch.index is None or self._retrier.is_down:
             return False
         asked_at, running = self._running.get(batch.index // PAGE, (0.0, {}))
         if now > asked_at + _FRESH_SECONDS:
@@ -89,7 +89,7 @@ class Steering:
         def is_done() -> bool:
             while left and is_so(left[-1]):
                 left.pop()
-            return not left or self._line.is_down
+            return not left or self._retrier.is_down
 
         with tracker.changed:
             tracker.changed.wait_for(is_done, seconds)

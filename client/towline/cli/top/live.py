@@ -22,7 +22,7 @@ _KEY_SECONDS = 0.25
 _LATE_SECONDS = 5.0
 
 
-class _Lookout:
+class _Poller:
     """It has a thread of its own, so that a broker that hangs cannot keep a key from being read."""
 
     def __init__(self, api: Api, first: Picture, interval: float) -> None:
@@ -50,17 +50,17 @@ class _Lookout:
 def watch(console: Console, api: Api, first: Picture, interval: float) -> None:
     warnings.simplefilter("ignore")  # they would tear the screen
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # which puts the terminal back
-    lookout = _Lookout(api, first, interval)
-    while _show(console, lookout) == SUSPEND and sys.platform != "win32":
+    poller = _Poller(api, first, interval)
+    while _show(console, poller) == SUSPEND and sys.platform != "win32":
         os.kill(0, signal.SIGTSTP)
 
 
-def _show(console: Console, lookout: _Lookout) -> str:
+def _show(console: Console, poller: _Poller) -> str:
     """Gives the key that ended it."""
     shown = None
     with keyboard() as next_key, Live(console=console, screen=True, auto_refresh=False) as live:
         while True:
-            picture, footer, size = now = lookout.picture, lookout.footer(), console.size
+            picture, footer, size = now = poller.picture, poller.footer(), console.size
             if now != shown:
                 lines = draw(picture, size.width, size.height - 1)
                 lines += [Text()] * (size.height - 1 - len(lines))

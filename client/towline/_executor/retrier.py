@@ -14,7 +14,7 @@ T = TypeVar("T")
 _WARNING_SECONDS = 30.0
 
 
-class Line:
+class Retrier:
     def __init__(self, tracker: Tracker) -> None:
         self.is_down = False
         self._tracker = tracker
