@@ -17,18 +17,18 @@ class Protected:
 
     def __init__(self, paths: Iterable[str]) -> None:
         self._paths = frozenset(paths)
-        self._keys = frozenset(map(_key, self._paths))
+        self._keys = frozenset(map(same_file_key, self._paths))
 
     def covers(self, path: str) -> bool:
         """Besides those: a read-only file, a link or a device."""
         try:
             status = os.lstat(path)
         except OSError:
-            return _key(path) in self._keys
+            return same_file_key(path) in self._keys
         if stat.S_ISDIR(status.st_mode):
             return False
         is_plain = stat.S_ISREG(status.st_mode) and status.st_mode & stat.S_IWUSR
-        return not is_plain or _key(path) in self._keys or self._is_one_by_another_name(status)
+        return not is_plain or same_file_key(path) in self._keys or self._is_one_by_another_name(status)
 
     def _is_one_by_another_name(self, status: os.stat_result) -> bool:
         """Through a link, or on a disk that ignores case."""
@@ -47,7 +47,8 @@ class Protected:
         return found
 
 
-def _key(path: str) -> str:
+def same_file_key(path: str) -> str:
+    """Equal for paths that name one file."""
     return path.lower() if sys.platform == "win32" else path
 
 

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from towline._deliver.spelling import same_file_key
+from towline_wire.guards import same_file_key
 
 
 class Held(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Any
 from towline._api import Api
 from towline._deliver.journal import Held, Journal
 from towline._deliver.notices import Notices
-from towline._deliver.spelling import same_file_key
+from towline_wire.guards import same_file_key
 from towline_wire.layout import name_beside
 
 

@@ -14,11 +14,6 @@ def local_spelling(name: str) -> str:
     return "/".join(map(_for_windows, name.split("/"))) if sys.platform == "win32" else name
 
 
-def same_file_key(path: str) -> str:
-    """Equal for paths that name one file."""
-    return path.lower() if sys.platform == "win32" else path
-
-
 def _for_windows(piece: str) -> str:
     if _DEVICE.fullmatch(piece):
         piece = _escaped(piece[0]) + piece[1:]
