@@ -1,13 +1,13 @@
 """Every command, with its arguments and options, in the words of `--help`."""
 
 from collections.abc import Iterator
-from enum import EnumType
 from typing import Any
 
 import typer
 
 from manual.markup import code, table
 from towline.cli import app
+from towline.cli.help import argument_name, value_name
 
 
 def reference() -> Iterator[str]:
@@ -28,7 +28,7 @@ def _command(path: str, command: Any) -> Iterator[str]:
     subcommands = getattr(command, "commands", {})
     yield f"### {path}"
     if not subcommands:
-        arguments = [_argument(each) for each in _shown(command) if each.param_type_name == "argument"]
+        arguments = [argument_name(each) for each in _shown(command) if each.param_type_name == "argument"]
         options = ["[OPTIONS]"] * (len(arguments) < len(_shown(command)))
         yield "    " + " ".join([path, *options, *arguments])
     # Further paragraphs hold commands, whose `*` and `{}` are not markup.
@@ -50,22 +50,10 @@ def _parameters(command: Any) -> str:
     return table(("Parameter", "Meaning"), ((_written(each), _meaning(each)) for each in described))
 
 
-def _argument(argument: Any) -> str:
-    name: str = argument.metavar or argument.name.upper()
-    return name if argument.required or argument.metavar else f"[{name}]"
-
-
 def _written(parameter: Any) -> str:
     if parameter.param_type_name == "argument":
-        return code(_argument(parameter))
-    value = "" if parameter.is_flag else f" {_value(parameter)}"
-    return code(*(flag + value for flag in (*parameter.opts, *parameter.secondary_opts)))
-
-
-def _value(option: Any) -> str:
-    kind = option.type_descriptor.annotation
-    choices = "|".join(each.value for each in kind) if isinstance(kind, EnumType) else ""
-    return str(option.metavar or choices or ("N" if kind in (int, float) else option.name.upper()))
+        return code(argument_name(parameter))
+    return code(*(f"{flag} {value_name(parameter)}".strip() for flag in (*parameter.opts, *parameter.secondary_opts)))
 
 
 def _meaning(parameter: Any) -> str:

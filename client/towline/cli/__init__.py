@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from towline._warnings import TowlineWarning
+from towline.cli.help import Command, Group
 from towline.cli.output import complain
 from towline.cli.placing import On, choose_place
 from towline_core.errors import InputError, TowlineError
@@ -72,16 +73,18 @@ _PANELS = {
 
 def application(first_word: str | None = None) -> typer.Typer:
     """If that word is a command, no other is loaded: all together would take longer than most commands do."""
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app = typer.Typer(cls=Group, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_towline)
     everything = [(panel, name, place) for panel, commands in _PANELS.items() for name, place in commands.items()]
     for panel, name, place in [entry for entry in everything if entry[1] == first_word] or everything:
         module_name, _, attribute = place.partition(".")
         module = import_module(f"towline.cli.{module_name}")
         if isinstance(command := getattr(module, attribute), typer.Typer):
-            app.add_typer(command, name=name, rich_help_panel=panel)
+            for subcommand in command.registered_commands:
+                subcommand.cls = Command
+            app.add_typer(command, name=name, cls=Group, rich_help_panel=panel)
         else:
-            kind = import_module("towline.cli.each_words").EachCommand if name == "each" else None
+            kind = import_module("towline.cli.each_words").EachCommand if name == "each" else Command
             app.command(name, rich_help_panel=panel, cls=kind)(command)
     return app
 

@@ -5,15 +5,16 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from typer.core import TyperCommand, TyperOption
+from typer.core import TyperOption
 
 from towline._each.items import SEPARATORS
+from towline.cli.help import Command
 from towline_core.errors import InputError
 
 Options = Mapping[str, bool]  # whether each takes a value
 
 
-class EachCommand(TyperCommand):
+class EachCommand(Command):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         options = [each for each in self.get_params(ctx) if isinstance(each, TyperOption)]
         ours, theirs = sort_words(args, {name: not each.is_flag for each in options for name in each.opts})
