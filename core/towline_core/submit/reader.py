@@ -22,6 +22,7 @@ from towline_core.submit.references import NAME
 from towline_core.submit.settings import Settings
 from towline_core.submit.state import Inline, Macro, State
 from towline_core.submit.variables import builtin_macros, task_expander
+from towline_core.submit.wrong_file import fix_for_missing, fix_for_script
 
 _QUEUE = re.compile(r"queue(?:\s+(?!\s|=)(.*))?", re.IGNORECASE)
 _ASSIGNMENT = re.compile(r"([^\s=]+?)(?:\s*=|\s+(@|\+[,;|&*]{0,2})=)\s*")
@@ -50,9 +51,15 @@ def read_submit_file(
     for name, text in (macros or {}).items():
         with blame(_COMMAND_LINE):
             reader.define(name.strip(), text.strip(), _COMMAND_LINE)
-    with _collector_paused():
-        reader.run(state.read_statements(str(path)), str(path))
-    reader.finish(str(path))
+    text = ""
+    try:
+        text = state.read_statements(str(path))
+        with _collector_paused():
+            reader.run(text, str(path))
+        reader.finish(str(path))
+    except InputError as error:
+        error.fix = (fix_for_script(text, str(path)) if text else fix_for_missing(bundle.folder / path)) or error.fix
+        raise
     return bundle
 
 
