@@ -1,4 +1,4 @@
-"""Mistakes about data, images and devices are named before any task runs."""
+"""Mistakes about data, images and devices are named before any task runs, and so is work that would only wait."""
 
 import pytest
 
@@ -25,6 +25,12 @@ def test_a_run_says_why_its_own_pilot_has_no_runtime(towline):
     job = towline.job("true", "container_image = /cvmfs/tools.sif")
     said = towline("run", job, status=2, TOWLINE_RUNTIME="aptainer").stderr
     assert "the local pilot says: the container runtime aptainer cannot be used: TOWLINE_RUNTIME takes only" in said
+
+
+def test_a_retry_after_a_run_has_ended_says_that_nothing_will_take_it(towline):
+    towline("run", towline.job("false"), status=1)
+    said = towline("retry", 1).stderr
+    assert "1 task cannot start: no pilot is connected" in said and "repeat that command" in said
 
 
 @pytest.mark.thorough

@@ -78,6 +78,15 @@ def _steer(target: str, action: Callable[[Bundle, int | None], int], verb: str, 
     noun = counts_shown(status)[0] if verb == "Retrying" else "task"
     text = f"{verb} {counted(changed, noun)}. Bundle {bundle.number}: {tally(status)}."
     report(as_json, {"bundle": bundle.number, "changed": changed, "states": status.states}, text)
+    if changed and verb in ("Retrying", "Released") and "queued" in status.states and "running" not in status.states:
+        _warn_if_stuck(bundle, task)
+
+
+def _warn_if_stuck(bundle: Bundle, task: int | None) -> None:
+    """A `run` takes its pilot away when it ends, so what is queued afterwards would wait in silence."""
+    if stuck := next((reason for reason in bundle.why(task) if reason.get("stuck")), None):
+        again = " If `towline run` began the bundle, repeat that command." * (stuck["kind"] == "no_pilots")
+        warn(f"{counted(stuck['count'], 'task')} cannot start: {stuck['message']}. {stuck['fix'] or ''}{again}".strip())
 
 
 def _changes(settings: dict[str, str]) -> dict[str, Any]:
