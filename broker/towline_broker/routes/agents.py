@@ -59,6 +59,7 @@ async def gate(drivers: TheDrivers) -> list[str | None]:
 
 @router.get("/agent/call")
 async def next_call(drivers: TheDrivers, caller: User, request: Request, latest: str | None = None) -> Response:
+    """Waits for the next thing that the site's driver asks of this agent."""
     site = await drivers.broker.store.run(_site_of, drivers, caller)
     asking = asyncio.ensure_future(drivers.agent(site.id).next_call(latest))
     leaving = asyncio.ensure_future(_disconnection(request))
@@ -69,6 +70,7 @@ async def next_call(drivers: TheDrivers, caller: User, request: Request, latest:
 
 @router.post("/agent/answer")
 async def answer(drivers: TheDrivers, caller: User, answer: dict[str, Any]) -> None:
+    """What came of the call that the agent was given."""
     site = await drivers.broker.store.run(_site_of, drivers, caller)
     try:
         drivers.agent(site.id).take_answer(msgspec.convert(answer, Answer))
@@ -79,6 +81,7 @@ async def answer(drivers: TheDrivers, caller: User, answer: dict[str, Any]) -> N
 
 @router.put("/agent/forecast")
 async def send_forecast(drivers: TheDrivers, caller: User, reading: dict[str, Any]) -> None:
+    """What the forecast file of the agent's site now says."""
     broker, checked = drivers.broker, Reading.from_dict(reading)
     await broker.store.run(lambda tx: keeping.take_sent(tx, broker, _site_of(tx, drivers, caller), checked))
 

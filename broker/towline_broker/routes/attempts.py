@@ -17,6 +17,8 @@ router = APIRouter(prefix="/v1/bundles", tags=["bundles"])
 
 @router.get("/{number}/tasks/{index}/attempts")
 async def attempts(broker: TheBroker, caller: User, number: Number, index: Number) -> Response:
+    """Each attempt of a task, with where it ran, and the task's duplicates and checkpoint."""
+
     def job(tx: Tx) -> object:
         task_range(find_bundle(tx, caller, number), index)
         return task_history(tx, number, index)

@@ -88,6 +88,7 @@ async def status(
 
 @router.get("/{number}/notes")
 async def notes(broker: TheBroker, caller: User, number: Number) -> Response:
+    """What the client stored with the bundle. Only for its owner."""
     bundle = await broker.store.run(find_own_bundle, caller, number)
     return Json({**bundle.notes, "concluded": bundle.concluded, "key": bundle.key, "purged": bool(bundle.purged)})
 
@@ -96,12 +97,15 @@ async def notes(broker: TheBroker, caller: User, number: Number) -> Response:
 async def tasks(
     broker: TheBroker, caller: User, number: Number, first: Count = 0, limit: Count = _TASKS_PER_PAGE
 ) -> Response:
+    """A page of tasks from index `first`, each with its latest attempt."""
     page = range(first, first + min(limit, _TASKS_PER_PAGE))
     return Json(await broker.store.run(lambda tx: listing.list_tasks(tx, find_bundle(tx, caller, number).id, page)))
 
 
 @router.get("/{number}/tasks/{index}/streams")
 async def streams(broker: TheBroker, caller: User, number: Number, index: Number) -> Response:
+    """Where to find what the task's latest finished attempt printed."""
+
     def job(tx: Tx) -> dict[str, Any]:
         bundle = find_bundle(tx, caller, number)
         task_range(bundle, index)
@@ -115,6 +119,8 @@ async def streams(broker: TheBroker, caller: User, number: Number, index: Number
 
 @router.get("/{number}/why")
 async def why(broker: TheBroker, caller: User, number: Number, index: MaybeCount = None) -> Response:
+    """Why tasks wait, are held or failed. With `index`, of that task alone."""
+
     def job(tx: Tx) -> list[dict[str, Any]]:
         bundle = find_bundle(tx, caller, number)
         task_range(bundle, index)
@@ -188,6 +194,8 @@ async def feed(broker: TheBroker, caller: User, number: Number, after: Count = 0
 
 @router.post("/{number}/deliveries")
 async def acknowledge(broker: TheBroker, caller: User, number: Number, receipt: Receipt) -> None:
+    """Says which outputs are safe at home, so that the broker may drop its copies."""
+
     def job(tx: Tx) -> None:
         bundle = find_own_bundle(tx, caller, number)
         deliveries.acknowledge(tx, number, receipt.events)

@@ -31,16 +31,20 @@ _StateName = Literal["waiting", "queued", "running", "done", "held", "failed", "
 
 @router.get("/pool")
 async def pool(broker: TheBroker, caller: User) -> Response:
+    """Cores by site, unfinished tasks by state, and the recent rate."""
     return Json(await broker.store.run(overview, broker, caller))
 
 
 @router.get("/timeline")
 async def use_over_time(broker: TheBroker, caller: User, span: Literal["6h", "24h", "30d"] = "6h") -> Response:
+    """Cores in use and tasks started over time, by site."""
     return Json(await timeline(broker, caller, *_SPANS[span]))
 
 
 @router.get("/bundles/{number}")
 async def bundle(broker: TheBroker, caller: User, number: Number) -> Response:
+    """A bundle's status, with its pace, graph, finishing time and energy."""
+
     def job(tx: Tx) -> dict[str, Any]:
         found = find_bundle(tx, caller, number)
         more = {"purged": bool(found.purged), "pace": pace(tx, broker, number), "graph": graphs.graph_of(tx, found)}
@@ -61,12 +65,15 @@ async def keep_sketch(
 async def tasks(
     broker: TheBroker, caller: User, number: Number, state: _StateName | None = None, first: Count = 0
 ) -> Response:
+    """A page of tasks from index `first`, perhaps only those in one state."""
     found = await broker.store.run(find_bundle, caller, number)
     return Json(await task_page(broker, found, State[state.upper()] if state else None, first))
 
 
 @router.get("/bundles/{number}/tasks/{index}")
 async def task(broker: TheBroker, caller: User, number: Number, index: Number) -> Response:
+    """A task's command, attempts and history."""
+
     def job(tx: Tx) -> dict[str, Any]:
         found = find_bundle(tx, caller, number)
         task_range(found, index)

@@ -106,6 +106,7 @@ async def open_draft(broker: TheBroker, caller: User, key: Key, draft: Draft) ->
 
 @router.post("/drafts/{key}/tasks")
 async def add_tasks(broker: TheBroker, caller: User, key: Key, chunks: list[Chunk]) -> None:
+    """Adds chunks of tasks to a draft."""
     plain = _plain(chunks)
     await broker.store.run(lambda tx: submission.add_tasks(tx, broker, submission.find_draft(tx, caller, key), plain))
 
@@ -122,12 +123,15 @@ async def claim_inputs(
 
 @router.get("/drafts/{key}/misfits")
 async def misfits(broker: TheBroker, caller: User, key: Key) -> list[dict[str, Any]]:
+    """Why tasks of the draft could run nowhere, if any."""
     reasons = await broker.store.run(lambda tx: draft_misfits(tx, broker, submission.find_draft(tx, caller, key).id))
     return list(map(asdict, reasons))
 
 
 @router.post("/drafts/{key}/publication")
 async def publish(broker: TheBroker, caller: User, key: Key, publication: Publication) -> int:
+    """Makes the draft a bundle, or with `revises` the new form of an earlier one. Gives its number."""
+
     def job(tx: Tx) -> int:
         if publication.revises is None:
             return submission.publish(tx, broker, caller, key, publication.size, publication.notes)
@@ -141,6 +145,7 @@ async def publish(broker: TheBroker, caller: User, key: Key, publication: Public
 
 @router.delete("/drafts/{key}")
 async def discard(broker: TheBroker, caller: User, key: Key) -> None:
+    """Drops a draft that will not be published."""
     await submission.discard(broker, (await broker.store.run(submission.find_draft, caller, key)).id)
 
 
@@ -148,6 +153,7 @@ async def discard(broker: TheBroker, caller: User, key: Key) -> None:
 async def upload(
     broker: TheBroker, caller: User, digest: Digest, request: Request, start: Annotated[int, Query(ge=0)] = 0
 ) -> None:
+    """One input that has been claimed, from byte `start` on."""
     user, received = caller.user_id, 0
 
     def admit(tx: Tx) -> float:
@@ -183,6 +189,7 @@ async def upload_progress(broker: TheBroker, caller: User, digest: Digest) -> in
 
 @router.post("/blobs")
 async def upload_small(broker: TheBroker, caller: User, contents: dict[_Hash, Base64Bytes]) -> None:
+    """Several small inputs that have been claimed, in base64 by digest."""
     await broker.store.run(_keep_small, broker, caller.user_id, contents)
 
 

@@ -24,6 +24,7 @@ class PilotTerms(BaseModel):
 
 @router.get("/me")
 async def me(broker: TheBroker, caller: User) -> dict[str, Any]:
+    """Whose token this is, and the broker's identity."""
     token = {"token": caller.token_id, "brokers_own": caller.is_brokers}
     return {"user": caller.name, "admin": caller.admin, "broker": broker.identity, **token}
 
@@ -32,11 +33,13 @@ async def me(broker: TheBroker, caller: User) -> dict[str, Any]:
 async def set_group(
     broker: TheBroker, caller: Admin, name: str, weight: Annotated[float, Body(embed=True, ge=1e-6, le=1e6)]
 ) -> None:
+    """Sets a group's weight for fair share. Only for an admin."""
     await broker.store.run(accounts.set_group_weight, name, weight, caller)
 
 
 @router.get("/limits")
 async def limits(broker: TheBroker, caller: User) -> dict[str, float]:
+    """The amount of each concurrency limit."""
     return await broker.store.run(demand.load_limits)
 
 
@@ -56,6 +59,7 @@ async def set_limit(
 
 @router.post("/pilot-tokens")
 async def pilot_token(broker: TheBroker, caller: User, terms: PilotTerms) -> str:
+    """Gives a token for a pilot that is started by hand."""
     return await broker.store.run(issue_pilot_token, caller, terms.users, terms.trusted)
 
 
@@ -63,4 +67,5 @@ async def pilot_token(broker: TheBroker, caller: User, terms: PilotTerms) -> str
 async def pilots(
     broker: TheBroker, caller: User, site: str | None = None, limit: Annotated[int | None, Query(ge=1)] = None
 ) -> Response:
+    """The connected pilots that the caller may see."""
     return Json(await broker.store.run(list_pilots, broker.pool, caller, site, limit))

@@ -23,6 +23,7 @@ class Request(BaseModel):
 
 @router.post("")
 async def purge(broker: TheBroker, caller: User, request: Request) -> Response:
+    """Deletes the broker's files of the bundles that are named, or else of the caller's old ones."""
     if request.bundles is None:
         numbers = await broker.store.run(retention.unpurged, caller.user_id, request.older_than)
     else:

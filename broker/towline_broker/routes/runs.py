@@ -30,6 +30,7 @@ async def begin(broker: TheBroker, caller: User, number: Number, sites: Annotate
 
 @router.delete("/{number}")
 async def end(broker: TheBroker, caller: User, number: Number) -> None:
+    """Ends a run: pauses its unfinished tasks, and dismisses its pilots."""
     await broker.store.run(lambda tx: management.end_run(tx, broker, caller, find_own_bundle(tx, caller, number).id))
 
 

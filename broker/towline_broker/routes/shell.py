@@ -39,12 +39,14 @@ class _File(NamedTuple):
 @router.get("/")
 @router.head("/", include_in_schema=False)
 async def page(request: Request) -> Response:
+    """The dashboard."""
     return await static_file(request, "index.html")
 
 
 @router.get("/static/{name:path}")
 @router.head("/static/{name:path}", include_in_schema=False)
 async def static_file(request: Request, name: str) -> Response:
+    """A script, style sheet or icon of the dashboard."""
     file = _files().get(name)
     if file is None:
         raise NotFoundError("the dashboard has no such file", fix="Reload the page.")

@@ -31,12 +31,14 @@ async def sign_in(broker: TheBroker, caller: User, request: Request) -> Response
 
 @router.get("/session")
 async def session(broker: TheBroker, caller: User, request: Request) -> Response:
+    """Who is signed in, and the broker's time. It keeps a personal broker alive."""
     _stay(request, _ABSENCE_SECONDS)
     return Json({"user": caller.name, "admin": caller.admin, "now": await broker.store.run(lambda tx: tx.now)})
 
 
 @router.delete("/session")
 async def sign_out(broker: TheBroker, caller: User, request: Request) -> None:
+    """Ends the dashboard's token."""
     _require(request, signing_in.DASHBOARD_PREFIX, "the dashboard's token")
     await broker.store.run(signing_in.sign_out, caller)
 

@@ -63,11 +63,14 @@ async def show_forecast(broker: TheBroker, caller: User, site_id: Number) -> Res
 
 @router.get("/sites")
 async def list_all(broker: TheBroker, caller: User) -> Response:
+    """The sites that the caller may see."""
     return Json(await broker.store.run(describing.list_sites, broker, caller))
 
 
 @router.get("/sites/{name:path}")
 async def show(broker: TheBroker, caller: User, name: str) -> Response:
+    """One site, with its allocations, estimates and last error."""
+
     def job(tx: Tx) -> dict[str, Any]:
         return describing.show_site(tx, broker, caller, management.find_site(tx, broker, caller, name))
 
@@ -120,11 +123,13 @@ async def begin_test(broker: TheBroker, caller: User, site: Annotated[str | dict
 
 @router.get("/site-tests/{tag}")
 async def report_test(broker: TheBroker, caller: User, tag: str) -> Response:
+    """How far a site's test has come."""
     return Json(await broker.store.run(trials.report_trial, broker, caller, tag))
 
 
 @router.delete("/site-tests/{tag}")
 async def end_test(broker: TheBroker, caller: User, tag: str) -> None:
+    """Ends a site's test."""
     await broker.store.run(trials.end_trial, broker, caller, tag)
 
 

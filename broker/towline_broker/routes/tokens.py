@@ -60,6 +60,7 @@ async def list_tokens(
 
 @router.post("/tokens")
 async def create(broker: TheBroker, caller: User, token: NewToken) -> Response:
+    """Gives a new token, which cannot be shown again."""
     asked = (token.user, token.name, token.seconds)
     return Json(await broker.store.run(issuing.create_token, caller, *asked, for_metrics=token.metrics))
 
@@ -72,6 +73,7 @@ async def rotate(broker: TheBroker, caller: User, number: Number, new: Lifetime)
 
 @router.post("/revocations")
 async def revoke(drivers: TheDrivers, caller: User, what: Revoking) -> Response:
+    """Ends one token, or all of a user's."""
     broker = drivers.broker
     if what.token is not None and what.user is None:
         done = await broker.store.run(revocation.revoke_token, broker, caller, what.token, what.stolen_for)

@@ -21,6 +21,7 @@ Moment = Query(ge=-1e12, le=1e12, description="Unix seconds, or, if negative, se
 
 @router.get("/usage")
 async def usage(broker: TheBroker, caller: User) -> Response:
+    """Each user's totals and standing for fair share."""
     return Json(await broker.store.run(user_totals, caller))
 
 
@@ -32,6 +33,7 @@ async def usage_report(
     since: Annotated[float, Moment] = 0.0,
     until: Annotated[float | None, Moment] = None,
 ) -> Response:
+    """Time, energy and CO2 between two moments, grouped as `by` says."""
     return Json(await report(broker, caller, by, since, until))
 
 

@@ -51,6 +51,7 @@ async def list_users(broker: TheBroker, caller: User) -> Response:
 
 @router.post("/users")
 async def add_user(broker: TheBroker, caller: Admin, user: NewUser) -> dict[str, str]:
+    """Gives the new user's first token. Only for an admin."""
     token = await broker.store.run(roster.add_user, user.name, admin=user.admin, group=user.group, by=caller)
     return {"user": user.name, "token": token}
 
@@ -73,22 +74,26 @@ async def default_quotas(broker: TheBroker, caller: User) -> dict[str, int | Non
 
 @router.patch("/quotas")
 async def set_default_quotas(broker: TheBroker, caller: Admin, changes: DefaultQuotas) -> None:
+    """For each user who has none of their own. Only for an admin."""
     await broker.store.run(quotas.set_defaults, caller, _given(changes))
     broker.work_appeared.fire()
 
 
 @router.get("/consents")
 async def providers(broker: TheBroker, caller: User) -> Response:
+    """Those whom the caller has accepted, and others who offer sites or pilots."""
     return Json(await broker.store.run(consent.list_providers, broker, caller))
 
 
 @router.put("/consents/{name}")
 async def accept(broker: TheBroker, caller: User, name: str) -> None:
+    """Lets this user's sites and pilots run the caller's tasks."""
     await broker.store.run(consent.accept, broker, caller, name)
 
 
 @router.delete("/consents/{name}")
 async def withdraw(broker: TheBroker, caller: User, name: str) -> None:
+    """Takes that consent back."""
     await broker.store.run(consent.withdraw, broker, caller, name)
 
 
