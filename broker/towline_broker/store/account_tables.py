@@ -5,7 +5,7 @@ from typing import Any
 from sqlalchemy import JSON, BigInteger
 from sqlmodel import Field, SQLModel
 
-_IDS_NEVER_REUSED = {"sqlite_autoincrement": True}
+from towline_broker.store.declaring import IDS_NEVER_REUSED
 
 
 class UserGroup(SQLModel, table=True):
@@ -15,7 +15,7 @@ class UserGroup(SQLModel, table=True):
 
 
 class User(SQLModel, table=True):
-    __table_args__ = _IDS_NEVER_REUSED
+    __table_args__ = IDS_NEVER_REUSED
     id: int = Field(primary_key=True)
     name: str = Field(unique=True)
     admin: bool = False
@@ -34,7 +34,7 @@ class User(SQLModel, table=True):
 class Token(SQLModel, table=True):
     """A user's, a site agent's or a pilot's. One that has ended stays a while, to say so and to link its offspring."""
 
-    __table_args__ = _IDS_NEVER_REUSED
+    __table_args__ = IDS_NEVER_REUSED
     id: int = Field(primary_key=True)
     digest: str = Field(unique=True)
     role: str
@@ -65,7 +65,7 @@ class Consent(SQLModel, table=True):
 
 class AuditEntry(SQLModel, table=True):
     __tablename__ = "audit_entry"
-    __table_args__ = _IDS_NEVER_REUSED
+    __table_args__ = IDS_NEVER_REUSED
     id: int = Field(primary_key=True)
     time: float = Field(index=True)
     user_id: int | None = Field(default=None, index=True)  # None: the broker itself

@@ -2,6 +2,8 @@
 
 from sqlmodel import Field, SQLModel
 
+from towline_broker.store.declaring import table_of
+
 
 class LooseBlob(SQLModel, table=True):
     """A file that may exist although no blob has it: it is arriving, or it has been dropped."""
@@ -13,4 +15,4 @@ class LooseBlob(SQLModel, table=True):
     due: float = Field(index=True)  # when it is deleted
 
 
-loose_blobs = SQLModel.metadata.tables["loose_blob"]
+loose_blobs = table_of(LooseBlob)

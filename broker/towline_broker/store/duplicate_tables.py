@@ -5,6 +5,8 @@ from typing import Any
 from sqlalchemy import JSON
 from sqlmodel import Field, SQLModel
 
+from towline_broker.store.declaring import table_of
+
 
 class Duplicate(SQLModel, table=True):
     """A grant that a second pilot runs too. The task's row names the copy that can change it, and this the other."""
@@ -24,4 +26,4 @@ class Duplicate(SQLModel, table=True):
     result: dict[str, Any] | None = Field(default=None, sa_type=JSON(none_as_null=True))  # unless it took over
 
 
-duplicates = SQLModel.metadata.tables["duplicate"]
+duplicates = table_of(Duplicate)

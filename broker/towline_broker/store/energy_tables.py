@@ -2,6 +2,8 @@
 
 from sqlmodel import Field, SQLModel
 
+from towline_broker.store.declaring import table_of
+
 NO_SITE_ID = 0
 
 
@@ -42,4 +44,4 @@ class SiteRate(SQLModel, table=True):
     watts: float  # that the site drew at the end of it
 
 
-meterings, site_rates = (SQLModel.metadata.tables[name] for name in ("metering", "site_rate"))
+meterings, site_rates = map(table_of, (Metering, SiteRate))

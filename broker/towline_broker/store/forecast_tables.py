@@ -5,6 +5,8 @@ from typing import Any
 from sqlalchemy import JSON
 from sqlmodel import Field, SQLModel
 
+from towline_broker.store.declaring import table_of
+
 
 class SiteForecast(SQLModel, table=True):
     __tablename__ = "forecast"
@@ -14,4 +16,4 @@ class SiteForecast(SQLModel, table=True):
     reader: str | None = None  # the host of the broker that reads it; none if it is sent
 
 
-forecasts = SQLModel.metadata.tables["forecast"]
+forecasts = table_of(SiteForecast)

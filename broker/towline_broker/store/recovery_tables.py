@@ -5,6 +5,8 @@ from typing import Any
 from sqlalchemy import JSON
 from sqlmodel import Field, SQLModel
 
+from towline_broker.store.declaring import table_of
+
 
 class Checkpoint(SQLModel, table=True):
     """A task's latest saved state."""
@@ -38,4 +40,4 @@ class Probation(SQLModel, table=True):
     failures: int
 
 
-checkpoints, losses, probations = (SQLModel.metadata.tables[name] for name in ("checkpoint", "loss", "probation"))
+checkpoints, losses, probations = map(table_of, (Checkpoint, Loss, Probation))

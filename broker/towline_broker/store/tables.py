@@ -1,12 +1,13 @@
-"""The schema. A change here needs a migration. Times are Unix seconds."""
+"""The heart of the schema; the rest is in the `*_tables` files. A change needs a migration. Times are Unix seconds."""
 
 from enum import IntEnum
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, Index, Table, TextClause, text
+from sqlalchemy import JSON, BigInteger, Index, TextClause, text
 from sqlmodel import Field, SQLModel
 
 from towline_broker.store.account_tables import AuditEntry, Consent, Token, User, UserGroup
+from towline_broker.store.declaring import CLUSTERED, IDS_NEVER_REUSED, table_of
 from towline_core.lifecycle import ENDINGS, Cause, State
 
 
@@ -29,9 +30,6 @@ IS_DELIVERY = text("event.delivered IS NOT NULL")
 IS_ENDING = text(f"({' OR '.join(f'event.cause = {cause.value}' for cause in ENDINGS)})")
 IS_UNUSUAL = text(f"event.cause > {Cause.SUCCEEDED}")
 IS_UNDELIVERED = text("event.delivered = 0")
-
-_IDS_NEVER_REUSED = {"sqlite_autoincrement": True}
-_CLUSTERED = {"sqlite_with_rowid": False}
 
 
 def _partial(name: str, condition: TextClause, *columns: str) -> Index:
@@ -72,7 +70,7 @@ class Bundle(SQLModel, table=True):
 
 
 class Part(SQLModel, table=True):
-    __table_args__ = (Index("part_by_first", "bundle_id", "first", unique=True), _IDS_NEVER_REUSED)
+    __table_args__ = (Index("part_by_first", "bundle_id", "first", unique=True), IDS_NEVER_REUSED)
     id: int = Field(primary_key=True)
     bundle_id: int
     first: int
@@ -83,7 +81,7 @@ class Part(SQLModel, table=True):
 class Chunk(SQLModel, table=True):
     """Consecutive tasks of one part, with their item rows if it has any."""
 
-    __table_args__ = (Index("chunk_by_first", "bundle_id", "first", unique=True), _IDS_NEVER_REUSED)
+    __table_args__ = (Index("chunk_by_first", "bundle_id", "first", unique=True), IDS_NEVER_REUSED)
     id: int = Field(primary_key=True)
     bundle_id: int
     part_id: int
@@ -100,7 +98,7 @@ class TaskGroup(SQLModel, table=True):
         Index("task_group_by_key", "bundle_id", "key"),
         _partial("task_group_with_work", HAS_WORK, "id"),
         _partial("task_group_unfinished", IS_UNFINISHED, "id"),
-        _IDS_NEVER_REUSED,
+        IDS_NEVER_REUSED,
     )
     id: int = Field(primary_key=True)
     bundle_id: int
@@ -130,7 +128,7 @@ class Task(SQLModel, table=True):
         _partial("task_ready", IS_READY, "group_id", "idx"),
         _partial("task_lent", IS_LENT, "pilot_id", "group_id", "loan", "state", "since"),
         _partial("task_troubled", IS_TROUBLED, "bundle_id", "state", "idx"),
-        _CLUSTERED,
+        CLUSTERED,
     )
     bundle_id: int = Field(primary_key=True)
     idx: int = Field(primary_key=True)
@@ -172,7 +170,7 @@ class Attempt(SQLModel, table=True):
 class Placement(SQLModel, table=True):
     """Where an attempt ran. One that spans pilots has several, and the first is its leader."""
 
-    __table_args__ = _CLUSTERED
+    __table_args__ = CLUSTERED
     bundle_id: int = Field(primary_key=True)
     idx: int = Field(primary_key=True)
     attempt: int = Field(primary_key=True)
@@ -228,7 +226,7 @@ class BlobUse(SQLModel, table=True):
     """Keeps a blob, and says who may read or cite it."""
 
     __tablename__ = "blob_use"
-    __table_args__ = _CLUSTERED
+    __table_args__ = CLUSTERED
     bundle_id: int = Field(primary_key=True)
     idx: int = Field(
         primary_key=True
@@ -237,7 +235,7 @@ class BlobUse(SQLModel, table=True):
 
 
 class Site(SQLModel, table=True):
-    __table_args__ = _IDS_NEVER_REUSED
+    __table_args__ = IDS_NEVER_REUSED
     id: int = Field(primary_key=True)
     name: str
     owner_id: int
@@ -262,7 +260,7 @@ class SiteBundle(SQLModel, table=True):
 
 
 class Allocation(SQLModel, table=True):
-    __table_args__ = (Index("allocation_by_site", "site_id", "ended"), _IDS_NEVER_REUSED)
+    __table_args__ = (Index("allocation_by_site", "site_id", "ended"), IDS_NEVER_REUSED)
     id: int = Field(primary_key=True)
     site_id: int
     tag: str = Field(unique=True)
@@ -286,7 +284,7 @@ class Allocation(SQLModel, table=True):
 
 
 class Pilot(SQLModel, table=True):
-    __table_args__ = _IDS_NEVER_REUSED
+    __table_args__ = IDS_NEVER_REUSED
     id: int = Field(primary_key=True)
     name: str = Field(unique=True)  # the id that it gave itself
     token_id: int = Field(index=True)
@@ -307,16 +305,12 @@ class Pilot(SQLModel, table=True):
     description: dict[str, Any] = Field(sa_type=JSON)
 
 
-def _table(model: Any) -> Table:
-    return SQLModel.metadata.tables[str(model.__tablename__)]
-
-
-settings, user_groups, users, tokens = map(_table, (Setting, UserGroup, User, Token))
-bundles, parts, chunks, task_groups, tasks = map(_table, (Bundle, Part, Chunk, TaskGroup, Task))
-attempts, placements, events, blobs, blob_uses = map(_table, (Attempt, Placement, Event, Blob, BlobUse))
-sites, site_bundles, allocations, pilots = map(_table, (Site, SiteBundle, Allocation, Pilot))
-concurrency_limits, seats = map(_table, (ConcurrencyLimit, Seat))
-consents, audit_entries = map(_table, (Consent, AuditEntry))
+settings, user_groups, users, tokens = map(table_of, (Setting, UserGroup, User, Token))
+bundles, parts, chunks, task_groups, tasks = map(table_of, (Bundle, Part, Chunk, TaskGroup, Task))
+attempts, placements, events, blobs, blob_uses = map(table_of, (Attempt, Placement, Event, Blob, BlobUse))
+sites, site_bundles, allocations, pilots = map(table_of, (Site, SiteBundle, Allocation, Pilot))
+concurrency_limits, seats = map(table_of, (ConcurrencyLimit, Seat))
+consents, audit_entries = map(table_of, (Consent, AuditEntry))
 
 # None of such a user's tasks is granted.
 IS_STOPPED = users.c.disabled | (users.c.stored_bytes > users.c.max_stored)

@@ -5,6 +5,8 @@ from typing import Any
 from sqlalchemy import JSON
 from sqlmodel import Field, SQLModel
 
+from towline_broker.store.declaring import table_of
+
 
 class Notice(SQLModel, table=True):
     """The news of one commit."""
@@ -23,4 +25,4 @@ class Claim(SQLModel, table=True):
     details: dict[str, Any] = Field(sa_type=JSON)
 
 
-notices, claims = SQLModel.metadata.tables["notice"], SQLModel.metadata.tables["claim"]
+notices, claims = map(table_of, (Notice, Claim))

@@ -2,6 +2,8 @@
 
 from sqlmodel import Field, SQLModel
 
+from towline_broker.store.declaring import CLUSTERED, table_of
+
 QUARTER_HOUR, DAY = 900, 86400
 
 
@@ -27,7 +29,7 @@ class Presence(SQLModel, table=True):
 class Tally(SQLModel, table=True):
     """What a bundle's ended attempts used in one period. Each second is in a quarter hour's row, and in a day's."""
 
-    __table_args__ = {"sqlite_with_rowid": False}
+    __table_args__ = CLUSTERED
     period: int = Field(primary_key=True)  # its length
     number: int = Field(primary_key=True)  # counted from 1970
     bundle_id: int = Field(primary_key=True)
@@ -67,6 +69,4 @@ class LostAttempt(SQLModel, table=True):
     is_partial: bool
 
 
-holdings, presences, tallies, lost_attempts = (
-    SQLModel.metadata.tables[name] for name in ("holding", "presence", "tally", "lost_attempt")
-)
+holdings, presences, tallies, lost_attempts = map(table_of, (Holding, Presence, Tally, LostAttempt))

@@ -3,11 +3,13 @@
 from sqlalchemy import Index
 from sqlmodel import Field, SQLModel
 
+from towline_broker.store.declaring import CLUSTERED, table_of
+
 
 class Addition(SQLModel, table=True):
     """Consecutive tasks that were appended to an open bundle, under a label that makes a repeat harmless."""
 
-    __table_args__ = (Index("addition_by_first", "bundle_id", "first"), {"sqlite_with_rowid": False})
+    __table_args__ = (Index("addition_by_first", "bundle_id", "first"), CLUSTERED)
     bundle_id: int = Field(primary_key=True)
     label: str = Field(primary_key=True)
     first: int
@@ -32,4 +34,4 @@ class Sweep(SQLModel, table=True):
     next: int
 
 
-additions, dependencies, sweeps = (SQLModel.metadata.tables[name] for name in ("addition", "dependency", "sweep"))
+additions, dependencies, sweeps = map(table_of, (Addition, Dependency, Sweep))
