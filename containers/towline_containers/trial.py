@@ -11,7 +11,7 @@ from towline_containers.store.trees import inside
 
 RUNSCRIPT = "/.singularity.d/runscript"
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_STARTED = "towline: started"
+STARTED = "towline: started"
 _READ_ENVIRONMENT = """
 cat /proc/self/environ; echo towline: sourced
 for script in /.singularity.d/env/*.sh; do . "$script" >&2; done
@@ -21,7 +21,7 @@ cat /proc/self/environ
 
 def run_script(launcher: Launcher, script: str, folder: Path) -> Outcome:
     with tempfile.TemporaryDirectory(prefix="trial-", dir=folder) as trial:
-        env = {"PATH": DEFAULT_PATH, "TOWLINE_TRIAL": _STARTED}
+        env = {"PATH": DEFAULT_PATH, "TOWLINE_TRIAL": STARTED}
         argv, environ = launcher.command(Request(["/bin/sh", "-c", script], trial, env, trial))
         return run(argv, environ, Path(trial), START_SECONDS)
 
@@ -29,7 +29,7 @@ def run_script(launcher: Launcher, script: str, folder: Path) -> Outcome:
 def has_shell(launcher: Launcher, folder: Path) -> bool:
     """Raises ContainerError, with the runtime's words, if the image does not start at all."""
     outcome = run_script(launcher, 'echo "$TOWLINE_TRIAL"', folder)
-    if _STARTED in outcome.stdout:
+    if STARTED in outcome.stdout:
         return True
     failure = launcher.diagnose(outcome.status, outcome.stderr)
     # Runtimes look for the command last of all, so an image without a shell has started by then.

@@ -12,11 +12,11 @@ from towline_sites.adapter import OutageError, RelayError, SiteError
 from towline_sites.onward import Onward
 from towline_sites.shell import Shell
 from towline_sites.shell.local import kill
+from towline_sites.shell.ssh import SSH_FAILED
 from towline_wire.tunnel import GREETING, Tunnel, pipe_reader, pipe_writer
 
 _START_SECONDS = 90.0
 _LONGEST_PAUSE = 5.0
-_SSH_FAILED = 255
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ class Relay:
         )
         with suppress(subprocess.TimeoutExpired):
             process.wait(2.0)
-        if self.shell.destination and process.returncode in (None, _SSH_FAILED):
+        if self.shell.destination and process.returncode in (None, SSH_FAILED):
             raise OutageError(f"cannot reach {place}: {said or 'the connection broke off'}")
         fix = "If the nodes can reach the broker without a relay, set broker_url in the site file."
         raise RelayError(f"cannot start a relay on {place}: {said or 'it said nothing'}", fix=fix)

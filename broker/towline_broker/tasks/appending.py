@@ -13,6 +13,7 @@ from towline_broker.store.workflow_tables import additions
 from towline_broker.store.writer import Tx, slices
 from towline_broker.tasks.grouping import Grouper
 from towline_broker.tasks.holes import check_template
+from towline_broker.tasks.submission import LATEST_PART
 from towline_core.description import MAX_TASKS, MOST_PROTECTED_IN_OPEN
 from towline_core.errors import InputError
 
@@ -22,12 +23,6 @@ _BY_LABEL = _KNOWN.where(additions.c.label.in_(sa.bindparam("labels")))
 _RECORD = sa.text(
     "INSERT INTO addition (bundle_id, label, first, size) VALUES (:bundle_id, :label, :first, :size) "
     "ON CONFLICT (bundle_id, label) DO UPDATE SET size = excluded.size"
-)
-_LATEST_PART = (
-    sa.select(*parts.c["id", "first", "template"])
-    .where(parts.c.bundle_id == sa.bindparam("bundle"))
-    .order_by(parts.c.first.desc())
-    .limit(1)
 )
 
 
@@ -110,7 +105,7 @@ def _spans(tx: Tx, bundle: int, labels: Collection[str]) -> dict[str, range]:
 
 def _store(tx: Tx, broker: Broker, bundle: sa.Row[Any], placed: list[tuple[int, Piece]]) -> None:
     """Tasks with the template of those before them join their part, so that a pilot is sent it once."""
-    part_id, start, template = tx.db.execute(_LATEST_PART, {"bundle": bundle.id}).first() or (0, 0, None)
+    part_id, start, template = tx.db.execute(LATEST_PART, {"bundle": bundle.id}).first() or (0, 0, None)
     grouper, new_chunks = Grouper(tx, broker, bundle.id), []
     for first, piece in placed:
         if piece.rows is not None and len(piece.rows) != piece.size:

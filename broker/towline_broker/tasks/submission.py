@@ -30,7 +30,7 @@ from towline_core.errors import InputError, NotFoundError
 
 _ABANDONED_SECONDS = 86400.0
 _ROWS_PER_STEP = 20_000
-_LATEST_PART = (
+LATEST_PART = (
     sa.select(*parts.c["id", "first", "template"])
     .where(parts.c.bundle_id == sa.bindparam("bundle"))
     .order_by(parts.c.first.desc())
@@ -72,7 +72,7 @@ def add_tasks(tx: Tx, broker: Broker, draft: sa.Row[Any], new_chunks: list[dict[
     size, flags = draft.size, {"has_streams": draft.has_streams, "has_log": draft.has_log}
     ends = (chunk["first"] + chunk["size"] for chunk in new_chunks)
     quotas.check_queued(tx, draft.owner_id, max(ends, default=0), instead_of_run=draft.run_key)
-    part_id, start, template = tx.db.execute(_LATEST_PART, {"bundle": draft.id}).first() or (0, 0, None)
+    part_id, start, template = tx.db.execute(LATEST_PART, {"bundle": draft.id}).first() or (0, 0, None)
     grouper = Grouper(tx, broker, draft.id)
     for chunk in new_chunks:
         if chunk["first"] < size:

@@ -20,15 +20,12 @@ from towline._submit.packing import PackedPart, refuse
 from towline._submit.registries import Registries
 from towline._submit.renumbering import self_numbered
 from towline._submit.sharing import SitePaths
-from towline._submit.submission import chunks_of, packed_parts, stamped
+from towline._submit.submission import BYTES_PER_CALL, TASKS_PER_CALL, chunks_of, packed_parts, stamped
 from towline._warnings import warn
 from towline_core.description import ATTENDANCE_SECONDS, MOST_PROTECTED_IN_OPEN, BundleDescription
 from towline_core.errors import InputError, TowlineError
 
-# Each call is one job in the broker's store, and no sync is served meanwhile.
-_TASKS_PER_CALL = 10_000
 _PIECES_PER_CALL = 200
-_BYTES_PER_CALL = 8 << 20
 _PATIENCE_SECONDS = 30.0
 
 
@@ -210,8 +207,8 @@ def _calls(packed: dict[str, list[PackedPart]]) -> Iterator[list[dict[str, Any]]
     for label, parts in packed.items():
         for part in parts:
             for chunk, size in chunks_of([part]):
-                is_full = len(call) >= _PIECES_PER_CALL or tasks + chunk["size"] > _TASKS_PER_CALL
-                if call and (is_full or weight + size > _BYTES_PER_CALL):
+                is_full = len(call) >= _PIECES_PER_CALL or tasks + chunk["size"] > TASKS_PER_CALL
+                if call and (is_full or weight + size > BYTES_PER_CALL):
                     yield call
                     call, tasks, weight = [], 0, 0
                 where = {"label": label, "offset": chunk["first"], "size": chunk["size"]}

@@ -26,9 +26,9 @@ from towline_wire.layout import is_within
 from towline_wire.template import varies
 
 # Each call is one job in the broker's store, and no sync is served meanwhile.
-_TASKS_PER_CALL = 10_000
+TASKS_PER_CALL = 10_000
 _ROWS_PER_CHUNK = 2000
-_BYTES_PER_CALL = 8 << 20
+BYTES_PER_CALL = 8 << 20
 _CHUNKS_PER_CALL = 100
 _PATIENCE_SECONDS = 30.0
 _REMARK_TOPICS = ("container runtime", "plugin", "GPU")
@@ -75,7 +75,7 @@ class Submission:
         if description.lateness:
             raise description.lateness
         needs_steps = description.parents or description.reads_number or description.warnings
-        is_plain = not needs_steps and description.count <= _TASKS_PER_CALL
+        is_plain = not needs_steps and description.count <= TASKS_PER_CALL
         contents = self._files.contents() if is_plain and not any(p.registry_images for p in self._parts) else None
         calls = list(self._calls()) if contents is not None else []
         if len(calls) != 1:
@@ -169,7 +169,7 @@ class Submission:
         parts = (stamped(part, self._registries, self._files, self._since, protected) for part in self._parts)
         for chunk, size in chunks_of(parts):
             tasks = sum(each["size"] for each in call) + chunk["size"]
-            if call and (len(call) >= _CHUNKS_PER_CALL or tasks > _TASKS_PER_CALL or weight + size > _BYTES_PER_CALL):
+            if call and (len(call) >= _CHUNKS_PER_CALL or tasks > TASKS_PER_CALL or weight + size > BYTES_PER_CALL):
                 yield call
                 call, weight = [], 0
             call.append(chunk)
@@ -231,7 +231,7 @@ def find_problems(description: BundleDescription) -> list[InputError]:
 def chunks_of(parts: Iterable[PackedPart]) -> Iterator[tuple[dict[str, Any], int]]:
     """Each with its size in bytes, since the broker limits that of a request."""
     for part in parts:
-        offset, step = 0, _ROWS_PER_CHUNK if part.rows else _TASKS_PER_CALL
+        offset, step = 0, _ROWS_PER_CHUNK if part.rows else TASKS_PER_CALL
         while offset < part.count:
             chunk = {
                 "first": part.first + offset,
@@ -240,7 +240,7 @@ def chunks_of(parts: Iterable[PackedPart]) -> Iterator[tuple[dict[str, Any], int
                 "template": None if offset else part.template,
             }
             size = len(json.dumps(chunk))
-            if size > _BYTES_PER_CALL and part.rows and step > 1:
+            if size > BYTES_PER_CALL and part.rows and step > 1:
                 step //= 2
                 continue
             yield chunk, size

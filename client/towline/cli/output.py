@@ -16,6 +16,8 @@ from towline_core.wording import counted
 from towline_wire.text import one_line, visible
 from towline_wire.units import format_duration
 
+INTERRUPTED = 130  # the exit status after Ctrl-C, as from a shell
+
 ON_VARIABLE = "TOWLINE_ON"
 
 

@@ -13,7 +13,7 @@ from towline._dag.files import is_dag
 from towline._embedded.windows import refuse_on_windows
 from towline.cli.arguments import AllowCommands, AsJson, Macros, SubmitFile, parse_pairs
 from towline.cli.crew import Outcome
-from towline.cli.output import note, report, size_of, size_text, summary
+from towline.cli.output import INTERRUPTED, note, report, size_of, size_text, summary
 from towline.cli.placing import On, choose_place, chosen_place, read_login_site, refuse_dag_elsewhere
 from towline.cli.reasons import show_reasons
 from towline.cli.resuming import run_key
@@ -22,8 +22,6 @@ from towline.cli.run_steps import Request, Run
 from towline.cli.site_files import read_site
 from towline_core.errors import InputError, Position
 from towline_core.site import SiteSpec
-
-_INTERRUPTED = 130
 
 Cpus = Annotated[int | None, typer.Option(min=1, help="Cores to use here. Default: all, or none with --site.")]
 Sites = Annotated[
@@ -140,7 +138,7 @@ def carry_out(run: Run, as_json: bool) -> None:
         result = run.carry_out()
     except KeyboardInterrupt:
         run.report_interruption()
-        raise typer.Exit(_INTERRUPTED) from None
+        raise typer.Exit(INTERRUPTED) from None
     if not isinstance(result, Outcome):
         _report_detached(result, run.standing, as_json)
         return

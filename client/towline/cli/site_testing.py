@@ -12,14 +12,13 @@ import typer
 
 from towline._api import Api
 from towline.cli.arguments import AsJson, connect
-from towline.cli.output import note, print_json, say
+from towline.cli.output import INTERRUPTED, note, print_json, say
 from towline.cli.site_files import log_in, read_site, shares_our_logins
 from towline_core.errors import TowlineError
 
 _LABELS = {"python": "Python", "mpi": "MPI"}
 _QUIET_SECONDS = 5.0
 _ENDING_SECONDS = 40.0
-_INTERRUPTED = 130
 
 
 def site_test(
@@ -37,7 +36,7 @@ def site_test(
     try:
         steps = _follow(api, route, quietly=as_json)
     except KeyboardInterrupt:
-        raise typer.Exit(_INTERRUPTED) from None
+        raise typer.Exit(INTERRUPTED) from None
     finally:
         _end(api, route)
     failed = next((step for step in steps if step["verdict"] == "failed"), None)

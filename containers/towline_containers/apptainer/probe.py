@@ -12,13 +12,12 @@ from towline_containers.apptainer.image import ApptainerLauncher, absent_command
 from towline_containers.apptainer.program import Program, last_words
 from towline_containers.base import ContainerError, Request
 from towline_containers.calls import START_SECONDS, Outcome, run
-from towline_containers.trial import RUNSCRIPT
+from towline_containers.trial import RUNSCRIPT, STARTED
 
-_STARTED = "towline: started"
 _UNPACKED = re.compile(r"Convert(ing)? SIF file to (temporary )?sandbox")
 # Built-ins only: an image may hold a shell and nothing else.
 _REPORT = f"""
-echo {_STARTED}
+echo {STARTED}
 if [ -r {RUNSCRIPT} ]; then while read -r line; do printf '%s\\n' "$line"; done <{RUNSCRIPT}; fi
 """
 
@@ -34,7 +33,7 @@ def probe(program: Program, path: Path, cache: Path) -> ApptainerLauncher:
         image = ApptainerLauncher(program, str(path), flags, gpu_flag)
         outcome = _start(image, cache)
         image = image._replace(unpacks_at_each_start=_UNPACKED.search(outcome.stderr) is not None)
-        if _STARTED in outcome.stdout:
+        if STARTED in outcome.stdout:
             return image._replace(has_shell=True, entry_point_evaluates=_evaluates(program, outcome.stdout))
         words = last_words(outcome.stderr)
         # The runtime looks for the command last of all, so an image without a shell has started by then.

@@ -28,7 +28,7 @@ from towline_sites.shell.words import word
 _LOGIN_SECONDS = 60.0
 _MARK = "=towline="
 _NOT_FOUND = 127
-_SSH_FAILED = 255
+SSH_FAILED = 255
 _REFUSED = re.compile(
     r"Permission denied|Too many authentication failures|Host key verification failed|password has expired", re.I
 )
@@ -110,7 +110,7 @@ class SshShell:
         marked = f"echo {_MARK}; echo {_MARK} >&2; {script}\n"
         result = finish(self._connect(), command, timeout, marked.encode() + os.fsencode(stdin))
         _, began, stdout = result.stdout.partition(f"{_MARK}\n")
-        if not began or (result.status == _SSH_FAILED and self._is_cut(result)):
+        if not began or (result.status == SSH_FAILED and self._is_cut(result)):
             raise self._failure(result.stderr or result.stdout, uncertain=True)
         return replace(result, stdout=stdout, stderr=result.stderr.split(f"{_MARK}\n", 1)[-1])
 
@@ -144,7 +144,7 @@ class SshShell:
                 start_new_session=True,
             )
             with suppress(subprocess.TimeoutExpired):
-                if process.wait(_LOGIN_SECONDS) != _SSH_FAILED:
+                if process.wait(_LOGIN_SECONDS) != SSH_FAILED:
                     return
             kill(process)
             process.wait()
