@@ -108,6 +108,18 @@ def test_pilots_that_we_cancel_are_not_deaths(pool):
     assert [(each["pilots"], each["deaths"]) for each in site.show()["estimates"]] == [(3, 0)]
 
 
+def test_a_pilot_that_is_passed_over_is_no_strike_against_its_site(pool, spot, stable):
+    pool.submit(1, sites=["spot"])
+    spot.provision()
+    pool.act(Cause.CANCELLED, 2)
+    pool.submit(6, bulky=DATA, expected_runtime=4 * HOUR)
+    pilot = spot.start(-1)
+    assert pilot.running == []
+    pilot.leave()
+    spot.lose_all_jobs()
+    assert spot.show()["last_error"] is None
+
+
 def test_site_show_gives_the_estimates(pool, spot, stable):
     (shown,) = spot.show()["estimates"]
     assert 45 * MINUTE < shown["mean_lifetime"] < 65 * MINUTE
@@ -234,6 +246,8 @@ def test_the_shape_that_lasts_is_asked_for_unless_the_other_is_cheaper_for_what_
     for minutes, shape in ((5, cheap), (120, dear)):
         bundle = pool.submit(1, bulky=DATA, expected_runtime=minutes * MINUTE)
         assert site.provision() == [shape]
+        catch_up(pool)
+        assert (site.provision(), site.to_cancel()) == ([], [])
         pool.act(Cause.CANCELLED, bundle)
         site.step()
         site.lose_all_jobs()

@@ -20,7 +20,7 @@ class Batch(NamedTuple):
 
     runtime: float
     exposure: float
-    count: float
+    tasks: float
 
 
 class Supply(NamedTuple):
@@ -65,7 +65,7 @@ class Outlook:
         return bars[max(0, bisect_left(bars, True, key=lambda bar: not self._is_done_by(allowed, bar)) - 1)]
 
     def _is_done_by(self, horizon: float, least_chance: float) -> bool:
-        left = [batch.count for batch in self._batches]
+        left = [batch.tasks for batch in self._batches]
         for supply in self._risky:
             self._try_shortest(supply, left, horizon, least_chance)
         for supply in self._steady:

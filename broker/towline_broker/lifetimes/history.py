@@ -61,7 +61,7 @@ def site_estimates(tx: Tx, site: KnownSite) -> dict[Shape, Estimate]:
 
 def pasts_of(tx: Tx, rows: Sequence[sa.Row[Any]]) -> list[Past]:
     """For rows of the table `allocations`."""
-    by_allocation = defaultdict(list)
+    by_allocation: defaultdict[int, list[Any]] = defaultdict(list)
     for pilot in tx.db.execute(_PILOTS, {"allocations": [row.id for row in rows]}) if rows else ():
         by_allocation[pilot.allocation_id].append(pilot)
     shapes = {text: Shape.from_dict(shape) for text, shape in {repr(row.shape): row.shape for row in rows}.items()}

@@ -27,7 +27,8 @@ def steer(
     sets = [alike for alike in _sets_of_alike(queue) if any(_is_at_stake(demand, known) for demand in alike)]
     if not sets:
         return {}
-    survey, found = Survey(pool, situations, starts(), now), {}
+    survey = Survey(pool, situations, starts(), now)
+    found: dict[int, Steering] = {}
     for alike in sets[:_MOST_SETS]:
         found |= _steer(survey.look(_lengths(alike)))
     return found
@@ -64,7 +65,7 @@ def _lengths(alike: list[Demand]) -> dict[Demand, Batch]:
     by_length: dict[float, list[Demand]] = {}
     for demand in sorted(alike, key=_runtime):
         by_length.setdefault(rounded(_runtime(demand)), []).append(demand)
-    lengths = {}
+    lengths: dict[Demand, Batch] = {}
     for demands in by_length.values():
         middle = demands[len(demands) // 2]
         lengths |= dict.fromkeys(demands, Batch(_runtime(middle), _exposure(middle), sum(d.ready for d in demands)))
@@ -75,7 +76,7 @@ def _steer(found: Prospects) -> dict[int, Steering]:
     if not found.lanes:
         return {demand.group.id: Steering(batch.runtime, batch.exposure) for demand, batch in found.lengths.items()}
     lengths = dict.fromkeys(found.lengths.values())
-    batches = [batch._replace(count=batch.count + found.returning[batch]) for batch in lengths]
+    batches = [batch._replace(tasks=batch.tasks + found.returning[batch]) for batch in lengths]
     supplies = {source: found.supply(source, batches) for source in found.lanes}
     least_chance = Outlook(batches, list(supplies.values()), found.running_for).least_chance()
     warm = [supply for source, supply in supplies.items() if source.staging < SLOW_STAGING and not source.renews]

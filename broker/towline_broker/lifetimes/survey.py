@@ -11,6 +11,7 @@ from towline_broker.scheduling.matching import layout, room_needed
 from towline_broker.scheduling.offers import Offer
 from towline_broker.scheduling.pool import Pool, Session
 from towline_broker.sites.situation import Situation, is_ahead
+from towline_core.site import Shape
 from towline_wire.resources import Resources
 
 # When the running tasks started, by pilot and group.
@@ -57,7 +58,7 @@ class Survey:
             openings.append((0.0, staging, self._lanes(demand, offer, self._free[session])))
         for start, lead, lanes in openings if session.suits(demand, now) else ():
             time_left = min(session.deadline, offer.terms.closes_at) - now - start
-            source = Source(known, lead, *map(rounded, (start, age + start, time_left)))
+            source = Source(known, lead, rounded(start), rounded(age + start), rounded(time_left))
             found.add(source, lanes * known.survival.chance(age, start))
         if here and not here.site.spec.is_paid:
             end = rounded(known.survival.mean_left(age, session.deadline - now))
@@ -82,12 +83,12 @@ class Survey:
         demand, now, slots = found.example, self._now, self._slots[here.site.id]
         untried = here.untried(demand.group.owner)
         waited = now - untried[0].created if untried else 0.0
-        # Saving waste is no reason to spend money.
-        slots = min(slots, len(untried)) if here.site.spec.is_paid else slots
         largest: dict[Estimate, tuple[Source, float]] = {}
         for shape in here.sensible(demand):
             offer = here.site.offers[shape]
-            lanes = slots * shape.nodes * self._lanes(demand, offer, offer.resources)
+            # Saving waste is no reason to spend money, so of a paid site only what has been asked for counts.
+            count = sum(Shape.from_dict(each.shape) == shape for each in untried) if here.site.spec.is_paid else slots
+            lanes = min(count, slots) * shape.nodes * self._lanes(demand, offer, offer.resources)
             if not is_ahead(shape, now) and lanes > largest.get(_known(offer), (None, 0.0))[1]:
                 # The longer a queue has kept us waiting, the less it is counted on.
                 largest[_known(offer)] = _to_come(demand, offer, max(_wait(offer) - waited, waited)), lanes
