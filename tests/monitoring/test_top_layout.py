@@ -10,7 +10,7 @@ NASTY = "[red]\x1b[2J\n\u202e漢字" * 9
 def picture(sites, bundles):
     site = {"state": "active", "allocations": {"running": 2}, "last_error": None, "cpus": 64, "busy_cpus": 32}
     bundle = {"name": NASTY, "owner": "alice", "count": 10**6, "states": {"done": 500_000, "queued": 500_000}}
-    bundle |= {"ended": False, "paused": False, "time_left": 5400.0, "why": NASTY}
+    bundle |= {"nodes": None, "ended": False, "paused": False, "time_left": 5400.0, "why": NASTY}
     broken = {**site, "name": "zed", "state": "failing", "last_error": NASTY, "cpus": 0, "busy_cpus": 0}
     return {
         "pilots": 2,

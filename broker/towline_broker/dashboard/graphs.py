@@ -1,5 +1,6 @@
 """A bundle's graph, as boxes that each come after earlier ones: the bundles around it, or its DAG's sketch."""
 
+from collections import Counter
 from typing import Annotated, Any, Literal
 
 import sqlalchemy as sa
@@ -34,6 +35,16 @@ def keep_sketch(tx: Tx, bundle: sa.Row[Any], boxes: list[Box]) -> None:
 
 def graph_of(tx: Tx, bundle: sa.Row[Any]) -> dict[str, Any] | None:
     return _sketch(bundle) if "graph" in bundle.notes else _neighbourhood(tx, bundle.id)
+
+
+def with_nodes(tx: Tx, page: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Each DAG gets the counts of its nodes, since its tasks leave out what is to come, and count every try."""
+    listed = bundles.c.id.in_([status["bundle"] for status in page])
+    nodes: dict[int, Counter[str]] = {}
+    for bundle in tx.db.execute(sa.select(*bundles.c["id", "notes", "intake"]).where(listed)):
+        if (sketch := _sketch(bundle)) and sketch["boxes"]:
+            nodes[bundle.id] = sum((Counter(box["states"]) for box in sketch["boxes"]), Counter())
+    return [each | {"nodes": dict(nodes[each["bundle"]])} if each["bundle"] in nodes else each for each in page]
 
 
 def _sketch(bundle: sa.Row[Any]) -> dict[str, Any] | None:

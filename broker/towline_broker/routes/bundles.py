@@ -13,6 +13,7 @@ from starlette.responses import Response
 from towline_broker.accounts import Caller, audit, quotas
 from towline_broker.accounts.callers import confirm
 from towline_broker.broker import wait_for
+from towline_broker.dashboard.graphs import with_nodes
 from towline_broker.finish.estimate import with_finish
 from towline_broker.routes.base import Digest, Json, Number, TheBroker, User
 from towline_broker.routes.downloads import blob_response
@@ -52,8 +53,10 @@ async def bundles(
     limit: Annotated[int, Query(ge=1, le=_BUNDLES_PER_PAGE)] = _BUNDLES_PER_PAGE,
     finish: Annotated[int, Query(ge=0, le=_BUNDLES_PER_PAGE)] = 0,
 ) -> Response:
-    """A page of bundles, newest first. The first `finish` of the active ones get a finishing time."""
-    page = await broker.store.run(listing.list_bundles, broker, caller, before, limit, run_key)
+    """A page of bundles, newest first. The first `finish` active ones get a finishing time. A DAG has `nodes`."""
+    page = await broker.store.run(
+        lambda tx: with_nodes(tx, listing.list_bundles(tx, broker, caller, before, limit, run_key))
+    )
     for place in [place for place, each in enumerate(page) if each["active"]][:finish]:
         page[place] = await broker.store.run(with_finish, broker, page[place])
     return Json(page)

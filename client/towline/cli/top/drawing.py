@@ -85,13 +85,15 @@ def _site(site: dict[str, Any]) -> _Row:
 
 
 def _bundle(bundle: dict[str, Any]) -> _Row:
-    states, count = dict(bundle["states"]), bundle["count"]
+    nodes = bundle["nodes"]
+    states, count = (dict(nodes), sum(nodes.values())) if nodes else (dict(bundle["states"]), bundle["count"])
+    remarks = " (nodes)" * bool(nodes) + " (paused)" * bundle["paused"]
     done = states.pop("done", 0)
     cells = (
         *(str(bundle["bundle"]), _name(bundle["name"]), _name(bundle["owner"]), f"{done:,}/{count:,}"),
         _bar(done, count),
         "-" if bundle["time_left"] is None else format_duration(round(bundle["time_left"])),
-        (states_text(states) or ("done" if bundle["ended"] else "open")) + " (paused)" * bundle["paused"],
+        (states_text(states) or ("done" if bundle["ended"] else "open")) + remarks,
     )
     style = "red" if "failed" in states else "yellow" if "held" in states else "dim" if bundle["ended"] else ""
     return _Row(cells, bundle["why"], style)

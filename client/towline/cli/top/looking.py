@@ -15,14 +15,16 @@ _UNFINISHED = ("waiting", "queued", "running", "held")
 
 
 def look(api: Api) -> Picture:
-    latest = sorted(
-        map(status_from, api.get("bundles", limit=_LATEST_BUNDLES, finish=_EXPLAINED_BUNDLES)),
-        key=lambda status: status.ended,
-    )
+    page = api.get("bundles", limit=_LATEST_BUNDLES, finish=_EXPLAINED_BUNDLES)
+    nodes = {each["bundle"]: each.get("nodes") for each in page}
+    latest = sorted(map(status_from, page), key=lambda status: status.ended)
     pool = api.get("dashboard/pool")
     listed = sum(status.states.get(state, 0) for status in latest for state in _UNFINISHED)
     older = max(0, sum(pool["states"].values()) - listed) if len(latest) == _LATEST_BUNDLES else 0
-    bundles = [asdict(status) | {"ended": status.ended, "time_left": None, "why": None} for status in latest]
+    bundles = [
+        asdict(status) | {"nodes": nodes[status.bundle], "ended": status.ended, "time_left": None, "why": None}
+        for status in latest
+    ]
     for bundle in bundles[:_EXPLAINED_BUNDLES]:
         if not bundle["ended"]:
             bundle |= _outlook(api, bundle)

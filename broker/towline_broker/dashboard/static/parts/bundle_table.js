@@ -16,8 +16,10 @@ export function bundleTable(bundles, session) {
   }
   const name = ({ bundle, name }) =>
     h("a.named", { href: link(`bundles/${bundle}`) }, h("span.quiet", bundle), " ", clipped(name) ?? "unnamed");
-  const progress = ({ states, paused }) =>
-    h("div.progress", stateBar(states), h("small", inWords(states) || "no tasks yet", paused && " (paused)"));
+  const progress = ({ states, nodes, paused }) => {
+    const words = nodes ? `${inWords(nodes)} (nodes)` : inWords(states) || "no tasks yet";
+    return h("div.progress", stateBar(nodes ?? states), h("small", words, paused && " (paused)"));
+  };
   return table(
     [
       ["Bundle", name, "wide"],
