@@ -135,6 +135,16 @@ def test_a_dag_is_drawn_and_judged_by_its_nodes(page, alice):
     expect(card(page, "Progress")).to_contain_text(re.compile("of 3 nodes.*StateFailed"))
     expect(card(page, "Why")).to_contain_text(re.compile("1 node failed<b>work: .*POST"))
     expect(card(page, "Tasks")).to_contain_text("<b>work")
+    visit(page, "bundles")
+    expect(page.get_by_role("row", name="a.dag")).to_contain_text("1 done, 1 failed, 1 waiting (nodes)")
+    assert re.search(r"a\.dag .* 1/3 .*1 failed.*\(nodes\)", alice("top").stdout)
+
+
+def test_a_deadline_that_will_be_missed_is_shown(page, alice):
+    number = submit(alice, "true", "requirements = false\nfinish_by = 1h\nexpected_runtime = 2h")
+    visit(page, f"bundles/{number}")
+    expect(card(page, "Progress")).to_contain_text(re.compile("finish_by is .*at risk"))
+    alice("cancel", number)
 
 
 def test_markup_shows_as_text_on_every_page_of_a_narrow_window(page, alice):

@@ -119,7 +119,8 @@ def _at_pilots(tx: Tx, queue: Queue, demand: Demand, sessions: list[Session]) ->
     if any(other.owner_id != group.owner_id for other in running):
         return Reason("share", count, f"{busy}; {_share(tx, demand, suited)}")
     if others := sorted({other.bundle for other in running} - {group.bundle}):
-        return Reason("busy", count, f"{busy}, with your bundle {listed([str(number) for number in others])}")
+        noun = "bundles" if len(others) > 1 else "bundle"
+        return Reason("busy", count, f"{busy}, with your {noun} {listed([str(number) for number in others])}")
     return Reason("busy", count, f"{busy} with this bundle" if running else f"{busy} or leaving")
 
 

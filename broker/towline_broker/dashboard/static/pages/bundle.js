@@ -45,6 +45,7 @@ function progressCard(bundle, nodes) {
   const ofNodes = (state) => [state, sum(nodes.map((box) => box.states[state]))];
   const [noun, counts] = nodes ? ["node", Object.fromEntries(STATES.map(ofNodes))] : ["task", bundle.states];
   const notes = [
+    deadline(bundle),
     bundle.unfetched && !bundle.active && !bundle.open && `Its outputs await \`towline fetch ${bundle.bundle}\`.`,
     bundle.purged && "Its files and logs have been purged.",
   ];
@@ -62,6 +63,11 @@ function progressCard(bundle, nodes) {
     h("div.whole", stateBar(counts), legend(counts)),
     notes.map((note) => note && h("p.note", prose(note))),
   );
+}
+
+function deadline({ finish_by: due, at_risk: isAtRisk }) {
+  const standing = due < now() ? ", which has passed" : isAtRisk ? ", which is at risk" : "";
+  return due && `Its \`finish_by\` is ${moment(due)}${standing}.`;
 }
 
 function underWay(bundle) {

@@ -3,7 +3,7 @@
 import { here, link, withQuery } from "../address.js";
 import { h } from "../dom.js";
 import { watch } from "../feeds.js";
-import { ago, duration, number, sum } from "../format.js";
+import { ago, duration, moment, number, sum } from "../format.js";
 import { card, clipped, empty, figures, heading, meter, table } from "../parts/layout.js";
 import { outputBox } from "../parts/output.js";
 import { pilotsCard } from "../parts/pilot_table.js";
@@ -44,6 +44,7 @@ export function sitePage(session, name) {
         note: `\`towline site test ${site.name}\` tries each step, and says what to mend.`,
       }),
     estimatesCard(site),
+    site.forecast && forecastCard(site),
     currentCard(site),
     endedCard(ended),
     pilotsCard(site.name, empty("None is connected.")),
@@ -61,6 +62,23 @@ function estimatesCard({ estimates, shapes }) {
     card("What to expect", estimates.map(ofShape), {
       note: "From its history. A pilot that left idle, at its wall time or at Towline's wish does not count as dead.",
     })
+  );
+}
+
+function forecastCard({ forecast, name }) {
+  if (forecast.trouble) {
+    return card("Forecast", empty(`It ${forecast.trouble}. No work waits for cleaner power here.`), {
+      note: `\`towline site show ${name}\` tells more.`,
+    });
+  }
+  const isCleaner = forecast.least_carbon < forecast.carbon;
+  return card(
+    "Forecast",
+    figures(
+      ["Carbon now", number(forecast.carbon), "g/kWh"],
+      ["Least to come", number(forecast.least_carbon), `g/kWh, ${isCleaner ? moment(forecast.least_at) : "now"}`],
+      ["Holds until", moment(forecast.stale_at)],
+    ),
   );
 }
 

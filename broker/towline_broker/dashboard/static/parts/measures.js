@@ -34,8 +34,9 @@ function memoryCard({ memory, requested_memory: request }, advice) {
     return card("Peak memory", empty("These tasks ended too soon, or too small, to be measured."), {
       note: advised || null,
     });
+  const percent = (100 * Math.max(...memory)) / request;
   const against = request
-    ? `, which is ${Math.ceil((100 * Math.max(...memory)) / request)}% of the ${size(request)} requested`
+    ? `, which is ${percent < 1 ? "under 1" : Math.ceil(percent)}% of the ${size(request)} requested`
     : "; no memory was requested";
   const note = `${spread(memory, size)}${against}.${advised}`;
   const mark = request && { name: `requested ${size(request)}`, value: request };
