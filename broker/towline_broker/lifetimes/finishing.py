@@ -1,4 +1,7 @@
-"""When some tasks would end on a given supply of lanes, and which tries add nothing to that."""
+"""When some tasks would end on a given supply of lanes, and which tries add nothing to that.
+
+This compares placements, by averages. The time that users are shown comes from `finish.course`.
+"""
 
 import math
 from bisect import bisect_left
@@ -35,7 +38,7 @@ class Supply(NamedTuple):
     chances: tuple[float, ...]
 
 
-class Outlook:
+class Projection:
     """Lanes that are not steady take the shortest tasks, and steady ones the longest. Batches come shortest first."""
 
     def __init__(self, batches: Sequence[Batch], supplies: Sequence[Supply], earliest: float = 0.0) -> None:

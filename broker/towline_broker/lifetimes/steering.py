@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from towline_broker.lifetimes.estimates import SLOW_STAGING, Estimate
-from towline_broker.lifetimes.finishing import Batch, Outlook
+from towline_broker.lifetimes.finishing import Batch, Projection
 from towline_broker.lifetimes.odds import STEADY, Steering
 from towline_broker.lifetimes.prospects import Prospects
 from towline_broker.lifetimes.survey import Starts, Survey, rounded
@@ -78,9 +78,9 @@ def _steer(found: Prospects) -> dict[int, Steering]:
     lengths = dict.fromkeys(found.lengths.values())
     batches = [batch._replace(tasks=batch.tasks + found.returning[batch]) for batch in lengths]
     supplies = {source: found.supply(source, batches) for source in found.lanes}
-    least_chance = Outlook(batches, list(supplies.values()), found.running_for).least_chance()
+    least_chance = Projection(batches, list(supplies.values()), found.running_for).least_chance()
     warm = [supply for source, supply in supplies.items() if source.staging < SLOW_STAGING and not source.renews]
-    warm_finish = Outlook(batches, warm, found.running_for).finish_in(least_chance)
+    warm_finish = Projection(batches, warm, found.running_for).finish_in(least_chance)
     steerings = {}
     for batch in lengths:
         chances = found.steady_chances(batch.exposure)
