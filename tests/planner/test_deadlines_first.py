@@ -29,7 +29,7 @@ def test_a_deadline_that_is_past_or_close_lets_all_go(within):
 
 
 def test_a_task_may_run_half_as_long_again_and_each_wave_is_allowed_for():
-    assert 16 < safe_start(flexible(4, 2 * HOUR, 20 * HOUR)) + 1 < 18
+    assert 15 < safe_start(flexible(4, 2 * HOUR, 20 * HOUR)) < 20 - 3
     assert 6 < safe_start(flexible(16, 2 * HOUR, 20 * HOUR)) < 20 - 4 * 2 - 1
 
 
@@ -76,6 +76,12 @@ def test_a_task_that_spans_nodes_is_given_time_for_them_to_drain():
 def test_a_long_queue_wait_brings_the_start_forward():
     slow = site("a", CLEAN_AT_SIX, queue_wait=3 * HOUR)
     assert safe_start(flexible(1, HOUR, 20 * HOUR), at=slow) < 20 - 1 - 2 * 3
+
+
+def test_a_queue_whose_wait_is_unknown_is_given_time():
+    soon_clean = site("a", {0: 500, 20: 50})
+    assert safe_start(flexible(1, 5.0, 2 * HOUR), at=soon_clean) < 1.6
+    assert safe_start(flexible(1, 1.0, 60.0), at=soon_clean) * HOUR < 45
 
 
 def test_caps_make_tasks_take_turns():

@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from support.plans import HOUR, NOW, flexible, plain, site
+from support.plans import HOUR, NOW, flexible, follow, plain, site
 from towline_broker.scheduling.allot import allot
 from towline_broker.scheduling.demand import Queue
 from towline_broker.scheduling.plan import Start, Timing
@@ -65,6 +65,15 @@ def test_a_pilot_that_comes_before_the_window_is_kept_but_gets_nothing():
     early = timed(4, 0, a=Start(4, 4, not_before=NOW + 60))
     assert deal([early], "a") == [[0]]
     assert needed_allocations(Queue([early]), [room_at("a", 7)], NOW) == {7}
+
+
+def test_planned_tasks_go_to_the_fullest_allocation_so_that_another_can_end():
+    busy, moves, pilots = plain(0, HOUR), flexible(2, HOUR, 9 * HOUR), []
+    for number, lanes in enumerate((1, 2)):
+        pilots.append(Session(number, "pilot", 0, 0, "node", offer=offer_at("a"), allocation_id=number))
+        pilots[-1].lanes = {busy.group: lanes}
+    follow([moves], [site("a", {0: 50}, pilots=pilots, max_allocations=5), site("coal", {0: 700})])
+    assert [pilot.suits(moves, NOW) for pilot in pilots] == [False, True]
 
 
 def test_allocations_are_asked_for_only_where_and_as_far_as_planned():

@@ -108,13 +108,8 @@ def test_the_more_urgent_group_gets_the_room():
 
 def test_plain_work_that_waits_gets_the_room_first():
     waits = flexible(4, HOUR, 24 * HOUR)
-    follow(
-        [waits, plain(3, HOUR)],
-        [
-            site("a", {0: 50, 12 * HOUR: 500, 30 * HOUR: 500}),
-        ],
-    )
-    assert waits.timing is None or starting(waits) == {"a": 1}
+    follow([waits, plain(3, HOUR, sites=["hydro"])], [site("hydro", {0: 30, 30 * HOUR: 30}), site("coal", {0: 700})])
+    assert starting(waits) == {"hydro": 1}
 
 
 def test_an_allocation_is_asked_for_ahead_but_its_tasks_keep_to_the_window():

@@ -22,14 +22,12 @@ def forecast(carbon, renewable=None, price=None):
     return Forecast(tuple(NOW + ahead for ahead in carbon), tuple(carbon.values()), *columns)
 
 
-def site(name, rows, shape=None, running=(), has_pilots=False, queue_wait=0.0, **keys):
+def site(name, rows, shape=None, running=(), pilots=(), queue_wait=0.0, **keys):
     """By default one allocation of four CPUs."""
     shapes = [{"cpus": 4, "walltime": 100 * HOUR, **(shape or {})}]
     spec = SiteSpec.from_dict({"name": name, "kind": "slurm", "max_allocations": 1, "shapes": shapes, **keys})
     offers = {each: shape_offer(spec, each, Terms(None), None) for each in spec.shapes}
-    return SiteOutlook(
-        spec, offers, forecast(rows) if isinstance(rows, dict) else rows, running, has_pilots, queue_wait
-    )
+    return SiteOutlook(spec, offers, forecast(rows) if isinstance(rows, dict) else rows, running, pilots, queue_wait)
 
 
 def plain(tasks, runtime, **needs):

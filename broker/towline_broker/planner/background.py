@@ -1,5 +1,6 @@
 """Enter in the loads what the plan cannot move: tasks that run, plain ones that wait, and plain ones yet to come."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ _OVERDUE = 0.15
 # A burst of submissions to a new broker is no rate to go by.
 _LEAST_MEMORY = 6 * 3600.0
 _MOST_EXPECTED = 0.9
+# The odds that a bundle is the last of its campaign.
+_STOPS = 0.02
 
 
 @dataclass(frozen=True)
@@ -27,9 +30,10 @@ class Expected:
     plain: list[Work]
     flexible: list[Work]
     period: float
+    flexible_period: float  # longer once such work has stopped coming
 
 
-def expect(outlook: Outlook, loads: Sequence[Load], fits: Fits) -> Expected:
+def expect(outlook: Outlook, loads: Sequence[Load], fits: Fits, now: float) -> Expected:
     """Without the largest bundle, which may well be one of a kind."""
     found = [Work(demand, likely_runtime(demand), fits_at(demand, loads, fits)) for demand in outlook.recent]
     found = [work for work in found if work.fits]
@@ -37,7 +41,16 @@ def expect(outlook: Outlook, loads: Sequence[Load], fits: Fits) -> Expected:
     usual = [work for work in found if work.demand.group.bundle != largest]
     plain = [work for work in usual if not work.demand.group.needs.optimize]
     flexible = [work for work in usual if work.demand.group.needs.optimize]
-    return Expected(plain, flexible, max(outlook.remembered, _LEAST_MEMORY))
+    age = now - min((work.demand.group.submitted for work in found), default=now)
+    period = max(min(outlook.remembered, age), _LEAST_MEMORY)
+    return Expected(plain, flexible, period, period / _persistence(found, period, now))
+
+
+def _persistence(lately: Sequence[Work], period: float, now: float) -> float:
+    """How likely it is that work still comes as it did, after the lull since the last of it."""
+    moments = {work.demand.group.submitted for work in lately}
+    missed = len(moments) * (now - max(moments, default=now)) / period
+    return max(1e-6, 1 / (1 + _STOPS * math.exp(min(missed, 50.0))))
 
 
 def longest_running(outlook: Outlook, now: float) -> dict[int, float]:

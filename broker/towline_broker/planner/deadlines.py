@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from towline_broker.planner.fits import Fits
 from towline_broker.planner.flexible import Flexible, Work, likely_runtime
@@ -10,15 +11,44 @@ from towline_broker.planner.slots import Curve, Slots
 from towline_broker.scheduling.demand import Demand, Queue
 
 # One task may take this many times as long as expected, and a great many together this many.
-ONE_OVERRUN, MANY_OVERRUN = 1.6, 1.2
+_ONE_OVERRUN, _MANY_OVERRUN = 1.6, 1.2
 # Of the time from submission to deadline: what is always kept in hand, and what may be waited if run times are unknown.
 _IN_HAND, _BLIND_WAIT = 0.03, 0.5
+_LEAST_IN_HAND = 15.0
+# Until a site's queue wait has been learned, this share is kept in hand instead, up to so many seconds.
+_FOR_UNKNOWN_QUEUE, _MOST_FOR_UNKNOWN_QUEUE = 0.2, 3600.0
 _QUEUE_WAITS = 2.0
-DRAIN = 0.5
+# The share of a usual task's time that a crowded site takes to free a lane of the usual width.
+_DRAIN = 0.5
 _LEAST_CHANCE = 0.2
 
 
-def due_times(outlook: Outlook, fits: Fits, now: float) -> dict[int, float]:
+class Crowd(NamedTuple):
+    """All the work at some sites, and its run times and lanes, each weighted by that work."""
+
+    seconds: float
+    runtimes: float
+    lanes: float
+
+
+def crowd_around(group: Flexible, works: Sequence[Work]) -> Crowd:
+    others = (work for work in works if work.demand is not group.demand)
+    sharing = [group, *(work for work in others if not work.fits.keys().isdisjoint(group.fits))]
+    runtimes = sum(work.seconds * work.runtime for work in sharing)
+    return Crowd(sum(work.seconds for work in sharing), runtimes, sum(work.seconds * work.lanes for work in sharing))
+
+
+def due_times(queue: Queue, outlook: Outlook, fits: Fits) -> dict[Demand, float]:
+    """Of the flexible groups that have ready tasks."""
+    for_dependants = _due_for_dependants(outlook, fits)
+    return {
+        demand: min(demand.group.needs.finish_by, for_dependants.get(demand.group.bundle, math.inf))
+        for demand in queue.demands
+        if demand.ready and demand.group.needs.optimize and demand.group.needs.finish_by
+    }
+
+
+def _due_for_dependants(outlook: Outlook, fits: Fits) -> dict[int, float]:
     """By bundle: when it must end for those that wait for it, and for theirs in turn, to meet their own deadlines."""
     due: dict[int, float] = {}
     wait = max((site.queue_wait for site in outlook.sites), default=0.0)
@@ -30,7 +60,7 @@ def due_times(outlook: Outlook, fits: Fits, now: float) -> dict[int, float]:
                 continue
             lanes = sum(fit.lanes for site in outlook.sites if (fit := fits.at(site, group)))
             waves = math.ceil(child.ready / max(1, min(lanes, group.needs.max_materialize or lanes)))
-            needed = _QUEUE_WAITS * wait + (ONE_OVERRUN + MANY_OVERRUN * (waves - 1)) * likely_runtime(child)
+            needed = _QUEUE_WAITS * wait + (_ONE_OVERRUN + _MANY_OVERRUN * (waves - 1)) * likely_runtime(child)
             if child.runtime is None:
                 needed = max(needed, (1 - _BLIND_WAIT) * (end - group.submitted))
             due[parent] = min(due.get(parent, math.inf), end - needed)
@@ -42,16 +72,16 @@ def at_once(demand: Demand, queue: Queue) -> int:
     return int(min([demand.ready, *(queue.limit(demand, cap) / amount + 1e-9 for cap, amount in demand.caps.items())]))
 
 
-def set_last_start(group: Flexible, due: float, rivals: Sequence[Work], now: float) -> None:
+def set_last_start(group: Flexible, due: float, crowd: Crowd, now: float) -> None:
     """Its last task may run long, and before that wait for an allocation, and for others to leave it room."""
     demand, allowed = group.demand, max(0.0, due - group.demand.group.submitted)
     wait = max(load.site.queue_wait for load in group.fits)
-    longest = max(ONE_OVERRUN * group.runtime, min(demand.longest, 2 * ONE_OVERRUN * group.runtime))
-    needed = longest * _tries(group) + _staging(group) + _QUEUE_WAITS * wait + _drain(group, rivals, due - now)
-    group.last_start = due - needed - _IN_HAND * allowed
+    longest = max(_ONE_OVERRUN * group.runtime, min(demand.longest, 2 * _ONE_OVERRUN * group.runtime))
+    needed = longest * _tries(group) + _staging(group) + _QUEUE_WAITS * wait + _drain(group, crowd, due - now)
+    group.last_start = due - needed - _in_hand(group, allowed)
     if demand.runtime is None:
         group.last_start = min(group.last_start, demand.group.submitted + _BLIND_WAIT * allowed)
-    group.latest = group.last_start - MANY_OVERRUN * (group.waves - 1) * group.runtime * _tries(group)
+    group.latest = group.last_start - _MANY_OVERRUN * (group.waves - 1) * group.runtime * _tries(group)
 
 
 def allow_for_caps(groups: Sequence[Flexible], queue: Queue) -> None:
@@ -62,7 +92,7 @@ def allow_for_caps(groups: Sequence[Flexible], queue: Queue) -> None:
         for each in (each for each in groups if cap in each.demand.caps):
             ahead = (d for d in under if d is not each.demand and starts.get(d, 0.0) <= each.last_start)
             used = sum((d.ready + d.lent) * likely_runtime(d) * d.caps[cap] for d in ahead)
-            each.latest -= MANY_OVERRUN * used / max(queue.limits[cap], 1e-9)
+            each.latest -= _MANY_OVERRUN * used / max(queue.limits[cap], 1e-9)
 
 
 def allow_for_others(members: Sequence[Flexible], groups: Sequence[Flexible], slots: Slots) -> None:
@@ -73,7 +103,7 @@ def allow_for_others(members: Sequence[Flexible], groups: Sequence[Flexible], sl
     for each in sorted(groups, key=lambda each: each.last_start):
         work = each.seconds_at(lanes)
         earlier = work * (each.waves - 1) * min(each.lanes, each.at_once) / each.demand.ready
-        spare = room.area(max(each.last_start, slots.now)) - MANY_OVERRUN * (ahead + earlier)
+        spare = room.area(max(each.last_start, slots.now)) - _MANY_OVERRUN * (ahead + earlier)
         # A group whose own length presses it says nothing of the room for others.
         if ahead + earlier or spare <= 0:
             limits[each] = room.reaches(spare) if spare > 0 else slots.now
@@ -83,15 +113,20 @@ def allow_for_others(members: Sequence[Flexible], groups: Sequence[Flexible], sl
         each.latest = min([each.latest, *later])
 
 
-def _drain(group: Flexible, rivals: Sequence[Work], left: float) -> float:
+def _in_hand(group: Flexible, allowed: float) -> float:
+    is_known = any(fit.offer.estimate and fit.offer.estimate.wait for fit in group.fits.values())
+    for_queue = 0.0 if is_known else min(_FOR_UNKNOWN_QUEUE * allowed, _MOST_FOR_UNKNOWN_QUEUE)
+    return max(_LEAST_IN_HAND, _IN_HAND * allowed, for_queue)
+
+
+def _drain(group: Flexible, crowd: Crowd, left: float) -> float:
     """On crowded sites a task waits for one that runs to end, and a wide one for several."""
-    sharing = [work for work in rivals if not work.fits.keys().isdisjoint(group.fits) and work is not group]
-    if not (seconds := sum(work.seconds for work in sharing)):
+    if (seconds := crowd.seconds - group.seconds) <= 1e-9 * crowd.seconds:
         return 0.0
-    usual = sum(work.seconds * work.runtime for work in sharing) / seconds
-    usual_lanes = sum(work.seconds * work.lanes for work in sharing) / seconds
+    usual = (crowd.runtimes - group.seconds * group.runtime) / seconds
+    usual_lanes = (crowd.lanes - group.seconds * group.lanes) / seconds
     crowding = min(1.0, 2 * seconds / max(left, 1.0))
-    return DRAIN * crowding * usual * (1 + max(0.0, math.log2(usual_lanes / group.lanes)))
+    return _DRAIN * crowding * usual * (1 + math.log2(max(1.0, usual_lanes / group.lanes)))
 
 
 def _tries(group: Flexible) -> float:

@@ -12,6 +12,7 @@ from towline_broker.scheduling.offers import Offer
 from towline_broker.tasks.catalog import Group
 from towline_core.gpu_model import GpuModel
 from towline_core.site import Shape
+from towline_wire.resources import Resources
 
 # Where no shape states its watts. They then cancel out, except against a site's own supply.
 _CPU_WATTS, _GPU_WATTS = 10.0, 300.0
@@ -27,6 +28,7 @@ class Gear(NamedTuple):
 class Fit(NamedTuple):
     lanes: int  # how many such tasks the whole site could run at a time
     nodes: int
+    part: Resources  # of each of those
     gears: tuple[Gear, ...]  # from the one that takes least energy up to the full clock
     offer: Offer
 
@@ -66,7 +68,7 @@ class Fits:
         other_watts = group.resources.cpus * (shape.watts / shape.cpus if shape.watts else self._cpu_watts)
         # A GPU that tasks share has one clock for all of them.
         model = shape.gpu_model if spec.gpu_clocks and shape.gpu_watts and part.gpus >= 1 else None
-        return Fit(lanes, nodes, gears_of(model, gpu_watts, other_watts), offer)
+        return Fit(lanes, nodes, part, gears_of(model, gpu_watts, other_watts), offer)
 
 
 @lru_cache(maxsize=1024)

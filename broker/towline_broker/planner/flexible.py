@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 
 from towline_broker.planner.fits import Fit, Fits, Gear
 from towline_broker.planner.loads import Load
@@ -20,15 +19,12 @@ class Work:
     demand: Demand
     runtime: float
     fits: dict[Load, Fit]
+    lanes: int = field(init=False)
+    seconds: float = field(init=False)  # for which its ready tasks would fill all those sites
 
-    @cached_property
-    def lanes(self) -> int:
-        return sum(fit.lanes for fit in self.fits.values())
-
-    @cached_property
-    def seconds(self) -> float:
-        """For which its ready tasks would fill all those sites."""
-        return self.demand.ready * self.runtime / self.lanes
+    def __post_init__(self) -> None:
+        self.lanes = sum([fit.lanes for fit in self.fits.values()])
+        self.seconds = self.demand.ready * self.runtime / max(1, self.lanes)
 
     def seconds_at(self, lanes: Mapping[Load, int]) -> float:
         """Its part of the work at sites that have these lanes, in seconds of one lane."""

@@ -4,13 +4,14 @@ import math
 from collections.abc import Sequence
 
 from towline_broker.planner.outlook import SiteOutlook
+from towline_broker.planner.packing import Packing
 from towline_broker.planner.slots import Slots
 from towline_core.forecast import Forecast
 
-_DAY = 86400.0
+_DAY, _INSTANT = 86400.0, 1e-3
 # Forecasts miss by more the further they look, and the best of many noisy rows looks better than it will be.
 # So a day ahead the grid is taken to be this much dirtier than forecast, and a site's own supply this much smaller.
-GRID_DOUBT, SUPPLY_DOUBT = 0.05, 0.1
+_GRID_DOUBT, _SUPPLY_DOUBT = 0.05, 0.1
 
 
 def forecast_of(site: SiteOutlook, now: float) -> Forecast | None:
@@ -27,18 +28,20 @@ class Load:
     def __init__(self, site: SiteOutlook, slots: Slots) -> None:
         self.site, self.name, self._slots = site, site.spec.name, slots
         self.is_rated = is_rated(site, slots.now)
-        self.opens = slots.now + (0.0 if site.has_pilots else site.queue_wait)  # when a task that is let go would start
+        self.opens = slots.now + (0.0 if site.pilots else site.queue_wait)  # when a task that is let go would start
+        self.packing = Packing(site)
+        self.is_awaited = False  # some group has been told to take the next room that comes free
         self.taken = [0.0] * len(slots.spans)  # the share of its room
         self.reach = [min(1.0, math.sqrt((start - slots.now) / _DAY)) for start, _ in slots.spans]
         forecast = forecast_of(site, slots.now) or Forecast((slots.now,), (site.spec.carbon or 0.0,))
-        rows = [forecast.mean(*span) for span in slots.spans]
+        rows = [forecast.mean(start, stop - _INSTANT) for start, stop in slots.spans]
         # Nothing should wait for a time of which the forecast says nothing.
         known = sum(start < forecast.stale_at for start, _ in slots.spans) if site.forecast else len(rows)
         self.forecast_grid = [row.carbon for row in rows[:known]]
         self.forecast_grid += [max(self.forecast_grid, default=0.0)] * (len(rows) - known)
-        self.grid = [grid * (1 + GRID_DOUBT * far) for grid, far in zip(self.forecast_grid, self.reach, strict=True)]
+        self.grid = [grid * (1 + _GRID_DOUBT * far) for grid, far in zip(self.forecast_grid, self.reach, strict=True)]
         self.spare = [  # watts of its own supply; negative once the grid is drawn on
-            (row.renewable or 0.0) * (1 - SUPPLY_DOUBT * far) * (slot < known)
+            (row.renewable or 0.0) * (1 - _SUPPLY_DOUBT * far) * (slot < known)
             for slot, (row, far) in enumerate(zip(rows, self.reach, strict=True))
         ]
         self.supply = self.spare[:]

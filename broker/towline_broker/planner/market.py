@@ -17,8 +17,9 @@ from towline_broker.planner.loads import Load
 from towline_broker.planner.slots import Curve, Slots
 
 # The share of its allowed time for which flexible work that has yet to come is taken to wait.
-PATIENCE = 0.6
-EXPECT = 1.0
+_PATIENCE = 0.6
+# Room that is kept for work that never comes is lost, so only this share of that work is counted on.
+_COUNTED_ON = 0.8
 # Where there is more work than room, any place is worth having.
 _OVERLOADED = 2.0
 _NOTHING = 1e-6
@@ -107,9 +108,9 @@ def _bounds(
         due[max(1, slots.index(each.last_start + each.runtime))] += each.seconds_at(lanes)
     queued, due = sum(due), list(accumulate(due))
     coming = [(work.seconds_at(lanes), work.demand.group) for work in expected.flexible]
-    rate = EXPECT * sum(work for work, _ in coming) / expected.period
+    rate = _COUNTED_ON * sum(work for work, _ in coming) / expected.flexible_period
     allowed = sum(work * ((group.needs.finish_by or 0.0) - group.submitted) for work, group in coming)
-    waits = PATIENCE * max(0.0, allowed) / sum(work for work, _ in coming) if rate else 0.0
+    waits = _PATIENCE * max(0.0, allowed) / sum(work for work, _ in coming) if rate else 0.0
     due = [work + rate * max(0.0, time - slots.now - waits) for work, time in zip(due, slots.times, strict=True)]
     return due[:-1], [min(due[-1], queued + rate * (start - slots.now)) for start, _ in slots.spans[:-1]] + due[-1:]
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from towline_broker.scheduling.demand import Demand
 from towline_broker.scheduling.offers import Offer
+from towline_broker.scheduling.pool import Session
 from towline_broker.tasks.catalog import Group
 from towline_core.forecast import Forecast
 from towline_core.site import Shape, SiteSpec
@@ -28,7 +29,7 @@ class SiteOutlook:
     offers: Mapping[Shape, Offer]
     forecast: Forecast | None = None
     running: Sequence[Running] = ()
-    has_pilots: bool = False
+    pilots: Sequence[Session] = ()  # that work
     queue_wait: float = 0.0  # from asking for an allocation until its pilot works
 
 

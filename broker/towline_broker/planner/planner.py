@@ -4,8 +4,7 @@ Deadlines come first: a group whose safe start has come is let go. The rest are 
 the work to be expected, and then each, the most urgent first, starts the tasks that would cost no less later.
 """
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from towline_broker.planner import background, deadlines
 from towline_broker.planner.fits import Fits
@@ -24,53 +23,77 @@ _LONGEST_REVIEW = 600.0
 
 def make_plan(queue: Queue, outlook: Outlook, now: float) -> Plan:
     """Changes nothing. `queue.follow` puts the plan into effect."""
-    forecasts = [forecast for site in outlook.sites if (forecast := forecast_of(site, now))]
-    wanting = [d for d in queue.demands if d.ready and d.group.needs.optimize and d.group.needs.finish_by]
-    if not (wanting and forecasts):
-        return Plan(review_at=now + _LONGEST_REVIEW)
-    fits = Fits(outlook.sites, now)
-    for_dependants = deadlines.due_times(outlook, fits, now)
-    due = {d: min(d.group.needs.finish_by or now, for_dependants.get(d.group.bundle, math.inf)) for d in wanting}
-    slots = Slots(now, [time for time in due.values() if time > now] or [now], forecasts)
-    loads = [Load(site, slots) for site in outlook.sites]
-    elapsed = background.longest_running(outlook, now)
-    works = [
-        Work(demand, likely_runtime(demand, elapsed.get(demand.group.id, 0.0)), fits_at(demand, loads, fits))
-        for demand in queue.demands
-        if demand.ready and queue.could_ever_lend(demand)
-    ]
-    works = [work for work in works if work.fits]
-    groups = [group for work in works if work.demand in due and (group := _as_flexible(work, queue, now))]
-    expected = background.expect(outlook, loads, fits)
-    rivals = [*works, *expected.plain, *expected.flexible]
-    for group in groups:
-        deadlines.set_last_start(group, due[group.demand], rivals, now)
-    deadlines.allow_for_caps(groups, queue)
-    pressed = {group.demand for group in groups if group.latest <= now}
-    groups = [group for group in groups if group.latest > now and has_much_to_gain(group, slots)]
+    has_flexible = any(demand.ready and demand.group.needs.optimize for demand in queue.demands)
+    if has_flexible and any(forecast_of(site, now) for site in outlook.sites):
+        return _Planning(queue, outlook, now).plan()
+    return Plan(review_at=now + _LONGEST_REVIEW)
 
-    runtimes = {group.demand.group.id: group.runtime for group in groups}
-    for load in loads:
-        background.enter_running(load, queue, fits, runtimes, now)
-    background.enter_waiting((work for work in works if work.demand.group.id not in runtimes), queue)
-    for load in loads:
-        background.enter_expected(load, expected, slots)
-    for members in alike(groups):
-        deadlines.allow_for_others(members, groups, slots)
-    crowded_out = {group.demand for group in groups if group.latest <= now}
-    background.enter_waiting((work for work in works if work.demand in crowded_out), queue)
-    groups = [group for group in groups if group.latest > now]
 
-    markets = {}
-    for members in alike(groups):
-        markets |= dict.fromkeys(members, Market(members[0], groups, expected, slots))
-    everywhere = {work.demand: work.fits for work in works}
-    timings = {
-        group.demand.group.id: time_group(group, everywhere[group.demand], markets[group], queue, slots)
-        for group in sorted(groups, key=lambda group: (group.latest, group.last_start))
-    }
-    ids = frozenset(demand.group.id for demand in pressed | crowded_out)
-    return Plan(timings, ids, _review_at(list(timings.values()), loads, slots))
+class _Planning:
+    def __init__(self, queue: Queue, outlook: Outlook, now: float) -> None:
+        self._queue, self._now = queue, now
+        self._fits = Fits(outlook.sites, now)
+        self._due = deadlines.due_times(queue, outlook, self._fits)
+        forecasts = [forecast for site in outlook.sites if (forecast := forecast_of(site, now))]
+        self._slots = Slots(now, [time for time in self._due.values() if time > now] or [now], forecasts)
+        self._loads = [Load(site, self._slots) for site in outlook.sites]
+        self._expected = background.expect(outlook, self._loads, self._fits, now)
+        elapsed = background.longest_running(outlook, now)
+        self._works = {
+            demand: Work(demand, likely_runtime(demand, elapsed.get(demand.group.id, 0.0)), fits)
+            for demand in queue.demands
+            if demand.ready and queue.could_ever_lend(demand) and (fits := fits_at(demand, self._loads, self._fits))
+        }
+
+    def plan(self) -> Plan:
+        now, slots = self._now, self._slots
+        flexible = self._flexible()
+        groups = [group for group in flexible if group.latest > now and has_much_to_gain(group, slots)]
+        self._enter_background(groups)
+        for members in alike(groups):
+            deadlines.allow_for_others(members, groups, slots)
+        background.enter_waiting((self._works[group.demand] for group in groups if group.latest <= now), self._queue)
+        timings = self._timings([group for group in groups if group.latest > now])
+        pressed = frozenset(group.demand.group.id for group in flexible if group.latest <= now)
+        return Plan(timings, pressed, self._review_at(timings.values()))
+
+    def _flexible(self) -> list[Flexible]:
+        """Each with the safe start that it would have if it need not share the sites."""
+        works = (work for demand, work in self._works.items() if demand in self._due)
+        groups = [group for work in works if (group := _as_flexible(work, self._queue, self._now))]
+        rivals = [*self._works.values(), *self._expected.plain, *self._expected.flexible]
+        for members in alike(groups):
+            crowd = deadlines.crowd_around(members[0], rivals)
+            for group in members:
+                deadlines.set_last_start(group, self._due[group.demand], crowd, self._now)
+        deadlines.allow_for_caps(groups, self._queue)
+        return groups
+
+    def _enter_background(self, planned: Sequence[Flexible]) -> None:
+        runtimes = {group.demand.group.id: group.runtime for group in planned}
+        for load in self._loads:
+            background.enter_running(load, self._queue, self._fits, runtimes, self._now)
+        others = (work for demand, work in self._works.items() if demand.group.id not in runtimes)
+        background.enter_waiting(others, self._queue)
+        for load in self._loads:
+            background.enter_expected(load, self._expected, self._slots)
+
+    def _timings(self, groups: Sequence[Flexible]) -> dict[int, Timing]:
+        markets: dict[Flexible, Market] = {}
+        for members in alike(groups):
+            markets |= dict.fromkeys(members, Market(members[0], groups, self._expected, self._slots))
+        timings = {}
+        # The most urgent first. Wide tasks seldom find room, so their slack counts for less.
+        for group in sorted(groups, key=lambda group: (group.latest - self._now) * group.lanes):
+            sites = self._works[group.demand].fits
+            timings[group.demand.group.id] = time_group(group, sites, markets[group], self._queue, self._slots)
+        return timings
+
+    def _review_at(self, timings: Iterable[Timing]) -> float:
+        leads = {0.0, *(load.opens - self._now for load in self._loads)}
+        changes = [time - lead for time in self._slots.times for lead in leads]
+        moments = [*changes, *(timing.lapses for timing in timings), self._now + _LONGEST_REVIEW]
+        return min(moment for moment in moments if moment > self._now)
 
 
 def _as_flexible(work: Work, queue: Queue, now: float) -> Flexible | None:
@@ -81,10 +104,3 @@ def _as_flexible(work: Work, queue: Queue, now: float) -> Flexible | None:
     if work.demand.runtime is None:
         fits = {load: fit._replace(gears=fit.gears[-1:]) for load, fit in fits.items()}
     return Flexible(work.demand, work.runtime, fits, deadlines.at_once(work.demand, queue))
-
-
-def _review_at(timings: Sequence[Timing], loads: Sequence[Load], slots: Slots) -> float:
-    now = slots.now
-    changes = [time - lead for time in slots.times for lead in {0.0, *(load.opens - now for load in loads)}]
-    moments = [*changes, *(timing.lapses for timing in timings), now + _LONGEST_REVIEW]
-    return min(moment for moment in moments if moment > now)

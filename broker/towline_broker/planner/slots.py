@@ -26,7 +26,7 @@ class Slots:
         self.lengths = [stop - start for start, stop in self.spans]
 
     def index(self, moment: float) -> int:
-        return max(0, min(bisect_right(self.times, moment), len(self.spans)) - 1)
+        return bisect_right(self.times, moment, 1, len(self.spans)) - 1
 
     def shares(self, start: float, stop: float) -> list[tuple[int, float]]:
         """The slots that a span touches, each with its share of the span. The last slot goes on for ever."""
@@ -49,7 +49,18 @@ class Curve:
         return self._areas[slot] + self.values[slot] * (until - self._slots.times[slot])
 
     def mean(self, start: float, seconds: float) -> float:
-        return (self.area(start + seconds) - self.area(start)) / seconds
+        return sum(share * self.values[slot] for slot, share in self._slots.shares(start, start + seconds))
+
+    def means(self, starts: range, seconds: float) -> list[float]:
+        """Over so many seconds from the start of each of these slots."""
+        times, areas, values, count = self._slots.times, self._areas, self.values, len(self.values)
+        found = []
+        for slot in starts:
+            stop = times[slot] + seconds
+            last = bisect_right(times, stop, 1, count) - 1
+            area = areas[last] - areas[slot] + values[last] * (stop - times[last])
+            found.append(values[slot] if last == slot else area / seconds)
+        return found
 
     def reaches(self, area: float) -> float:
         """The last moment at which the area is no more than this."""

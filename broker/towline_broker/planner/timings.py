@@ -34,8 +34,9 @@ def time_group(group: Flexible, sites: Iterable[Load], market: Market, queue: Qu
         if each.gear:
             lanes = each.count + (0 if is_brief else running[each.load])
             new_lanes = max(0, lanes - running[each.load])
-            starts[each.load.name] = Start(lanes, new_lanes, each.gear.speed, _not_before(each, slots))
-    window = window or Window(group.latest, limit.crowded, next(iter(group.fits)))
+            spared = frozenset() if is_brief else each.load.packing.take(demand, each.fit, each.count, slots.now)
+            starts[each.load.name] = Start(lanes, new_lanes, each.gear.speed, _not_before(each, slots), spared)
+    window = window or Window(group.latest, next(iter(group.fits)))
     return Timing(kept, starts, group.latest, _wait(group, window, openings, slots) if kept else None)
 
 
@@ -52,8 +53,7 @@ def _wait(group: Flexible, window: Window, openings: Sequence[Opening], slots: S
         shares, watts = slots.shares(start, start + group.runtime), group.fits[load].watts
         return sum(share * load.carbon_of(slot, watts, load.forecast_grid) for slot, share in shares)
 
-    cleanest = min(group.fits, key=lambda load: carbon(load, load.opens))
-    carbon_now, carbon_then = carbon(cleanest, cleanest.opens), carbon(window.load, window.start)
+    carbon_now, carbon_then = min(carbon(load, load.opens) for load in group.fits), carbon(window.load, window.start)
     cause: Literal["carbon", "supply", "room"] = "carbon"
     if any(each.is_full for each in openings):
         cause = "room"

@@ -1,6 +1,7 @@
 """What a group stands to gain by waiting, and until when."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from itertools import repeat
 from typing import NamedTuple
 
 from towline_broker.planner.fits import Gear
@@ -10,14 +11,13 @@ from towline_broker.planner.market import Market
 from towline_broker.planner.slots import Curve, Slots
 
 # A group is planned only if it could save this share of its carbon: by a lower clock, by another site, or a day ahead.
-_BY_CLOCK, BY_SITE, BY_WAITING = 0.02, 0.08, 0.2
-# Windows that differ by less than this are as good as each other, and the sooner is taken.
-TRIVIAL = 0.02
+_BY_CLOCK, _BY_SITE, _BY_WAITING = 0.02, 0.08, 0.2
+# Starts that differ by less than this share of running now on the grid are as good, and the sooner is taken.
+_TRIVIAL = 0.01
 
 
 class Window(NamedTuple):
     start: float
-    cost: float
     load: Load
 
 
@@ -44,47 +44,53 @@ def has_much_to_gain(group: Flexible, slots: Slots) -> bool:
     )
     for load, fit in group.fits.items():
         costs = Curve(slots, [load.carbon_of(slot, fit.watts, load.forecast_grid) for slot in range(len(load.grid))])
-        for start in (load.opens, *_later_starts(group, load, slots)):
-            gain = BY_SITE + BY_WAITING * load.reach[slots.index(start)]
-            if fit.watts * costs.mean(start, group.runtime) < (1 - gain) * worst:
+        later = _later_slots(group, load, slots)
+        means = [costs.mean(load.opens, group.runtime), *costs.means(later, group.runtime)]
+        for slot, mean in zip((0, *later), means, strict=True):
+            if fit.watts * mean < (1 - _BY_SITE - _BY_WAITING * load.reach[slot]) * worst:
                 return True
     return False
 
 
 def look_ahead(group: Flexible, market: Market, slots: Slots) -> tuple[Limit, Window | None]:
     """What its tasks may cost now, and the first later window that is about as good as any."""
-    windows = _windows(group, market.costs, slots)
-    crowded = _cost_of_waiting(group, windows, slots) or market.ceiling
-    alone = _cost_of_waiting(group, _windows(group, market.bare_costs, slots), slots) or market.ceiling
-    trivial = TRIVIAL * max(fit.watts * load.grid[0] for load, fit in market.fits.items())
+    costs = _later_costs(group, market.costs, slots)
+    crowded = alone = _cost_of_waiting(group, costs, market, slots)
+    if market.dearest_left(group.demand.ready * market.work_of(group)) < crowded:
+        alone = _cost_of_waiting(group, _later_costs(group, market.bare_costs, slots), market, slots)
+    trivial = _TRIVIAL * max(fit.watts * load.grid[0] for load, fit in market.fits.items())
     # The market counts on the lowest clock, but one that is unsafe now will be so later too.
     haste = max(_energy(group.safe_gears(fit, slots.now)[0]) / _energy(fit.gears[0]) for fit in group.fits.values())
-    good = (window for window in windows if window.cost <= crowded + trivial)
-    return Limit(haste * crowded, haste * alone, trivial), min(good, key=lambda window: window[:2], default=None)
+    limit = Limit(haste * crowded, haste * alone, trivial)
+    if not (good := [(slot, cost, name) for cost, slot, name in costs if cost <= crowded + trivial]):
+        return limit, None
+    slot, _, name = min(good)
+    return limit, Window(slots.times[slot], next(load for load in group.fits if load.name == name))
 
 
-def _windows(group: Flexible, costs: Mapping[Load, Curve], slots: Slots) -> list[Window]:
-    return [
-        Window(start, costs[load].mean(start, group.runtime), load)
-        for load in group.fits
-        for start in _later_starts(group, load, slots)
-    ]
+def _later_costs(group: Flexible, costs: Mapping[Load, Curve], slots: Slots) -> list[tuple[float, int, str]]:
+    """The cost of each later start, with its slot and site, cheapest first."""
+    found: list[tuple[float, int, str]] = []
+    for load in group.fits:
+        later = _later_slots(group, load, slots)
+        found += zip(costs[load].means(later, group.runtime), later, repeat(load.name))
+    return sorted(found)
 
 
-def _cost_of_waiting(group: Flexible, windows: list[Window], slots: Slots) -> float | None:
+def _cost_of_waiting(group: Flexible, costs: list[tuple[float, int, str]], market: Market, slots: Slots) -> float:
     """That of its best window, or if its tasks must run one after another, of the worst that they would need."""
     needed, counted = (group.waves - 1) * group.runtime, set()
-    for start, cost, _ in sorted(windows, key=lambda window: window.cost):
-        if (slot := slots.index(start)) not in counted:
+    for cost, slot, _ in costs:
+        if slot not in counted:
             counted.add(slot)
             if (needed := needed - slots.lengths[slot]) < 0:
-                return max(cost, 1e-9)
-    return None
+                return cost
+    return market.ceiling
 
 
 def _energy(gear: Gear) -> float:
     return gear.watts / gear.speed
 
 
-def _later_starts(group: Flexible, load: Load, slots: Slots) -> Iterator[float]:
-    return (start for start in slots.times[1:] if load.opens < start <= group.last_start)
+def _later_slots(group: Flexible, load: Load, slots: Slots) -> range:
+    return range(slots.index(load.opens) + 1, slots.index(group.last_start) + 1)

@@ -47,11 +47,12 @@ class Demand:
     timing: Timing | None = None  # of a flexible group that a plan holds back or slows
     steering: Steering | None = None  # if it could go where pilots die, or stage slowly
 
-    def may_start_at(self, site: str) -> bool:
+    def may_start_at(self, site: str, allocation_id: int | None = None) -> bool:
         timing = self.timing
         if timing is None or site not in timing.starts:
             return True
-        return timing.starts[site] is not None and (self.ready > timing.kept or not timing.kept)
+        start = timing.starts[site]
+        return start is not None and allocation_id not in start.spared and (self.ready > timing.kept or not timing.kept)
 
     def start_at(self, site: str) -> Start | None:
         return self.timing.starts.get(site) if self.timing else None

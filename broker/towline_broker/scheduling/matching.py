@@ -79,7 +79,7 @@ class Place:
             and self.bound_to in (None, demand.group.owner_id)
             and self.has_time(demand, now)
             and self.stays_open(demand, now)
-            and (demand.timing is None or demand.may_start_at(self.offer.site))
+            and (demand.timing is None or demand.may_start_at(self.offer.site, self.allocation_id))
             and (demand.steering is None or self.is_worth_a_try(demand, now))
         )
 

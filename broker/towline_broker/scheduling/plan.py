@@ -13,6 +13,7 @@ class Start:
     new_lanes: int  # how many of those were not in use when the plan was made
     speed: float = 1.0  # at the GPU clock that was chosen, as a share of that at full clock
     not_before: float = 0.0  # its allocations may be asked for at once, but its tasks wait for this time
+    spared: frozenset[int | None] = frozenset()  # allocations that are to run empty, or are meant for other tasks
 
 
 @dataclass(frozen=True, slots=True)

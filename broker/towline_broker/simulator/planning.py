@@ -45,16 +45,15 @@ class Planning:
         running = defaultdict(list)
         for each in self._backlog.under_way:
             running[each.allocation.site_id].append(Running(each.task.group, 1, min(each.started, now), each.speed))
-        with_pilots = {each.site_id for each in self._fleet.open.values() if each.pilots}
         sites = []
         for site in self._fleet.known.values():
             waits = [
                 offer.estimate.wait.seconds for offer in site.offers.values() if offer.estimate and offer.estimate.wait
             ]
             forecast = self._weather[site.spec.name].forecast(now)
-            has_pilots = site.id in with_pilots
+            pilots = [each.session for each in self._fleet.pilots.values() if each.session.site_id == site.id]
             sites.append(
-                SiteOutlook(site.spec, site.offers, forecast, running[site.id], has_pilots, max(waits, default=0.0))
+                SiteOutlook(site.spec, site.offers, forecast, running[site.id], pilots, max(waits, default=0.0))
             )
         first, end = (bisect(self._bundles, at, key=lambda each: each.submitted) for at in (now - _REMEMBERED, now))
         recent = [

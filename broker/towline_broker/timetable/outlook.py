@@ -58,7 +58,7 @@ def gather(tx: Tx, broker: Broker, manned: set[int | None]) -> Outlook:
             {shape: offer for shape, offer in here.site.offers.items() if _is_at_hand(here, shape, manned)},
             broker.forecasts.of(tx, here.site.id),
             running[here.site.id],
-            here.site.id in manned,
+            [each for each in broker.pool.sessions.values() if each.working and each.site_id == here.site.id],
             _queue_wait(here),
         )
         for here in _open_sites(tx, broker)
