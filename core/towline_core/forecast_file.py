@@ -16,6 +16,8 @@ from towline_core.textfile import read_text
 from towline_wire.units import MB
 
 MAX_FORECAST_SIZE = 2 * MB
+# Excel's plain "CSV" is in the machine's code page. Digits and our headings read the same in all of them.
+SPREADSHEET_ENCODING = "cp1252"
 
 _MOST_TITLE_LINES = 30
 _NO_DATA = re.compile(r"#|(total|sum|average|mean)\b", re.IGNORECASE)
@@ -26,7 +28,8 @@ _Row = dict[str, Cell]  # by column
 
 
 def read_forecast(path: Path) -> Forecast:
-    return parse_forecast(read_text(path, limit=MAX_FORECAST_SIZE), str(path), time.time())
+    text = read_text(path, limit=MAX_FORECAST_SIZE, fallback=SPREADSHEET_ENCODING)
+    return parse_forecast(text, str(path), time.time())
 
 
 def parse_forecast(text: str, file: str, now: float) -> Forecast:

@@ -76,6 +76,25 @@ def test_utf_16_with_windows_line_ends(tmp_path):
     assert read_forecast(tmp_path / "grid.csv") == TWO_ROWS
 
 
+@pytest.mark.parametrize(("encoding", "remark"), [("cp1252", "bewölkt"), ("cp1250", "Ťažké mraky"), ("cp932", "曇り")])
+def test_excels_plain_csv_is_in_the_machines_code_page(tmp_path, encoding, remark):
+    text = f"time,carbon,weather\r\n2031-05-04T09:00Z,480.5,{remark}\r\n2031-05-04T15:00Z,60,\r\n"
+    (tmp_path / "grid.csv").write_bytes(text.encode(encoding))
+    assert read_forecast(tmp_path / "grid.csv") == TWO_ROWS
+
+
+def test_a_euro_sign_and_a_hard_space_in_windows_encoding(tmp_path):
+    text = "time;carbon;price (€/MWh)\r\n2031-05-04T09:00Z;480;1\u00a0250,5 €\r\n"
+    (tmp_path / "grid.csv").write_bytes(text.encode("cp1252"))
+    assert read_forecast(tmp_path / "grid.csv").price == pytest.approx((1.2505,))
+
+
+def test_a_workbook_is_no_forecast(tmp_path):
+    (tmp_path / "grid.xlsx").write_bytes(b"PK\x03\x04\x14\x00\x06\x00\xe9\xff")
+    with pytest.raises(InputError, match="not a text file"):
+        read_forecast(tmp_path / "grid.xlsx")
+
+
 def test_prices_and_supply_in_other_units_and_with_blanks():
     rows = "2031-05-04T09:00Z;1.200,5;(12,5 €);\n2031-05-04T10:00Z;1.200;;14\n"
     found = parse(f"time;carbon (kg/MWh);Price (€/MWh);renewable_kw\n{rows}")

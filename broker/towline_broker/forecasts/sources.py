@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from towline_broker.accounts import Caller, ForbiddenError
 from towline_core.errors import InputError
 from towline_core.forecast import is_url
-from towline_core.forecast_file import MAX_FORECAST_SIZE, parse_forecast
+from towline_core.forecast_file import MAX_FORECAST_SIZE, SPREADSHEET_ENCODING, parse_forecast
 from towline_core.forecast_reading import ForecastWatch, Reading
 from towline_core.site import SiteSpec
 from towline_core.textfile import decode
@@ -49,7 +49,7 @@ async def first_reading(caller: Caller, spec: SiteSpec, sent: object, *, has_age
 async def fetch(url: str) -> Reading:
     name = shown_url(url)
     try:
-        text = decode(await _download(url, name), name)
+        text = decode(await _download(url, name), name, SPREADSHEET_ENCODING)
         return Reading.of(await asyncio.to_thread(parse_forecast, text, name, time.time()), time.time())
     except InputError as error:
         return Reading.failed(error)
