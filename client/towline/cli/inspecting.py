@@ -242,8 +242,8 @@ def _time_left(status: Status) -> str | None:
 def _deadline_line(status: Status) -> str:
     if status.finish_by is None:
         return ""
-    standing = "has passed" if status.finish_by < time.time() else "is at risk" if status.at_risk else "is set"
-    return f"\nIts finish_by {standing}: {moment(status.finish_by, time.time())}."
+    standing = "has passed:" if status.finish_by < time.time() else "is at risk:" if status.at_risk else "is"
+    return f"\nIts finish_by {standing} {moment(status.finish_by, time.time())}."
 
 
 def _fetch_advice(statuses: list[Status]) -> str:

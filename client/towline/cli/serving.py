@@ -105,7 +105,7 @@ def stop(as_json: AsJson = False) -> None:
         as_json, {"stopped": stopped}, "Stopped the personal broker." if stopped else "No personal broker is running."
     )
     if allocations:
-        note(f"Its {counted(allocations, 'allocation')} finish their running tasks, and wait until orphan_timeout.")
+        note(f"Its {counted(allocations, 'allocation')} will finish what is running, and wait until orphan_timeout.")
 
 
 def _count_allocations(home: Path) -> int:
