@@ -24,7 +24,8 @@ def chosen(elapsed, home, spares, *, samples=9, others=()):
     """Hour-long tasks have run so long on pilot 0. Gives each duplicate's task and pilot."""
     group, pool = Group(1, 1, 1, "alice", Needs(duplicate_stragglers=True, bulky=["data"])), Pool()
     for number, traits in enumerate([home, *spares]):
-        offer = Offer("site", Terms(None), Resources(1, 0), Ad({}), estimate=traits.get("estimate"))
+        room = Resources(traits.get("cpus", 1), 0)
+        offer = Offer("site", Terms(None), room, Ad({}), estimate=traits.get("estimate"))
         session = Session(
             number, str(number), 1, 1, traits.get("host", f"n{number}"), site_id=1, working=True, offer=offer
         )
@@ -58,6 +59,18 @@ def chosen(elapsed, home, spares, *, samples=9, others=()):
 )
 def test_the_choice(elapsed, home, spares, expected):
     assert chosen(elapsed, home, spares) == expected
+
+
+def test_another_pilot_on_its_own_node_is_the_last_resort():
+    beside = {"host": "n0"}
+    assert chosen([3.9 * HOUR], {}, [beside]) == []
+    assert chosen([4.1 * HOUR], {}, [beside]) == [(0, 1)]
+    assert chosen([4.1 * HOUR], {}, [beside, {}]) == [(0, 2)]
+    assert chosen([600], {"left": 2000}, [beside]) == [(0, 1)]
+
+
+def test_its_own_pilot_gets_no_duplicate_though_it_has_room():
+    assert chosen([9 * HOUR], {"cpus": 2}, []) == []
 
 
 def test_the_quickest_few_of_a_group_make_no_stragglers_of_the_rest():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 from towline_broker.scheduling.demand import Demand, Queue
@@ -11,6 +12,8 @@ from towline_wire.units import format_duration
 
 _SLOW = 2.0  # times the typical run time
 _LEAST_DELAY_SECONDS = 5.0
+# The node may be what slows a task, so it waits this many times as long for room on another.
+_PATIENCE_FOR_ITS_NODE = 2.0
 _LIKELY = 0.5
 # A task that is past its expected end is taken to need this share of its run time yet.
 _LEAST_LEFT = 0.1
@@ -51,7 +54,8 @@ def choose_duplicates(running: Iterable[Running], queue: Queue, pool: Pool, now:
         if not (is_doomed or _is_slow(demand, elapsed)):
             continue
         spare = spare or _Spare(queue, pool, now)
-        if not (session := spare.best(demand, home)):
+        may_stay = is_doomed or _is_slow(demand, elapsed / _PATIENCE_FOR_ITS_NODE)
+        if not (session := spare.best(demand, home, may_stay)):
             continue
         if _is_slow(demand, elapsed - _staging(demand, session)):
             times = (format_duration(round(seconds, 1)) for seconds in (elapsed, demand.typical))
@@ -78,8 +82,11 @@ class _Spare:
         self._owners: dict[Session, int] = {}  # a pilot gets one user's duplicates in a round, since it may be bound
         self._ranked: dict[Demand, list[Session]] = {}
 
-    def best(self, demand: Demand, home: Session) -> Session | None:
-        """Where a new copy is likeliest to finish, and then where it starts soonest."""
+    def best(self, demand: Demand, home: Session, may_stay: bool) -> Session | None:
+        """Where a new copy is likeliest to finish, and then where it starts soonest.
+
+        With `may_stay`, another pilot on its own node is the last resort: batch systems fill one node before the next.
+        """
         if demand not in self._ranked:
             unsteered = replace(demand, steering=None)  # steering weighs a try against a queue, and there is none
             suited = [session for session in self._room if session.suits(unsteered, self._now)]
@@ -88,7 +95,9 @@ class _Spare:
         ranked = self._ranked[demand]
         while ranked and not self._admits(demand, ranked[0]):
             del ranked[0]
-        return next((each for each in ranked if each.node != home.node and self._admits(demand, each)), None)
+        elsewhere = (each for each in ranked if each.node != home.node)
+        beside = (each for each in ranked if may_stay and each is not home)
+        return next((each for each in chain(elsewhere, beside) if self._admits(demand, each)), None)
 
     def take(self, demand: Demand, session: Session) -> None:
         self._room[session] = self._room[session].less(demand.group.resources)
