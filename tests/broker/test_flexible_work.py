@@ -186,3 +186,20 @@ def test_a_planner_that_fails_delays_nothing(pool, monkeypatch, caplog):
     pool.submit(1, **FLEXIBLE)
     assert len(site.provision()) == 1
     assert "planning failed" in caplog.text
+
+
+def test_a_deadline_counts_only_on_as_many_allocations_as_the_site_has_run_at_once(pool):
+    site = site_with(pool, {0: 480, 5 * HOUR: 60}, Shape(2, 12 * HOUR), max_allocations=10)
+    work = {"expected_runtime": HOUR, "finish_by": 10 * HOUR, "optimize": "carbon"}
+    first = pool.submit(20, **work)
+    assert len(site.provision()) >= 3  # one allocation would need all ten hours
+    pilots = [site.start(number) for number in range(3)]
+    pool.act(Cause.CANCELLED, first)
+    pool.pass_time(5)
+    for pilot in pilots:
+        pilot.sync().leave()
+    site.lose_all_jobs()
+    pool.pass_time(20)
+    second = pool.submit(12, **work)
+    assert site.provision() == []
+    assert pool.why(second)[0].kind == "carbon"

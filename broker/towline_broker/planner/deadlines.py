@@ -1,11 +1,12 @@
 """How long each flexible group can safely wait. Everything here errs towards starting early."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from towline_broker.planner.fits import Fits
+from towline_broker.planner.fits import Fit, Fits
 from towline_broker.planner.flexible import Flexible, Work, likely_runtime
+from towline_broker.planner.loads import Load
 from towline_broker.planner.outlook import Outlook
 from towline_broker.planner.slots import Curve, Slots
 from towline_broker.scheduling.demand import Demand, Queue
@@ -70,6 +71,15 @@ def _due_for_dependants(outlook: Outlook, fits: Fits) -> dict[int, float]:
 def at_once(demand: Demand, queue: Queue) -> int:
     """How many of its tasks its caps would let run together, if nothing else were under them."""
     return int(min([demand.ready, *(queue.limit(demand, cap) / amount + 1e-9 for cap, amount in demand.caps.items())]))
+
+
+def proven_lanes(fits: Mapping[Load, Fit]) -> int:
+    """A small or busy cluster never starts all that it may be asked for."""
+    lanes = 0
+    for load, fit in fits.items():
+        most = load.site.spec.max_allocations
+        lanes += fit.lanes * min(load.site.proven_allocations or most, most) // most
+    return lanes
 
 
 def set_last_start(group: Flexible, due: float, crowd: Crowd, now: float) -> None:

@@ -33,7 +33,7 @@ class Work:
 
 @dataclass(eq=False)
 class Flexible(Work):
-    at_once: int  # as its caps allow
+    at_once: int  # as its caps allow, and as its sites have shown that they can run
     last_start: float = math.inf  # of its last task
     latest: float = math.inf  # the safe start of its first
 

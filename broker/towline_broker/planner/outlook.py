@@ -31,6 +31,7 @@ class SiteOutlook:
     running: Sequence[Running] = ()
     pilots: Sequence[Session] = ()  # that work
     queue_wait: float = 0.0  # from asking for an allocation until its pilot works
+    proven_allocations: int | None = None  # the most that it has run at once. None: it gives all that it is asked for.
 
 
 @dataclass(frozen=True)

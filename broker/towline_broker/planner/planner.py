@@ -103,4 +103,5 @@ def _as_flexible(work: Work, queue: Queue, now: float) -> Flexible | None:
         return None
     if work.demand.runtime is None:
         fits = {load: fit._replace(gears=fit.gears[-1:]) for load, fit in fits.items()}
-    return Flexible(work.demand, work.runtime, fits, deadlines.at_once(work.demand, queue))
+    at_once = min(deadlines.at_once(work.demand, queue), deadlines.proven_lanes(fits))
+    return Flexible(work.demand, work.runtime, fits, at_once)

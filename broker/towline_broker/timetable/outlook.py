@@ -12,6 +12,7 @@ from towline_broker.store.prepared import Prepared
 from towline_broker.store.tables import IS_LENT, bundles, seats, task_groups, tasks
 from towline_broker.store.workflow_tables import dependencies
 from towline_broker.store.writer import Tx
+from towline_broker.timetable.proven import proven_allocations
 from towline_core.lifecycle import State
 from towline_core.site import Shape
 
@@ -60,6 +61,7 @@ def gather(tx: Tx, broker: Broker, manned: set[int | None]) -> Outlook:
             running[here.site.id],
             [each for each in broker.pool.sessions.values() if each.working and each.site_id == here.site.id],
             _queue_wait(here),
+            proven_allocations(tx, here.site),
         )
         for here in _open_sites(tx, broker)
     ]
