@@ -68,3 +68,15 @@ def test_the_plot_shows_each_policy_and_says_that_it_is_simulated(tmp_path):
     simulate(written(tmp_path, FLEXIBLE), "--seeds", "0-1", "--policy", "run-now,bound", "--plot", tmp_path / "p.svg")
     texts = [each.text for each in ElementTree.parse(tmp_path / "p.svg").iterfind(".//{*}text")]
     assert {"run-now", "bound", "Carbon, kg CO2", "s: simulated, 2 seeds (0-1), with 95% intervals"} <= set(texts)
+
+
+def test_a_sites_own_forecast_serves_where_no_weather_is_described(tmp_path):
+    own = FLEXIBLE.replace('recorded = "grid.csv"\n', "").replace("kind =", 'forecast = "grid.csv"\nkind =')
+    recorded, found, missing = (
+        json.loads(simulate(written(tmp_path, text), "--seeds", "0", "--json").stdout)
+        for text in (FLEXIBLE, own, own.replace("grid.csv", "gone.csv"))
+    )
+    assert found["cases"] == recorded["cases"]
+    assert "as its forecast" in found["notes"][0]
+    assert "gone.csv is missing" in missing["notes"][0]
+    assert missing["notes"][1].startswith("Left out: carbon")

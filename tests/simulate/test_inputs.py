@@ -98,3 +98,8 @@ def test_a_scenario_runs_the_jobs_of_a_trace_that_fit_its_sites(tmp_path):
     found = try_seed(scenario, None, 0).figures["run-now"]
     used = (4 * 3600 + 2 * 1800.5 + 600 + 300 + 2) / 3600
     assert found["held_core_hours"] - found["wasted_core_hours"] == pytest.approx(used)
+
+
+def test_a_trace_is_known_under_any_name(tmp_path):
+    (tmp_path / "jobs.txt").write_bytes(SAMPLE.read_bytes())
+    assert read_scenario(tmp_path / "jobs.txt").trace == read_scenario(SAMPLE).trace

@@ -47,7 +47,7 @@ def _panel(axes: Any, name: str, cases: Sequence[Case]) -> dict[str, Any]:
             if found := case.mean(policy, name):
                 middle = cluster + (place - (len(policies) - 1) / 2) * width
                 bar = axes.bar(middle, found.mean, 0.9 * width, yerr=found.margin, color=_COLOURS[policy])
-                axes.bar_label(bar, fmt="{:,.0f}" if abs(found.mean) >= 20 else "{:.1f}", fontsize=7, padding=1)
+                axes.bar_label(bar, [_label(name, found.mean)], fontsize=7, padding=1)
                 bars[policy] = bar
     loads = ["" if case.utilisation is None else f"{case.utilisation:.0%} utilisation" for case in cases]
     axes.set_xticks(range(len(cases)), loads)
@@ -56,6 +56,11 @@ def _panel(axes: Any, name: str, cases: Sequence[Case]) -> dict[str, Any]:
     axes.margins(y=0.12)
     axes.spines[["top", "right"]].set_visible(False)
     return bars
+
+
+def _label(name: str, value: float) -> str:
+    decimals = 0 if abs(value) >= 20 else 3 if abs(value) < 1 and MEASURES[name].has_share else 1
+    return f"{value:z,.{decimals}f}"
 
 
 def _matplotlib() -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 
 from towline_broker.simulator import swf
 from towline_broker.simulator.chance import Weibull
+from towline_broker.simulator.own_forecasts import with_own_forecasts
 from towline_broker.simulator.policies import NAMES
 from towline_broker.simulator.scenario import Behaviour, ForecastError, Grid, Part, Scenario, Site, Source, Trace
 from towline_broker.simulator.values import checked, counts, duration, durations, number, share, size
@@ -66,7 +67,7 @@ def _scenario(table: Value, path: Path) -> Scenario:
     trace, notes = fields.pop("trace", (None, ()))
     scenario = Scenario(path.stem, sources=fields.pop("bundles", ()), trace=trace, notes=notes, **fields)
     _check_together(scenario, table)
-    return scenario
+    return with_own_forecasts(scenario)
 
 
 def _check_together(scenario: Scenario, table: Value) -> None:

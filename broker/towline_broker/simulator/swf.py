@@ -36,7 +36,13 @@ class Log(NamedTuple):
 
 
 def is_trace(path: Path) -> bool:
-    return ".swf" in (suffix.lower() for suffix in path.suffixes[-2:])
+    """By its name, or by a first line that no TOML file could have."""
+    if ".swf" in (suffix.lower() for suffix in path.suffixes[-2:]):
+        return True
+    with suppress(InputError):
+        for _, line in _lines(path) if path.is_file() and path.suffix != ".toml" else ():
+            return line.startswith(";") or bool(re.fullmatch(r"[-.\d]+(\s+[-.\d]+)+", line))
+    return False
 
 
 def scenario_around(path: Path) -> Scenario:

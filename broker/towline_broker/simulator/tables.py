@@ -22,9 +22,9 @@ def rows_of(case: Case) -> Iterator[list[str | None]]:
         means = [case.mean(policy, name) for policy in case.policies]
         largest = max(abs(each.mean) for each in means if each)
         decimals = sum(largest < limit for limit in (1000, 100, 1)) if MEASURES[name].has_share else 1
-        yield [MEASURES[name].label, *(_text(each, f",.{decimals}f") for each in means)]
+        yield [MEASURES[name].label, *(_text(each, f"z,.{decimals}f") for each in means)]
         if any(changes := [case.change(policy, name) for policy in case.policies]):
-            yield [f"  against {case.policies[0]}", *(_text(each, "+.1%") for each in changes)]
+            yield [f"  against {case.policies[0]}", *(_text(each, "+z.1%") for each in changes)]
         if name == "carbon_kg" and any(shares := [case.share_of_saving(policy) for policy in case.policies]):
             yield ["  share of the bound's saving", *(_text(each, ".1%") for each in shares)]
 

@@ -58,6 +58,7 @@ def simulate(
         scenario = replace(scenario, duration=parse_option("--duration", parse_duration, duration))
     if utilisation:
         scenario = _with_utilisation(scenario, utilisation)
+    scenario = _with_carbon_note(scenario)
     for text in scenario.notes:
         note(text)
     cases = []
@@ -112,6 +113,15 @@ def _with_policies(scenario: "Scenario", asked: list[str] | None) -> "Scenario":
         others = tuple(each for each in names if each != BOUND) or (RUN_NOW,)
         return replace(scenario, policies=others, notes=(*scenario.notes, f"Left out: {error.cause}. {error.fix}"))
     return replace(scenario, policies=names)
+
+
+def _with_carbon_note(scenario: "Scenario") -> "Scenario":
+    from towline_broker.simulator.comparison import can_be_bounded
+
+    if not scenario.has_deadlines or can_be_bounded(scenario):
+        return scenario
+    text = "Left out: carbon, which needs every shape's watts and every site's carbon or forecast."
+    return replace(scenario, notes=(*scenario.notes, text))
 
 
 def _with_utilisation(scenario: "Scenario", texts: list[str]) -> "Scenario":
