@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.plans import HOUR, NOW, flexible, follow, plain, site
+from support.plans import HOUR, NOW, flexible, follow, plain, site, starting
 from towline_broker.planner.outlook import Running
 from towline_broker.scheduling.demand import Queue
 
@@ -50,7 +50,7 @@ def test_what_does_not_fit_in_the_window_starts_before_it():
 
 
 def test_plain_work_that_is_to_be_expected_brings_the_start_forward():
-    lately = [plain(4, HOUR) for _ in range(13)]
+    lately = [plain(4, HOUR) for _ in range(4)]
     alone = safe_start(flexible(16, HOUR, 24 * HOUR))
     assert safe_start(flexible(16, HOUR, 24 * HOUR), recent=lately, remembered=24 * HOUR) < alone - 3
 
@@ -60,10 +60,18 @@ def test_a_single_large_bundle_is_not_expected_again():
     assert safe_start(flexible(16, HOUR, 24 * HOUR), recent=[plain(900, HOUR)], remembered=24 * HOUR) == alone
 
 
-def test_a_site_that_stays_full_until_the_deadline_leaves_no_choice():
+def test_where_a_site_stays_full_any_other_will_do():
     hog = plain(0, 30 * HOUR)
     full = site("a", CLEAN_AT_SIX, running=[Running(hog.group, 4, NOW)])
-    assert safe_start(flexible(1, HOUR, 20 * HOUR), hog, at=full) == 0
+    behind = flexible(1, HOUR, 20 * HOUR)
+    follow([behind, hog], [full, site("cloud", {0: 900}, {"price": 1.0})])
+    assert behind.may_start_at("cloud")
+
+
+def test_a_backlog_starts_at_once_by_deadline_and_leaves_room_for_plain_work():
+    older, urgent = flexible(40, HOUR, 16 * HOUR), flexible(20, HOUR, 10 * HOUR)
+    follow([older, urgent, plain(3, HOUR)], [site("a", CLEAN_AT_SIX)])
+    assert (starting(older), starting(urgent)) == ({}, {"a": 1 + 1})  # the lane that is left, and the next
 
 
 def test_a_task_that_spans_nodes_is_given_time_for_them_to_drain():

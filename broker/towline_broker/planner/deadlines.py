@@ -120,7 +120,7 @@ def allow_for_others(members: Sequence[Flexible], groups: Sequence[Flexible], sl
         ahead += work
     for each in members:
         later = (limit for other, limit in limits.items() if other.last_start >= each.last_start)
-        each.latest = min([each.latest, *later])
+        each.latest_alone, each.latest = each.latest, min([each.latest, *later])
 
 
 def _in_hand(group: Flexible, allowed: float) -> float:

@@ -35,7 +35,8 @@ class Work:
 class Flexible(Work):
     at_once: int  # as its caps allow, and as its sites have shown that they can run
     last_start: float = math.inf  # of its last task
-    latest: float = math.inf  # the safe start of its first
+    latest_alone: float = math.inf  # the safe start of its first, if it had the sites to itself
+    latest: float = math.inf  # the same, behind all that is due sooner
 
     @property
     def waves(self) -> int:
@@ -44,7 +45,7 @@ class Flexible(Work):
     def safe_gears(self, fit: Fit, now: float) -> list[Gear]:
         """Those at which all its work, and what is ahead of it, could run and still end in time."""
         needed = self.last_start - self.latest + 2 * self.runtime
-        return [gear for gear in fit.gears if gear.speed >= needed / (needed + self.latest - now)]
+        return [gear for gear in fit.gears if gear.speed >= needed / (needed + max(0.0, self.latest - now))]
 
 
 def likely_runtime(demand: Demand, elapsed: float = 0.0) -> float:

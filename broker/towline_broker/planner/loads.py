@@ -30,7 +30,7 @@ class Load:
         self.is_rated = is_rated(site, slots.now)
         self.opens = slots.now + (0.0 if site.pilots else site.queue_wait)  # when a task that is let go would start
         self.packing = Packing(site)
-        self.is_awaited = False  # some group has been told to take the next room that comes free
+        self.is_awaited = False  # the next room that comes free is spoken for
         self.taken = [0.0] * len(slots.spans)  # the share of its room
         self.reach = [min(1.0, math.sqrt((start - slots.now) / _DAY)) for start, _ in slots.spans]
         forecast = forecast_of(site, slots.now) or Forecast((slots.now,), (site.spec.carbon or 0.0,))

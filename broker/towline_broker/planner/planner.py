@@ -49,12 +49,11 @@ class _Planning:
         now, slots = self._now, self._slots
         flexible = self._flexible()
         groups = [group for group in flexible if group.latest > now and has_much_to_gain(group, slots)]
+        pressed = frozenset(group.demand.group.id for group in flexible if group.latest <= now)
         self._enter_background(groups)
         for members in alike(groups):
             deadlines.allow_for_others(members, groups, slots)
-        background.enter_waiting((self._works[group.demand] for group in groups if group.latest <= now), self._queue)
-        timings = self._timings([group for group in groups if group.latest > now])
-        pressed = frozenset(group.demand.group.id for group in flexible if group.latest <= now)
+        timings = self._timings(groups)
         return Plan(timings, pressed, self._review_at(timings.values()))
 
     def _flexible(self) -> list[Flexible]:
@@ -83,11 +82,14 @@ class _Planning:
         for members in alike(groups):
             markets |= dict.fromkeys(members, Market(members[0], groups, self._expected, self._slots))
         timings = {}
-        # The most urgent first. Wide tasks seldom find room, so their slack counts for less.
-        for group in sorted(groups, key=lambda group: (group.latest - self._now) * group.lanes):
+        for group in sorted(groups, key=self._turn):
             sites = self._works[group.demand].fits
             timings[group.demand.group.id] = time_group(group, sites, markets[group], self._queue, self._slots)
         return timings
+
+    def _turn(self, group: Flexible) -> tuple[float, float]:
+        """The most urgent first. Wide tasks seldom find room, so their slack counts for less."""
+        return max(0.0, group.latest - self._now) * group.lanes, (group.latest_alone - self._now) * group.lanes
 
     def _review_at(self, timings: Iterable[Timing]) -> float:
         leads = {0.0, *(load.opens - self._now for load in self._loads)}

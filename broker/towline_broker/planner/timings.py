@@ -16,6 +16,7 @@ from towline_broker.scheduling.plan import Start, Timing, Wait
 
 # Of a larger group whose run time is unknown, one task runs at once to find it out.
 _MOST_UNPROBED = 20
+_ANY_COST = Limit(math.inf, math.inf, 0.0)
 
 
 def time_group(group: Flexible, sites: Iterable[Load], market: Market, queue: Queue, slots: Slots) -> Timing:
@@ -23,13 +24,18 @@ def time_group(group: Flexible, sites: Iterable[Load], market: Market, queue: Qu
     demand, is_brief = group.demand, group.runtime < BRIEF_SECONDS
     running = {load: sum(each.count for each in load.site.running if each.group == demand.group) for load in group.fits}
     limit, window = look_ahead(group, market, slots)
+    # Behind a backlog it takes any room, but in its turn. Let go, it would pass newer work, plain or more urgent.
+    is_behind = group.latest <= slots.now
+    if is_behind:
+        limit, window = _ANY_COST, Window(slots.times[1], next(iter(group.fits)))
     most = queue.available(demand) + (sum(running.values()) if is_brief else 0)
     openings = choose_starts(group, most, limit, market, slots)
     kept = 0 if is_brief and any(each.count for each in openings) else demand.ready - sum(o.count for o in openings)
     if kept == demand.ready > _MOST_UNPROBED and demand.runtime is None and not demand.lent:
-        openings = choose_starts(group, 1, Limit(math.inf, math.inf, 0.0), market, slots)
+        openings = choose_starts(group, 1, _ANY_COST, market, slots)
         kept -= sum(each.count for each in openings)
-    starts: dict[str, Start | None] = {load.name: None for load in sites if load.is_rated or load.site.spec.is_paid}
+    closed = group.fits if is_behind else [load for load in sites if load.is_rated or load.site.spec.is_paid]
+    starts: dict[str, Start | None] = {load.name: None for load in closed}
     for each in openings:
         if each.gear:
             lanes = each.count + (0 if is_brief else running[each.load])
@@ -37,7 +43,8 @@ def time_group(group: Flexible, sites: Iterable[Load], market: Market, queue: Qu
             spared = frozenset() if is_brief else each.load.packing.take(demand, each.fit, each.count, slots.now)
             starts[each.load.name] = Start(lanes, new_lanes, each.gear.speed, _not_before(each, slots), spared)
     window = window or Window(group.latest, next(iter(group.fits)))
-    return Timing(kept, starts, group.latest, _wait(group, window, openings, slots) if kept else None)
+    lapses = group.latest_alone if is_behind else group.latest
+    return Timing(kept, starts, lapses, _wait(group, window, lapses, openings, slots) if kept else None)
 
 
 def _not_before(opening: Opening, slots: Slots) -> float:
@@ -48,7 +55,7 @@ def _not_before(opening: Opening, slots: Slots) -> float:
     return slots.times[slot] if is_cleaner else 0.0
 
 
-def _wait(group: Flexible, window: Window, openings: Sequence[Opening], slots: Slots) -> Wait:
+def _wait(group: Flexible, window: Window, lapses: float, openings: Sequence[Opening], slots: Slots) -> Wait:
     def carbon(load: Load, start: float) -> float:
         shares, watts = slots.shares(start, start + group.runtime), group.fits[load].watts
         return sum(share * load.carbon_of(slot, watts, load.forecast_grid) for slot, share in shares)
@@ -59,6 +66,6 @@ def _wait(group: Flexible, window: Window, openings: Sequence[Opening], slots: S
         cause = "room"
     elif any(load.supply[0] >= fit.watts > load.spare[0] for load, fit in group.fits.items()):
         cause = "supply"
-    until = min(window.start, group.latest)
+    until = min(window.start, lapses)
     last_start = min(until + (group.waves - 1) * group.runtime, group.last_start)
     return Wait(until, window.load.name, cause, carbon_now, carbon_then, last_start)
