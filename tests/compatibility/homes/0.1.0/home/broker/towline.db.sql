@@ -50,16 +50,19 @@ CREATE TABLE attempt (
 	peak_memory BIGINT, 
 	peak_disk BIGINT, 
 	rank_memory JSON, 
+	gpu_clock INTEGER, 
+	clock_refusal VARCHAR, 
+	energy VARCHAR, 
 	outputs VARCHAR, 
 	PRIMARY KEY (bundle_id, idx, number)
 );
-INSERT INTO "attempt" VALUES(1,0,1,1.7985456423869318962e+09,'exited',0.05358,0,NULL,0.0016,NULL,NULL,NULL,'{"stdout": {"data": "c21hbGwgMAo=", "size": 8}, "files": {"digest": "06acebf99ddbee96e3428b8debacf49dc7875b7d8292ae923bf6b5193906c040", "size": 33926}}');
-INSERT INTO "attempt" VALUES(1,1,1,1.7985456423869318962e+09,'exited',0.02409,0,NULL,0.0007,NULL,NULL,NULL,'{"stdout": {"data": "c21hbGwgMQo=", "size": 8}}');
-INSERT INTO "attempt" VALUES(2,0,1,1.79854564290873694416e+09,'exited',0.02081,0,NULL,0.0006,NULL,NULL,NULL,NULL);
-INSERT INTO "attempt" VALUES(3,0,1,1.79854564464368104929e+09,'exited',0.00881,1,NULL,0.0006,NULL,NULL,NULL,'{"stdout": {"data": "YXR0ZW1wdCAxCg==", "size": 10}}');
-INSERT INTO "attempt" VALUES(7,0,1,1.79854564482032179832e+09,'exited',0.00191,0,NULL,0.0006,NULL,NULL,NULL,'{"stdout": {"data": "dW5mZXRjaGVkCg==", "size": 10}}');
-INSERT INTO "attempt" VALUES(8,0,1,1.79854564483555388453e+09,'stopped',0.17146,85,NULL,0.0015,NULL,NULL,NULL,NULL);
-INSERT INTO "attempt" VALUES(9,0,1,1.79854564504129362106e+09,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "attempt" VALUES(1,0,1,1.79868042861087393756e+09,'exited',0.00597,0,NULL,0.0018,NULL,NULL,NULL,NULL,NULL,NULL,'{"stdout": {"data": "c21hbGwgMAo=", "size": 8}, "files": {"digest": "06acebf99ddbee96e3428b8debacf49dc7875b7d8292ae923bf6b5193906c040", "size": 33926}}');
+INSERT INTO "attempt" VALUES(1,1,1,1.79868042861321425444e+09,'exited',0.00557,0,NULL,0.0006,NULL,NULL,NULL,NULL,NULL,NULL,'{"stdout": {"data": "c21hbGwgMQo=", "size": 8}}');
+INSERT INTO "attempt" VALUES(2,0,1,1.79868042873569774628e+09,'exited',0.00212,0,NULL,0.0008,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "attempt" VALUES(3,0,1,1.7986804292284612655e+09,'exited',0.00208,1,NULL,0.0008,NULL,NULL,NULL,NULL,NULL,NULL,'{"stdout": {"data": "YXR0ZW1wdCAxCg==", "size": 10}}');
+INSERT INTO "attempt" VALUES(7,0,1,1.79868042955425930023e+09,'exited',0.00398,0,NULL,0.0006,NULL,NULL,NULL,NULL,NULL,NULL,'{"stdout": {"data": "dW5mZXRjaGVkCg==", "size": 10}}');
+INSERT INTO "attempt" VALUES(8,0,1,1.79868042958103942869e+09,'stopped',0.15776,85,NULL,0.0021,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "attempt" VALUES(9,0,1,1.79868042978567242622e+09,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
 CREATE TABLE audit_entry (
 	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
 	time FLOAT NOT NULL, 
@@ -70,33 +73,33 @@ CREATE TABLE audit_entry (
 	subject VARCHAR NOT NULL, 
 	details JSON NOT NULL
 );
-INSERT INTO "audit_entry" VALUES(1,1.79854563862719130521e+09,NULL,NULL,1,'user add','alice','{"admin": true, "group": null}');
-INSERT INTO "audit_entry" VALUES(2,1.79854563862719130521e+09,NULL,NULL,1,'token create','1','{"role": "user", "name": "broker"}');
-INSERT INTO "audit_entry" VALUES(3,1.79854563903447341914e+09,1,1,2,'user add','bob','{"admin": false, "group": "biology"}');
-INSERT INTO "audit_entry" VALUES(4,1.79854563903447341914e+09,1,1,2,'token create','2','{"role": "user", "name": "first"}');
-INSERT INTO "audit_entry" VALUES(5,1798545639.48304,1,1,3,'user add','carol','{"admin": false, "group": null}');
-INSERT INTO "audit_entry" VALUES(6,1798545639.48304,1,1,3,'token create','3','{"role": "user", "name": "first"}');
-INSERT INTO "audit_entry" VALUES(7,1.79854564027032232283e+09,1,1,3,'user disable','carol','{}');
-INSERT INTO "audit_entry" VALUES(8,1.79854564095255422596e+09,1,1,NULL,'limit set','licences','{"amount": 3.0}');
-INSERT INTO "audit_entry" VALUES(9,1.79854564108454895014e+09,1,1,2,'token create','4','{"role": "user"}');
-INSERT INTO "audit_entry" VALUES(10,1.79854564110197854046e+09,1,1,2,'token create','5','{"role": "user"}');
-INSERT INTO "audit_entry" VALUES(11,1.79854564112234258654e+09,1,1,2,'token revoke','5','{"stolen_for": null}');
-INSERT INTO "audit_entry" VALUES(12,1.79854564114612388613e+09,1,1,NULL,'token create','6','{"role": "pilot", "users": null, "trusted": true}');
-INSERT INTO "audit_entry" VALUES(13,1.79854564167775869375e+09,1,1,NULL,'submit','1','{"tasks": 2}');
-INSERT INTO "audit_entry" VALUES(14,1.79854564287447690968e+09,1,1,NULL,'submit','2','{"tasks": 1}');
-INSERT INTO "audit_entry" VALUES(15,1.79854564449163651469e+09,1,1,NULL,'purge','2','{"force": false}');
-INSERT INTO "audit_entry" VALUES(16,1.79854564462174487116e+09,1,1,NULL,'submit','3','{"tasks": 1}');
-INSERT INTO "audit_entry" VALUES(17,1798545644.68783,1,1,NULL,'submit','4','{"tasks": 1}');
-INSERT INTO "audit_entry" VALUES(18,1.79854564474436831467e+09,1,1,NULL,'submit','5','{"tasks": 1}');
-INSERT INTO "audit_entry" VALUES(19,1.79854564476024603842e+09,1,1,NULL,'submit','6','{"tasks": 1}');
-INSERT INTO "audit_entry" VALUES(20,1.79854564476909041404e+09,1,1,NULL,'cancel','6','{}');
-INSERT INTO "audit_entry" VALUES(21,1.7985456447911996841e+09,1,1,NULL,'submit','7','{"tasks": 1}');
-INSERT INTO "audit_entry" VALUES(22,1.79854564481485366825e+09,1,1,NULL,'submit','8','{"tasks": 1}');
-INSERT INTO "audit_entry" VALUES(23,1.79854564498556804656e+09,1,1,NULL,'hold','8','{}');
-INSERT INTO "audit_entry" VALUES(24,1.79854564502468967437e+09,1,1,NULL,'submit','9','{"tasks": 1}');
-INSERT INTO "audit_entry" VALUES(25,1.79854564525994944576e+09,1,1,NULL,'submit','10','{"tasks": 2}');
-INSERT INTO "audit_entry" VALUES(26,1.79854564529070544247e+09,2,4,NULL,'submit','11','{"tasks": 1}');
-INSERT INTO "audit_entry" VALUES(27,1.79854564622011399268e+09,1,1,NULL,'site add','cluster','{"kind": "slurm", "agent": false, "standing": true, "users": ["alice", "bob"], "share": "trusted", "run_as": null}');
+INSERT INTO "audit_entry" VALUES(1,1.7986804263673858643e+09,NULL,NULL,1,'user add','alice','{"admin": true, "group": null}');
+INSERT INTO "audit_entry" VALUES(2,1.7986804263673858643e+09,NULL,NULL,1,'token create','1','{"role": "user", "name": "broker"}');
+INSERT INTO "audit_entry" VALUES(3,1.79868042682744264603e+09,1,1,2,'user add','bob','{"admin": false, "group": "biology"}');
+INSERT INTO "audit_entry" VALUES(4,1.79868042682744264603e+09,1,1,2,'token create','2','{"role": "user", "name": "first"}');
+INSERT INTO "audit_entry" VALUES(5,1.79868042721878910062e+09,1,1,3,'user add','carol','{"admin": false, "group": null}');
+INSERT INTO "audit_entry" VALUES(6,1.79868042721878910062e+09,1,1,3,'token create','3','{"role": "user", "name": "first"}');
+INSERT INTO "audit_entry" VALUES(7,1.79868042760729598995e+09,1,1,3,'user disable','carol','{}');
+INSERT INTO "audit_entry" VALUES(8,1.79868042802859520908e+09,1,1,NULL,'limit set','licences','{"amount": 3.0}');
+INSERT INTO "audit_entry" VALUES(9,1.79868042809566068647e+09,1,1,2,'token create','4','{"role": "user"}');
+INSERT INTO "audit_entry" VALUES(10,1.79868042810504841807e+09,1,1,2,'token create','5','{"role": "user"}');
+INSERT INTO "audit_entry" VALUES(11,1.79868042811278176307e+09,1,1,2,'token revoke','5','{"stolen_for": null}');
+INSERT INTO "audit_entry" VALUES(12,1.79868042812253046036e+09,1,1,NULL,'token create','6','{"role": "pilot", "users": null, "trusted": true}');
+INSERT INTO "audit_entry" VALUES(13,1.79868042828558063507e+09,1,1,NULL,'submit','1','{"tasks": 2}');
+INSERT INTO "audit_entry" VALUES(14,1.7986804287171902657e+09,1,1,NULL,'submit','2','{"tasks": 1}');
+INSERT INTO "audit_entry" VALUES(15,1.79868042915264344213e+09,1,1,NULL,'purge','2','{"force": false}');
+INSERT INTO "audit_entry" VALUES(16,1.79868042920976758001e+09,1,1,NULL,'submit','3','{"tasks": 1}');
+INSERT INTO "audit_entry" VALUES(17,1.79868042930435371399e+09,1,1,NULL,'submit','4','{"tasks": 1}');
+INSERT INTO "audit_entry" VALUES(18,1.79868042939454126361e+09,1,1,NULL,'submit','5','{"tasks": 1}');
+INSERT INTO "audit_entry" VALUES(19,1798680429.42788,1,1,NULL,'submit','6','{"tasks": 1}');
+INSERT INTO "audit_entry" VALUES(20,1.79868042944567370407e+09,1,1,NULL,'cancel','6','{}');
+INSERT INTO "audit_entry" VALUES(21,1.79868042948374247556e+09,1,1,NULL,'submit','7','{"tasks": 1}');
+INSERT INTO "audit_entry" VALUES(22,1.79868042953663516045e+09,1,1,NULL,'submit','8','{"tasks": 1}');
+INSERT INTO "audit_entry" VALUES(23,1.7986804297180438042e+09,1,1,NULL,'hold','8','{}');
+INSERT INTO "audit_entry" VALUES(24,1.79868042975839352603e+09,1,1,NULL,'submit','9','{"tasks": 1}');
+INSERT INTO "audit_entry" VALUES(25,1.79868043001611328129e+09,1,1,NULL,'submit','10','{"tasks": 2}');
+INSERT INTO "audit_entry" VALUES(26,1.79868043006253814698e+09,2,4,NULL,'submit','11','{"tasks": 1}');
+INSERT INTO "audit_entry" VALUES(27,1.79868043119438743588e+09,1,1,NULL,'site add','cluster','{"kind": "slurm", "agent": false, "standing": true, "users": ["alice", "bob"], "share": "trusted", "run_as": null}');
 CREATE TABLE blob (
 	owner_id INTEGER NOT NULL, 
 	digest VARCHAR NOT NULL, 
@@ -113,7 +116,7 @@ INSERT INTO "blob" VALUES(1,'10403e1cffffe5f72c9ddae360680f64dc94fd827d67f5476c2
 INSERT INTO "blob" VALUES(1,'494ecb6329ffd5fbdb417464bdf8f08e9d8815def6cdbcfe6a2684143878e506',25,X'23212F62696E2F73680A6563686F2063616E63656C6C65640A',NULL);
 INSERT INTO "blob" VALUES(1,'f17f151d1de990a0c095eb397538b13877d4e0703c5f3fd00d3d1d154f0cf646',25,X'23212F62696E2F73680A6563686F20756E666574636865640A',NULL);
 INSERT INTO "blob" VALUES(1,'0d0d67299e7129db61509aeb5308efa8d93c67efd7a6ef05fe18ccab0409798a',168,X'23212F62696E2F73680A5B202D65207374617465205D207C7C207B206563686F2022736176656420627920617474656D70742024544F574C494E455F415454454D505422203E73746174653B207365712037303030203E3E73746174653B20657869742038353B207D0A756E74696C205B202D65202224574F524B2F6761746522205D3B20646F20736C65657020302E313B20646F6E650A68656164202D6E20312073746174650A',NULL);
-INSERT INTO "blob" VALUES(1,'5cf610541fc66887ac3cfeeea0c33f7b1c20223294e6bf844f47a4e1b3a74a2f',34088,NULL,NULL);
+INSERT INTO "blob" VALUES(1,'9aa4dd8f5b2a5bce30e1a32ceabdebd55b3592395a54cc5464b11defaa28f428',34088,NULL,NULL);
 INSERT INTO "blob" VALUES(1,'f83463845040c9bb755481165ab3b9fd6be91a730ba1a70e0435a492ebe7be56',110,X'23212F62696E2F73680A756E74696C205B202D65202224574F524B2F63757422205D3B20646F20736C65657020302E313B20646F6E653B206563686F20617474656D70742024544F574C494E455F415454454D50543B206563686F202424203E2224574F524B2F656E646564220A',NULL);
 INSERT INTO "blob" VALUES(1,'fc037a05c9f6dc48eead94981ffd9e94f242513eb6d81c82f2022e1a6220c401',33893,NULL,NULL);
 INSERT INTO "blob" VALUES(1,'6a4af50bdd1e0443f93436e94f465c13aabd16f313cb62d0dd3025e416f455ff',12,X'736D616C6C20696E7075740A',NULL);
@@ -134,11 +137,11 @@ INSERT INTO "blob_use" VALUES(5,-1,'10403e1cffffe5f72c9ddae360680f64dc94fd827d67
 INSERT INTO "blob_use" VALUES(4,-1,'23881082f4ade10f4cfe010bd97febb51350410283da3684838c39a5df42a0eb');
 INSERT INTO "blob_use" VALUES(3,-1,'2d01fc9ffcbd61ec5e8a3d1c15ef5f93964ad1a58f3e09bb2a2fe5a0be5ea80e');
 INSERT INTO "blob_use" VALUES(6,-1,'494ecb6329ffd5fbdb417464bdf8f08e9d8815def6cdbcfe6a2684143878e506');
-INSERT INTO "blob_use" VALUES(8,0,'5cf610541fc66887ac3cfeeea0c33f7b1c20223294e6bf844f47a4e1b3a74a2f');
 INSERT INTO "blob_use" VALUES(11,-1,'678813a3709772b99ff8b85b9fa671384cd78906896ebc351df4dcda6b28a25e');
 INSERT INTO "blob_use" VALUES(10,-1,'6a4af50bdd1e0443f93436e94f465c13aabd16f313cb62d0dd3025e416f455ff');
 INSERT INTO "blob_use" VALUES(1,-1,'78fc840b85bbd18c34dc50558bc251c5be4c85717dd52ccaffe2d5d82a2562d1');
 INSERT INTO "blob_use" VALUES(10,-1,'8dde115a286e0584ac987ddc26d2eae9d5e6f7d4f3c35c92b7db263f3992435b');
+INSERT INTO "blob_use" VALUES(8,0,'9aa4dd8f5b2a5bce30e1a32ceabdebd55b3592395a54cc5464b11defaa28f428');
 INSERT INTO "blob_use" VALUES(7,-1,'f17f151d1de990a0c095eb397538b13877d4e0703c5f3fd00d3d1d154f0cf646');
 INSERT INTO "blob_use" VALUES(9,-1,'f83463845040c9bb755481165ab3b9fd6be91a730ba1a70e0435a492ebe7be56');
 INSERT INTO "blob_use" VALUES(10,-1,'fc037a05c9f6dc48eead94981ffd9e94f242513eb6d81c82f2022e1a6220c401');
@@ -162,17 +165,17 @@ CREATE TABLE bundle (
 	notes JSON NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "bundle" VALUES(1,1,'6c2fdb489785077b20048773b1570a70','fetched.sub',1.79854564167775869375e+09,1,2,1,0,NULL,NULL,0,0,NULL,0,0,'{"protected": ["@ROOT@/work/fetched.sub", "@ROOT@/work/fetched.sh"]}');
-INSERT INTO "bundle" VALUES(2,1,'52aab32c77d84e8f4b2f74d58abe7548','purged.sub',1.79854564287447690968e+09,1,1,0,0,NULL,NULL,0,0,1.79854564449163651469e+09,1,1,'{"protected": ["@ROOT@/work/purged.sub", "@ROOT@/work/purged.sh"]}');
-INSERT INTO "bundle" VALUES(3,1,'1a11c5f7e417982db54761a9f495b39e','failed.sub',1.79854564462174487116e+09,1,1,1,0,NULL,NULL,0,0,NULL,0,0,'{"protected": ["@ROOT@/work/failed.sub", "@ROOT@/work/failed.sh"]}');
-INSERT INTO "bundle" VALUES(4,1,'16b8e86ade14cab2d0a6434596b10167','held.sub',1798545644.68783,1,1,1,0,NULL,NULL,0,0,NULL,0,0,'{"protected": ["@ROOT@/work/held.sub", "@ROOT@/work/held.sh"]}');
-INSERT INTO "bundle" VALUES(5,1,'05b374315e36e6bfed275671ad906b5f','sh',1.79854564474436831467e+09,1,1,1,0,NULL,NULL,0,0,NULL,0,0,'{"protected": []}');
-INSERT INTO "bundle" VALUES(6,1,'d8fe9b759d18c3b343c7e0fc3464f86f','cancelled.sub',1.79854564476024603842e+09,1,1,1,0,NULL,NULL,0,0,NULL,0,0,'{"protected": ["@ROOT@/work/cancelled.sub", "@ROOT@/work/cancelled.sh"]}');
-INSERT INTO "bundle" VALUES(7,1,'10c3cf4b8d2fbf7dc07bdd48c45027a8','unfetched.sub',1.7985456447911996841e+09,1,1,1,0,NULL,NULL,0,0,NULL,0,0,'{"protected": ["@ROOT@/work/unfetched.sub", "@ROOT@/work/unfetched.sh"]}');
-INSERT INTO "bundle" VALUES(8,1,'c53a7f0739e3aee0cad9ca4ee6296eb0','checkpointed.sub',1.79854564481485366825e+09,1,1,1,0,NULL,NULL,0,0,NULL,0,0,'{"protected": ["@ROOT@/work/checkpointed.sub", "@ROOT@/work/checkpointed.sh"]}');
-INSERT INTO "bundle" VALUES(9,1,'c4639395b9142d670ad6cf146b749aa5','spooled.sub',1.79854564502468967437e+09,1,1,1,0,NULL,NULL,0,0,NULL,0,0,'{"protected": ["@ROOT@/work/spooled.sub", "@ROOT@/work/spooled.sh"]}');
-INSERT INTO "bundle" VALUES(10,1,'9c8707b0df1fe0877b4bc5cf962077fc','queued.sub',1.79854564525994944576e+09,1,2,1,0,NULL,NULL,0,0,NULL,0,0,'{"protected": ["@ROOT@/work/queued.sub", "@ROOT@/work/queued.sh"]}');
-INSERT INTO "bundle" VALUES(11,2,'baf4d038c91b96c50b55e325d3318683','bobs.sub',1.79854564529070544247e+09,1,1,1,0,NULL,NULL,0,0,NULL,0,0,'{"protected": ["@ROOT@/work/bobs.sub", "@ROOT@/work/bobs.sh"]}');
+INSERT INTO "bundle" VALUES(1,1,'ae2ee16c293dbb9ca1677b10c980562f','fetched.sub',1.79868042828558063507e+09,1,2,1,0,NULL,NULL,0,0,NULL,0,0,'{"protected": ["@ROOT@/work/fetched.sub", "@ROOT@/work/fetched.sh"]}');
+INSERT INTO "bundle" VALUES(2,1,'dbb0b2cae7636007bdb9486b03d593e7','purged.sub',1.7986804287171902657e+09,1,1,0,0,NULL,NULL,0,0,1.79868042915264344213e+09,1,1,'{"protected": ["@ROOT@/work/purged.sub", "@ROOT@/work/purged.sh"]}');
+INSERT INTO "bundle" VALUES(3,1,'74b1345b5cc5b03daa16ac3c1d23bbbd','failed.sub',1.79868042920976758001e+09,1,1,1,0,NULL,NULL,0,0,NULL,0,0,'{"protected": ["@ROOT@/work/failed.sub", "@ROOT@/work/failed.sh"]}');
+INSERT INTO "bundle" VALUES(4,1,'92b9a5982e663bd2602d6caba6e94d37','held.sub',1.79868042930435371399e+09,1,1,1,0,NULL,NULL,0,0,NULL,0,0,'{"protected": ["@ROOT@/work/held.sub", "@ROOT@/work/held.sh"]}');
+INSERT INTO "bundle" VALUES(5,1,'3bf56bd3388d4555afbdc31409a3d693','sh',1.79868042939454126361e+09,1,1,1,0,NULL,NULL,0,0,NULL,0,0,'{"protected": []}');
+INSERT INTO "bundle" VALUES(6,1,'39816e2311277661e9a537905e46bcbc','cancelled.sub',1798680429.42788,1,1,1,0,NULL,NULL,0,0,NULL,0,0,'{"protected": ["@ROOT@/work/cancelled.sub", "@ROOT@/work/cancelled.sh"]}');
+INSERT INTO "bundle" VALUES(7,1,'6989a704c0d41f62e73ea0cc808a704e','unfetched.sub',1.79868042948374247556e+09,1,1,1,0,NULL,NULL,0,0,NULL,0,0,'{"protected": ["@ROOT@/work/unfetched.sub", "@ROOT@/work/unfetched.sh"]}');
+INSERT INTO "bundle" VALUES(8,1,'29eaa2f6b0dc7eb130b1f6211cb304ea','checkpointed.sub',1.79868042953663516045e+09,1,1,1,0,NULL,NULL,0,0,NULL,0,0,'{"protected": ["@ROOT@/work/checkpointed.sub", "@ROOT@/work/checkpointed.sh"]}');
+INSERT INTO "bundle" VALUES(9,1,'fc8ca979011d08d59e3d72879347f82a','spooled.sub',1.79868042975839352603e+09,1,1,1,0,NULL,NULL,0,0,NULL,0,0,'{"protected": ["@ROOT@/work/spooled.sub", "@ROOT@/work/spooled.sh"]}');
+INSERT INTO "bundle" VALUES(10,1,'34ce936476abfa0f4f9b9c4c79acc38d','queued.sub',1.79868043001611328129e+09,1,2,1,0,NULL,NULL,0,0,NULL,0,0,'{"protected": ["@ROOT@/work/queued.sub", "@ROOT@/work/queued.sh"]}');
+INSERT INTO "bundle" VALUES(11,2,'1b8d50d1fe0298076dcff218dde6ee12','bobs.sub',1.79868043006253814698e+09,1,1,1,0,NULL,NULL,0,0,NULL,0,0,'{"protected": ["@ROOT@/work/bobs.sub", "@ROOT@/work/bobs.sh"]}');
 CREATE TABLE checkpoint (
 	bundle_id INTEGER NOT NULL, 
 	idx INTEGER NOT NULL, 
@@ -182,7 +185,7 @@ CREATE TABLE checkpoint (
 	archives JSON NOT NULL, 
 	PRIMARY KEY (bundle_id, idx)
 );
-INSERT INTO "checkpoint" VALUES(8,0,1,1,1.79854564493201112742e+09,'[{"digest": "5cf610541fc66887ac3cfeeea0c33f7b1c20223294e6bf844f47a4e1b3a74a2f", "size": 34088}]');
+INSERT INTO "checkpoint" VALUES(8,0,1,1,1.79868042967236351969e+09,'[{"digest": "9aa4dd8f5b2a5bce30e1a32ceabdebd55b3592395a54cc5464b11defaa28f428", "size": 34088}]');
 CREATE TABLE chunk (
 	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
 	bundle_id INTEGER NOT NULL, 
@@ -232,6 +235,22 @@ CREATE TABLE dependency (
 	PRIMARY KEY (bundle_id, parent_id)
 );
 INSERT INTO "dependency" VALUES(5,4,0,1,0,-1);
+CREATE TABLE duplicate (
+	bundle_id INTEGER NOT NULL, 
+	idx INTEGER NOT NULL, 
+	grant INTEGER NOT NULL, 
+	group_id INTEGER NOT NULL, 
+	attempt INTEGER NOT NULL, 
+	reason VARCHAR NOT NULL, 
+	pilot_id INTEGER NOT NULL, 
+	holder_id INTEGER, 
+	command JSON, 
+	started FLOAT, 
+	called_off BOOLEAN NOT NULL, 
+	took_over BOOLEAN NOT NULL, 
+	result JSON, 
+	PRIMARY KEY (bundle_id, idx, grant)
+);
 CREATE TABLE event (
 	id INTEGER NOT NULL, 
 	bundle_id INTEGER NOT NULL, 
@@ -245,20 +264,27 @@ CREATE TABLE event (
 	delivered INTEGER, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "event" VALUES(1,1,0,1.7985456423869318962e+09,1,1,NULL,NULL,NULL,NULL);
-INSERT INTO "event" VALUES(2,1,1,1.7985456423869318962e+09,1,1,NULL,NULL,NULL,NULL);
-INSERT INTO "event" VALUES(3,1,1,1.79854564246902418134e+09,2,1,NULL,NULL,NULL,1);
-INSERT INTO "event" VALUES(4,1,0,1.79854564252783727645e+09,2,1,NULL,NULL,NULL,1);
-INSERT INTO "event" VALUES(5,2,0,1.79854564290873694416e+09,1,1,NULL,NULL,NULL,NULL);
-INSERT INTO "event" VALUES(6,2,0,1.79854564292954683304e+09,2,1,NULL,NULL,NULL,NULL);
-INSERT INTO "event" VALUES(7,3,0,1.79854564464368104929e+09,1,1,NULL,NULL,NULL,NULL);
-INSERT INTO "event" VALUES(8,3,0,1.7985456446524910927e+09,3,1,'exit code 1',NULL,NULL,1);
-INSERT INTO "event" VALUES(9,6,0,1.79854564476909041404e+09,8,NULL,'cancelled by alice',NULL,NULL,NULL);
-INSERT INTO "event" VALUES(10,7,0,1.79854564482032179832e+09,1,1,NULL,NULL,NULL,NULL);
-INSERT INTO "event" VALUES(11,7,0,1.79854564482223176951e+09,2,1,NULL,NULL,NULL,0);
-INSERT INTO "event" VALUES(12,8,0,1.79854564483555388453e+09,1,1,NULL,NULL,NULL,NULL);
-INSERT INTO "event" VALUES(13,8,0,1.79854564498556804656e+09,6,NULL,'held by alice',1,NULL,NULL);
-INSERT INTO "event" VALUES(14,9,0,1.79854564504129362106e+09,1,1,NULL,NULL,NULL,NULL);
+INSERT INTO "event" VALUES(1,1,0,1.79868042861087393756e+09,1,1,NULL,NULL,NULL,NULL);
+INSERT INTO "event" VALUES(2,1,1,1.79868042861321425444e+09,1,1,NULL,NULL,NULL,NULL);
+INSERT INTO "event" VALUES(3,1,1,1.79868042861878418923e+09,2,1,NULL,NULL,NULL,1);
+INSERT INTO "event" VALUES(4,1,0,1.79868042864051914213e+09,2,1,NULL,NULL,NULL,1);
+INSERT INTO "event" VALUES(5,2,0,1.79868042873569774628e+09,1,1,NULL,NULL,NULL,NULL);
+INSERT INTO "event" VALUES(6,2,0,1.79868042873781776433e+09,2,1,NULL,NULL,NULL,NULL);
+INSERT INTO "event" VALUES(7,3,0,1.7986804292284612655e+09,1,1,NULL,NULL,NULL,NULL);
+INSERT INTO "event" VALUES(8,3,0,1.79868042923054122922e+09,3,1,'exit code 1',NULL,NULL,1);
+INSERT INTO "event" VALUES(9,6,0,1.79868042944567370407e+09,8,NULL,'cancelled by alice',NULL,NULL,NULL);
+INSERT INTO "event" VALUES(10,7,0,1.79868042955425930023e+09,1,1,NULL,NULL,NULL,NULL);
+INSERT INTO "event" VALUES(11,7,0,1.79868042957213258737e+09,2,1,NULL,NULL,NULL,0);
+INSERT INTO "event" VALUES(12,8,0,1.79868042958103942869e+09,1,1,NULL,NULL,NULL,NULL);
+INSERT INTO "event" VALUES(13,8,0,1.7986804297180438042e+09,6,NULL,'held by alice',1,NULL,NULL);
+INSERT INTO "event" VALUES(14,9,0,1.79868042978567242622e+09,1,1,NULL,NULL,NULL,NULL);
+CREATE TABLE forecast (
+	site_id INTEGER NOT NULL, 
+	reading JSON NOT NULL, 
+	taken FLOAT NOT NULL, 
+	reader VARCHAR, 
+	PRIMARY KEY (site_id)
+);
 CREATE TABLE holding (
 	id INTEGER NOT NULL, 
 	allocation_id INTEGER, 
@@ -270,7 +296,7 @@ CREATE TABLE holding (
 	listed FLOAT NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "holding" VALUES(1,NULL,1,'local',4,0,1.79854564219337224959e+09,1.79854564219337224959e+09);
+INSERT INTO "holding" VALUES(1,NULL,1,'local',4,0,1.79868042857716298101e+09,1.79868042857716298101e+09);
 CREATE TABLE loose_blob (
 	name VARCHAR NOT NULL, 
 	upload VARCHAR, 
@@ -296,7 +322,32 @@ CREATE TABLE lost_attempt (
 	pilot_id INTEGER NOT NULL, 
 	started FLOAT NOT NULL, 
 	seconds FLOAT NOT NULL, 
+	watts FLOAT NOT NULL, 
+	is_partial BOOLEAN NOT NULL, 
 	PRIMARY KEY (bundle_id, idx, number)
+);
+CREATE TABLE metering (
+	holding_id INTEGER NOT NULL, 
+	site_id INTEGER NOT NULL, 
+	carbon FLOAT, 
+	energy_price FLOAT, 
+	stated_cpu FLOAT, 
+	stated_idle_cpu FLOAT, 
+	stated_gpu FLOAT, 
+	stated_idle_gpu FLOAT, 
+	read_cpu FLOAT, 
+	read_idle_cpu FLOAT, 
+	read_gpu FLOAT, 
+	read_idle_gpu FLOAT, 
+	used_core_seconds FLOAT NOT NULL, 
+	used_gpu_seconds FLOAT NOT NULL, 
+	idle_core_seconds FLOAT NOT NULL, 
+	idle_gpu_seconds FLOAT NOT NULL, 
+	settled FLOAT NOT NULL, 
+	watts FLOAT NOT NULL, 
+	grams_per_hour FLOAT, 
+	is_open BOOLEAN NOT NULL, 
+	PRIMARY KEY (holding_id)
 );
 CREATE TABLE notice (
 	number INTEGER NOT NULL, 
@@ -337,10 +388,12 @@ CREATE TABLE pilot (
 	last_sync INTEGER NOT NULL, 
 	first_time_left FLOAT, 
 	bound_to INTEGER, 
+	died BOOLEAN NOT NULL, 
+	fetched JSON, 
 	description JSON NOT NULL, 
 	UNIQUE (name)
 );
-INSERT INTO "pilot" VALUES(1,'1ebedfcf36d68fbc424643c7',6,1,NULL,'local','node','nobody',NULL,1.79854564219337224959e+09,NULL,27,NULL,NULL,'{"host": "node", "account": "nobody", "resources": [4, 8589934592, 68719476736, 0], "walltime": null, "addresses": [], "containers": true, "images": ["folder", "registry", "ranks"], "mpi": true, "attributes": {}, "expressions": {}, "checks": {}, "orphan_timeout": 7200.0, "job_id": null, "shared_paths": []}');
+INSERT INTO "pilot" VALUES(1,'6928f1a29f78feda5eaa5510',6,1,NULL,'local','node','nobody',NULL,1.79868042857716298101e+09,NULL,27,NULL,NULL,0,NULL,'{"host": "node", "account": "nobody", "resources": [4, 8589934592, 68719476736, 0], "walltime": null, "addresses": [], "containers": true, "images": ["folder", "registry", "ranks"], "mpi": true, "attributes": {}, "expressions": {}, "checks": {}, "orphan_timeout": 7200.0, "job_id": null, "stated": {}, "shared_paths": []}');
 CREATE TABLE placement (
 	bundle_id INTEGER NOT NULL, 
 	idx INTEGER NOT NULL, 
@@ -366,7 +419,7 @@ CREATE TABLE presence (
 	heard FLOAT NOT NULL, 
 	PRIMARY KEY (pilot_id)
 );
-INSERT INTO "presence" VALUES(1,1,1.79854564561060500148e+09);
+INSERT INTO "presence" VALUES(1,1,1.79868043045523118977e+09);
 CREATE TABLE probation (
 	bundle_id INTEGER NOT NULL, 
 	stage VARCHAR NOT NULL, 
@@ -392,8 +445,8 @@ CREATE TABLE setting (
 	value VARCHAR NOT NULL, 
 	PRIMARY KEY (name)
 );
-INSERT INTO "setting" VALUES('identity','e1328062106606b4');
-INSERT INTO "setting" VALUES('epoch','6fdf7fb023d0b921');
+INSERT INTO "setting" VALUES('identity','5235f3974ef925a7');
+INSERT INTO "setting" VALUES('epoch','3701fdec7d31d0ff');
 CREATE TABLE site (
 	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
 	name VARCHAR NOT NULL, 
@@ -411,11 +464,20 @@ CREATE TABLE site (
 	outage VARCHAR, 
 	needs_login BOOLEAN NOT NULL
 );
-INSERT INTO "site" VALUES(1,'cluster',1,1,0,'paused',NULL,1.79854564622011399268e+09,1,'{"name": "cluster", "kind": "slurm", "shapes": [{"cpus": 8, "walltime": 7200, "memory": null, "gpus": 0, "nodes": 1, "queue": "short", "account": null, "qos": null, "constraint": null, "reservation": null, "reservation_start": null, "reservation_end": null, "directives": [], "price": null, "options": {}}], "ssh": null, "ssh_options": [], "hosts": [], "setup": null, "scratch": null, "spool": null, "image_cache": null, "shared_paths": [], "mpi": "mpiexec", "broker_url": null, "python": null, "start": null, "max_allocations": 10, "idle_timeout": 120.0, "orphan_timeout": 7200.0, "spread_after": null, "max_spend": null, "run_as": null, "users": ["alice", "bob"], "share": "trusted", "attributes": {}, "options": {}}',NULL,'{}','{}',NULL,0);
+INSERT INTO "site" VALUES(1,'cluster',1,1,0,'paused',NULL,1.79868043119438743588e+09,1,'{"name": "cluster", "kind": "slurm", "shapes": [{"cpus": 8, "walltime": 7200, "memory": null, "gpus": 0, "nodes": 1, "queue": "short", "account": null, "qos": null, "constraint": null, "reservation": null, "reservation_start": null, "reservation_end": null, "directives": [], "price": null, "watts": null, "idle_watts": null, "gpu_watts": null, "gpu_idle_watts": null, "gpu_model": null, "options": {}}], "ssh": null, "ssh_options": [], "hosts": [], "setup": null, "scratch": null, "spool": null, "image_cache": null, "shared_paths": [], "mpi": "mpiexec", "broker_url": null, "python": null, "start": null, "max_allocations": 10, "idle_timeout": 120.0, "orphan_timeout": 7200.0, "spread_after": null, "max_spend": null, "forecast": null, "carbon": null, "energy_price": null, "renewable_carbon": 40.0, "renewable_price": null, "gpu_clocks": false, "run_as": null, "users": ["alice", "bob"], "share": "trusted", "attributes": {}, "options": {}}',NULL,'{}','{}',NULL,0);
 CREATE TABLE site_bundle (
 	site_id INTEGER NOT NULL, 
 	bundle_id INTEGER NOT NULL, 
 	PRIMARY KEY (site_id, bundle_id)
+);
+CREATE TABLE site_rate (
+	site_id INTEGER NOT NULL, 
+	until FLOAT NOT NULL, 
+	since FLOAT NOT NULL, 
+	carbon FLOAT, 
+	price FLOAT, 
+	watts FLOAT NOT NULL, 
+	PRIMARY KEY (site_id, until)
 );
 CREATE TABLE sweep (
 	bundle_id INTEGER NOT NULL, 
@@ -438,21 +500,28 @@ CREATE TABLE tally (
 	lost_core_seconds FLOAT NOT NULL, 
 	cpu_seconds FLOAT NOT NULL, 
 	gpu_seconds FLOAT NOT NULL, 
+	wh FLOAT NOT NULL, 
+	measured_wh FLOAT NOT NULL, 
+	grams FLOAT NOT NULL, 
+	cost FLOAT NOT NULL, 
+	unmetered_seconds FLOAT NOT NULL, 
+	wh_without_carbon FLOAT NOT NULL, 
+	wh_without_price FLOAT NOT NULL, 
 	PRIMARY KEY (period, number, bundle_id, site, holder_id)
 )
  WITHOUT ROWID
 
 ;
-INSERT INTO "tally" VALUES(900,1998384,1,'local',1,1,1.79854564241393423081e+09,1.79854564252783727645e+09,2.0,0.07767,0.0,0.0,0.0023,0.0);
-INSERT INTO "tally" VALUES(900,1998384,2,'local',1,1,1.79854564290873694416e+09,1.79854564292954683304e+09,1.0,0.02081,0.0,0.0,0.0006,0.0);
-INSERT INTO "tally" VALUES(900,1998384,3,'local',1,1,1.79854564464368104929e+09,1.7985456446524910927e+09,1.0,0.00881,0.0,0.0,0.0006,0.0);
-INSERT INTO "tally" VALUES(900,1998384,7,'local',1,1,1.79854564482032179832e+09,1.79854564482223176951e+09,1.0,0.00191,0.0,0.0,0.0006,0.0);
-INSERT INTO "tally" VALUES(900,1998384,8,'local',1,1,1.79854564483628702161e+09,1.79854564500774693493e+09,1.0,0.17146,0.0,0.0,0.0015,0.0);
-INSERT INTO "tally" VALUES(86400,20816,1,'local',1,1,1.79854564241393423081e+09,1.79854564252783727645e+09,2.0,0.07767,0.0,0.0,0.0023,0.0);
-INSERT INTO "tally" VALUES(86400,20816,2,'local',1,1,1.79854564290873694416e+09,1.79854564292954683304e+09,1.0,0.02081,0.0,0.0,0.0006,0.0);
-INSERT INTO "tally" VALUES(86400,20816,3,'local',1,1,1.79854564464368104929e+09,1.7985456446524910927e+09,1.0,0.00881,0.0,0.0,0.0006,0.0);
-INSERT INTO "tally" VALUES(86400,20816,7,'local',1,1,1.79854564482032179832e+09,1.79854564482223176951e+09,1.0,0.00191,0.0,0.0,0.0006,0.0);
-INSERT INTO "tally" VALUES(86400,20816,8,'local',1,1,1.79854564483628702161e+09,1.79854564500774693493e+09,1.0,0.17146,0.0,0.0,0.0015,0.0);
+INSERT INTO "tally" VALUES(900,1998533,1,'local',1,1,1.79868042861321425444e+09,1.79868042864051914213e+09,2.0,0.01154,0.0,0.0,0.0024,0.0,0.0,0.0,0.0,0.0,0.01154,0.0,0.0);
+INSERT INTO "tally" VALUES(900,1998533,2,'local',1,1,1.79868042873569774628e+09,1.79868042873781776433e+09,1.0,0.00212,0.0,0.0,0.0008,0.0,0.0,0.0,0.0,0.0,0.00212,0.0,0.0);
+INSERT INTO "tally" VALUES(900,1998533,3,'local',1,1,1.7986804292284612655e+09,1.79868042923054122922e+09,1.0,0.00208,0.0,0.0,0.0008,0.0,0.0,0.0,0.0,0.0,0.00208,0.0,0.0);
+INSERT INTO "tally" VALUES(900,1998533,7,'local',1,1,1.79868042954915261268e+09,1.79868042955313253402e+09,1.0,0.00398,0.0,0.0,0.0006,0.0,0.0,0.0,0.0,0.0,0.00398,0.0,0.0);
+INSERT INTO "tally" VALUES(900,1998533,8,'local',1,1,1.79868042958389043805e+09,1.79868042974165034293e+09,1.0,0.15776,0.0,0.0,0.0021,0.0,0.0,0.0,0.0,0.0,0.15776,0.0,0.0);
+INSERT INTO "tally" VALUES(86400,20818,1,'local',1,1,1.79868042861321425444e+09,1.79868042864051914213e+09,2.0,0.01154,0.0,0.0,0.0024,0.0,0.0,0.0,0.0,0.0,0.01154,0.0,0.0);
+INSERT INTO "tally" VALUES(86400,20818,2,'local',1,1,1.79868042873569774628e+09,1.79868042873781776433e+09,1.0,0.00212,0.0,0.0,0.0008,0.0,0.0,0.0,0.0,0.0,0.00212,0.0,0.0);
+INSERT INTO "tally" VALUES(86400,20818,3,'local',1,1,1.7986804292284612655e+09,1.79868042923054122922e+09,1.0,0.00208,0.0,0.0,0.0008,0.0,0.0,0.0,0.0,0.0,0.00208,0.0,0.0);
+INSERT INTO "tally" VALUES(86400,20818,7,'local',1,1,1.79868042954915261268e+09,1.79868042955313253402e+09,1.0,0.00398,0.0,0.0,0.0006,0.0,0.0,0.0,0.0,0.0,0.00398,0.0,0.0);
+INSERT INTO "tally" VALUES(86400,20818,8,'local',1,1,1.79868042958389043805e+09,1.79868042974165034293e+09,1.0,0.15776,0.0,0.0,0.0021,0.0,0.0,0.0,0.0,0.0,0.15776,0.0,0.0);
 CREATE TABLE task (
 	bundle_id INTEGER NOT NULL, 
 	idx INTEGER NOT NULL, 
@@ -475,16 +544,16 @@ CREATE TABLE task (
  WITHOUT ROWID
 
 ;
-INSERT INTO "task" VALUES(1,0,1,3,0,1,NULL,1,1,1,0,NULL,NULL,1.7985456423869318962e+09,1.79854564252783727645e+09,NULL);
-INSERT INTO "task" VALUES(1,1,1,3,0,1,NULL,1,1,1,0,NULL,NULL,1.7985456423869318962e+09,1.79854564246902418134e+09,NULL);
-INSERT INTO "task" VALUES(2,0,2,3,0,1,NULL,1,1,1,0,NULL,NULL,1.79854564290873694416e+09,1.79854564292954683304e+09,NULL);
-INSERT INTO "task" VALUES(3,0,3,5,0,1,NULL,1,1,1,0,NULL,NULL,1.79854564464368104929e+09,1.7985456446524910927e+09,'exit code 1');
+INSERT INTO "task" VALUES(1,0,1,3,0,1,NULL,1,1,1,0,NULL,NULL,1.79868042861087393756e+09,1.79868042864051914213e+09,NULL);
+INSERT INTO "task" VALUES(1,1,1,3,0,1,NULL,1,1,1,0,NULL,NULL,1.79868042861321425444e+09,1.79868042861878418923e+09,NULL);
+INSERT INTO "task" VALUES(2,0,2,3,0,1,NULL,1,1,1,0,NULL,NULL,1.79868042873569774628e+09,1.79868042873781776433e+09,NULL);
+INSERT INTO "task" VALUES(3,0,3,5,0,1,NULL,1,1,1,0,NULL,NULL,1.7986804292284612655e+09,1.79868042923054122922e+09,'exit code 1');
 INSERT INTO "task" VALUES(4,0,4,4,0,0,NULL,0,0,0,0,15,NULL,NULL,NULL,'submitted with hold = true');
 INSERT INTO "task" VALUES(5,0,5,0,0,0,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "task" VALUES(6,0,6,6,0,0,NULL,0,0,0,0,NULL,NULL,NULL,1.79854564476909041404e+09,'cancelled by alice');
-INSERT INTO "task" VALUES(7,0,7,3,0,1,NULL,1,1,1,0,NULL,NULL,1.79854564482032179832e+09,1.79854564482223176951e+09,NULL);
-INSERT INTO "task" VALUES(8,0,8,4,0,1,NULL,1,1,0,1,1,NULL,1.79854564483555388453e+09,1.79854564498556804656e+09,'held by alice');
-INSERT INTO "task" VALUES(9,0,9,2,1,1,1,1,1,0,0,NULL,NULL,1.79854564504129362106e+09,1.79854564504129362106e+09,NULL);
+INSERT INTO "task" VALUES(6,0,6,6,0,0,NULL,0,0,0,0,NULL,NULL,NULL,1.79868042944567370407e+09,'cancelled by alice');
+INSERT INTO "task" VALUES(7,0,7,3,0,1,NULL,1,1,1,0,NULL,NULL,1.79868042955425930023e+09,1.79868042957213258737e+09,NULL);
+INSERT INTO "task" VALUES(8,0,8,4,0,1,NULL,1,1,0,1,1,NULL,1.79868042958103942869e+09,1.7986804297180438042e+09,'held by alice');
+INSERT INTO "task" VALUES(9,0,9,2,1,1,1,1,1,0,0,NULL,NULL,1.79868042978567242622e+09,1.79868042978567242622e+09,NULL);
 INSERT INTO "task" VALUES(10,0,10,1,0,0,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL);
 INSERT INTO "task" VALUES(10,1,10,1,0,0,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL);
 INSERT INTO "task" VALUES(11,0,11,1,0,0,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL);
@@ -511,14 +580,14 @@ CREATE TABLE task_group (
 	gpu_seconds FLOAT NOT NULL, 
 	needs JSON NOT NULL
 );
-INSERT INTO "task_group" VALUES(1,1,'44136fa355b3678a1146ad16f7e8649e',0,0,0,0,0,2,0,0,0,0,2,0.038835,0.05358,2,0.07767,0.0023,0.0,'{}');
-INSERT INTO "task_group" VALUES(2,2,'44136fa355b3678a1146ad16f7e8649e',0,0,0,0,0,1,0,0,0,0,1,0.02081,0.02081,1,0.02081,0.0006,0.0,'{}');
-INSERT INTO "task_group" VALUES(3,3,'44136fa355b3678a1146ad16f7e8649e',0,0,0,0,0,0,0,1,0,0,1,0.00881,0.00881,1,0.00881,0.0006,0.0,'{}');
+INSERT INTO "task_group" VALUES(1,1,'44136fa355b3678a1146ad16f7e8649e',0,0,0,0,0,2,0,0,0,0,2,0.00577,0.00597,2,0.01154,0.0024,0.0,'{}');
+INSERT INTO "task_group" VALUES(2,2,'44136fa355b3678a1146ad16f7e8649e',0,0,0,0,0,1,0,0,0,0,1,0.00212,0.00212,1,0.00212,0.0008,0.0,'{}');
+INSERT INTO "task_group" VALUES(3,3,'44136fa355b3678a1146ad16f7e8649e',0,0,0,0,0,0,0,1,0,0,1,0.00208,0.00208,1,0.00208,0.0008,0.0,'{}');
 INSERT INTO "task_group" VALUES(4,4,'44136fa355b3678a1146ad16f7e8649e',0,0,0,0,0,0,1,0,0,0,0,0.0,0.0,0,0.0,0.0,0.0,'{}');
 INSERT INTO "task_group" VALUES(5,5,'44136fa355b3678a1146ad16f7e8649e',0,0,1,0,0,0,0,0,0,0,0,0.0,0.0,0,0.0,0.0,0.0,'{}');
 INSERT INTO "task_group" VALUES(6,6,'44136fa355b3678a1146ad16f7e8649e',0,0,0,0,0,0,0,0,1,0,0,0.0,0.0,0,0.0,0.0,0.0,'{}');
-INSERT INTO "task_group" VALUES(7,7,'44136fa355b3678a1146ad16f7e8649e',0,0,0,0,0,1,0,0,0,0,1,0.00191,0.00191,1,0.00191,0.0006,0.0,'{}');
-INSERT INTO "task_group" VALUES(8,8,'4d66e9101f04c2eab49680e9b35dfad8',0,0,0,0,0,0,1,0,0,0,0,0.0,0.0,1,0.17146,0.0015,0.0,'{"checkpoints": true}');
+INSERT INTO "task_group" VALUES(7,7,'44136fa355b3678a1146ad16f7e8649e',0,0,0,0,0,1,0,0,0,0,1,0.00398,0.00398,1,0.00398,0.0006,0.0,'{}');
+INSERT INTO "task_group" VALUES(8,8,'4d66e9101f04c2eab49680e9b35dfad8',0,0,0,0,0,0,1,0,0,0,0,0.0,0.0,1,0.15776,0.0021,0.0,'{"checkpoints": true}');
 INSERT INTO "task_group" VALUES(9,9,'44136fa355b3678a1146ad16f7e8649e',0,0,0,0,1,0,0,0,0,0,0,0.0,0.0,1,0.0,0.0,0.0,'{}');
 INSERT INTO "task_group" VALUES(10,10,'bae594e9de5d923ea7f0f27753927b18',0,0,0,2,0,0,0,0,0,2,0,0.0,0.0,0,0.0,0.0,0.0,'{"requirements": "TARGET.Later =?= true"}');
 INSERT INTO "task_group" VALUES(11,11,'bae594e9de5d923ea7f0f27753927b18',0,0,0,1,0,0,0,0,0,1,0,0.0,0.0,0,0.0,0.0,0.0,'{"requirements": "TARGET.Later =?= true"}');
@@ -542,12 +611,12 @@ CREATE TABLE token (
 	terms JSON, 
 	UNIQUE (digest)
 );
-INSERT INTO "token" VALUES(1,'8bdfc9cf4a879466cf9e486e05f0d421fb6702d24e46cb1d5a803d9f00358cf5','user',1,'broker',1.79854563862719130521e+09,NULL,NULL,NULL,NULL,NULL,NULL,1,NULL,NULL,NULL,NULL);
-INSERT INTO "token" VALUES(2,'a38872dbdb85a555e9b4196014d4964c178fdde831f4113341eb0a29c219706c','user',2,'first',1.79854563903447341914e+09,NULL,1.8300816390344734192e+09,NULL,NULL,1,NULL,0,NULL,NULL,NULL,NULL);
-INSERT INTO "token" VALUES(3,'d8c414e65d5e99b425f57f78f0dc20f6bdaa82614151449261e16dda1e001757','user',3,'first',1798545639.48304,NULL,1830081639.48304,NULL,NULL,1,NULL,0,NULL,NULL,NULL,NULL);
-INSERT INTO "token" VALUES(4,'246a08e93db1857190576a1aa819e04482211857fede6fbcd79e79d69ff37421','user',2,NULL,1.79854564108454895014e+09,NULL,NULL,NULL,NULL,1,NULL,0,NULL,NULL,NULL,NULL);
-INSERT INTO "token" VALUES(5,'b608291a26450e3956ceba54b2041c3427add75353a4281844115dc3aaa6ae67','user',2,NULL,1.79854564110197854046e+09,NULL,NULL,1.79854564112234258654e+09,'was revoked by alice',1,NULL,0,NULL,NULL,NULL,NULL);
-INSERT INTO "token" VALUES(6,'8a015256233eccc6439698b438469184e11e2fe397b3130e3c07b989167694bf','pilot',1,NULL,1.79854564114612388613e+09,NULL,1.80113764114612388608e+09,NULL,NULL,1,NULL,0,NULL,NULL,NULL,'{"users": null, "trusted": true}');
+INSERT INTO "token" VALUES(1,'35cfc7e135d98cf66c1de68182fac2fc9124cf93f5287dd81d4c4b669b8a9a9d','user',1,'broker',1.7986804263673858643e+09,NULL,NULL,NULL,NULL,NULL,NULL,1,NULL,NULL,NULL,NULL);
+INSERT INTO "token" VALUES(2,'2f8d4c6c708a5e2cc0d43ef1070a4c36835130c0600edbc665cd7aa9cf7120db','user',2,'first',1.79868042682744264603e+09,NULL,1.83021642682744264604e+09,NULL,NULL,1,NULL,0,NULL,NULL,NULL,NULL);
+INSERT INTO "token" VALUES(3,'dbb02a4a9ec5ad0912d799c113da337ad0f1c565a95cf00fdb8d0d121a73c0ab','user',3,'first',1.79868042721878910062e+09,NULL,1.83021642721878910059e+09,NULL,NULL,1,NULL,0,NULL,NULL,NULL,NULL);
+INSERT INTO "token" VALUES(4,'340cf0195895db5e862ca93e53e7df3d2e03435e7dc639a9627a3c3a25b6e7f3','user',2,NULL,1.79868042809566068647e+09,NULL,NULL,NULL,NULL,1,NULL,0,NULL,NULL,NULL,NULL);
+INSERT INTO "token" VALUES(5,'c2f04828c3dd3ffd6dd3ca923a76f4f84fa4044e3cbb5107976f244bd82d8ed9','user',2,NULL,1.79868042810504841807e+09,NULL,NULL,1.79868042811278176307e+09,'was revoked by alice',1,NULL,0,NULL,NULL,NULL,NULL);
+INSERT INTO "token" VALUES(6,'03bb45789d9e0928768077aa8fa1c5819d506581b0fd7829faf9c514e5207623','pilot',1,NULL,1.79868042812253046036e+09,NULL,1.80127242812253046035e+09,NULL,NULL,1,NULL,0,NULL,NULL,NULL,'{"users": null, "trusted": true}');
 CREATE TABLE user (
 	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
 	name VARCHAR NOT NULL, 
@@ -563,7 +632,7 @@ CREATE TABLE user (
 	own_max_stored BOOLEAN NOT NULL, 
 	UNIQUE (name)
 );
-INSERT INTO "user" VALUES(1,'alice',1,0,NULL,2.25158968605221940207e-06,1.79854564500774693493e+09,102777,NULL,NULL,0,0);
+INSERT INTO "user" VALUES(1,'alice',1,0,NULL,1.42383875895851372381e-06,1.79868042974165034293e+09,102777,NULL,NULL,0,0);
 INSERT INTO "user" VALUES(2,'bob',0,0,'biology',0.0,0.0,23,NULL,NULL,0,0);
 INSERT INTO "user" VALUES(3,'carol',0,1,NULL,0.0,0.0,0,NULL,NULL,0,0);
 CREATE TABLE user_group (
@@ -572,40 +641,42 @@ CREATE TABLE user_group (
 	PRIMARY KEY (name)
 );
 CREATE INDEX ix_token_parent_id ON token (parent_id);
-CREATE INDEX ix_token_bundle_id ON token (bundle_id);
 CREATE INDEX ix_token_replaces ON token (replaces);
+CREATE INDEX ix_token_bundle_id ON token (bundle_id);
 CREATE INDEX ix_token_allocation_id ON token (allocation_id);
 CREATE INDEX ix_token_user_id ON token (user_id);
+CREATE INDEX ix_audit_entry_time ON audit_entry (time);
 CREATE INDEX ix_audit_entry_user_id ON audit_entry (user_id);
 CREATE INDEX ix_audit_entry_token_id ON audit_entry (token_id);
-CREATE INDEX ix_audit_entry_time ON audit_entry (time);
 CREATE INDEX ix_audit_entry_about_id ON audit_entry (about_id);
+CREATE INDEX ix_bundle_run_key ON bundle (run_key);
 CREATE INDEX ix_bundle_intake ON bundle (intake);
 CREATE UNIQUE INDEX bundle_by_key ON bundle (owner_id, "key");
-CREATE INDEX ix_bundle_run_key ON bundle (run_key);
 CREATE UNIQUE INDEX part_by_first ON part (bundle_id, first);
 CREATE UNIQUE INDEX chunk_by_first ON chunk (bundle_id, first);
 CREATE INDEX task_group_by_key ON task_group (bundle_id, "key");
+CREATE INDEX task_group_with_work ON task_group (id) WHERE (queued > 0 OR running > 0);
 CREATE INDEX task_group_unfinished ON task_group (id) WHERE waiting + queued + running + held > 0;
 CREATE INDEX ix_task_group_periodic ON task_group (periodic);
-CREATE INDEX task_group_with_work ON task_group (id) WHERE (queued > 0 OR running > 0);
 CREATE INDEX task_ready ON task (group_id, idx) WHERE state = 1 AND loan = 0;
 CREATE INDEX task_lent ON task (pilot_id, group_id, loan, state, since) WHERE loan > 0;
 CREATE INDEX task_troubled ON task (bundle_id, state, idx) WHERE state > 3;
 CREATE INDEX ix_seat_pilot_id ON seat (pilot_id);
-CREATE INDEX event_unusual ON event (bundle_id, idx, id) WHERE cause > 2;
 CREATE INDEX event_deliveries ON event (bundle_id, id) WHERE delivered IS NOT NULL;
+CREATE INDEX event_unusual ON event (bundle_id, idx, id) WHERE cause > 2;
 CREATE INDEX event_endings ON event (bundle_id, id) WHERE (cause = 2 OR cause = 3 OR cause = 6 OR cause = 8);
 CREATE INDEX event_undelivered ON event (bundle_id, id) WHERE delivered = 0;
 CREATE INDEX ix_blob_use_digest ON blob_use (digest);
 CREATE INDEX allocation_by_site ON allocation (site_id, ended);
-CREATE INDEX ix_pilot_left ON pilot ("left");
 CREATE INDEX ix_pilot_token_id ON pilot (token_id);
+CREATE INDEX ix_pilot_left ON pilot ("left");
+CREATE INDEX ix_metering_is_open ON metering (is_open);
+CREATE INDEX ix_holding_allocation_id ON holding (allocation_id);
+CREATE INDEX ix_presence_holding_id ON presence (holding_id);
 CREATE INDEX ix_probation_stage ON probation (stage);
 CREATE INDEX addition_by_first ON addition (bundle_id, first);
 CREATE INDEX ix_dependency_parent_id ON dependency (parent_id);
-CREATE INDEX ix_holding_allocation_id ON holding (allocation_id);
-CREATE INDEX ix_presence_holding_id ON presence (holding_id);
+CREATE INDEX ix_duplicate_holder_id ON duplicate (holder_id);
 CREATE INDEX ix_loose_blob_upload ON loose_blob (upload);
 CREATE INDEX ix_loose_blob_due ON loose_blob (due);
 CREATE TRIGGER blob_added AFTER INSERT ON blob WHEN new.size IS NOT NULL BEGIN UPDATE "user" SET stored_bytes = stored_bytes + new.size WHERE id = new.owner_id; END;
