@@ -157,8 +157,8 @@ def test_a_script_that_outlives_its_killed_command_does_not_count_as_done(towlin
 def test_a_checkpointing_task_survives_preemption_and_resumes_from_its_state(towline, slurm):
     started = towline.work / "started"
     script = f"""n=$(cat state 2>/dev/null || echo 0); echo "attempt $TOWLINE_ATTEMPT from $n"; [ $n = 0 ] || exit 0
-        trap 'head -c 2000000 /dev/urandom >bulk; echo 7 >state; exit 85' TERM
-        echo >{started}; sleep 500 & wait"""
+        trap 'trap "" TERM; head -c 2000000 /dev/urandom >bulk; echo 7 >state; exit 85' TERM
+        echo >{started}; for _ in 1 2 3; do sleep 500 & wait; done"""  # Slurm may signal the sleep first
     job = towline.job(script, "checkpoint_exit_code = 85\noutput = out\nmax_retries = 0")
     run = towline.start("run", job, "--site", write_site(towline))
     eventually(lambda: lines_of(started))
