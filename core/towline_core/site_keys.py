@@ -75,13 +75,6 @@ def _attributes(table: Value) -> dict[str, Any]:
     return site_values.attributes(table)
 
 
-def _launcher(value: Value) -> str:
-    if value.text('"mpiexec"') not in MPI_LAUNCHERS:
-        fix = did_you_mean(value.raw, MPI_LAUNCHERS) or f"The launchers are {', '.join(MPI_LAUNCHERS)}."
-        raise value.error(f"unknown mpi {value.raw!r}", fix)
-    return value.text()
-
-
 def _kind(value: Value) -> str:
     """Any name will do here, so that a stored site still opens after its adapter has been uninstalled."""
     if not re.fullmatch(r"[\w.-]{1,64}", value.text('"slurm"'), re.ASCII):
@@ -158,6 +151,6 @@ _SITE: _Checks = {
     "options": site_values.options,
     "image_cache": site_values.node_folder,
     "shared_paths": lambda value: value.each(site_values.shared_folder, '["/data"]'),
-    "mpi": _launcher,
+    "mpi": lambda value: value.one_of(MPI_LAUNCHERS, "mpi", "launchers", '"mpiexec"'),
     "forecast": site_values.forecast,
 }

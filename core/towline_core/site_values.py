@@ -4,14 +4,14 @@ import json
 import math
 import posixpath
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from towline_core.classad import parse
-from towline_core.errors import InputError
+from towline_core.errors import InputError, did_you_mean
 from towline_core.forecast import is_url
 from towline_wire.brokers import join_urls
 from towline_wire.units import MB, format_duration, format_size
@@ -71,6 +71,12 @@ class Value:
         if not self.text().strip():
             raise self.error(f"{self.key} holds an empty value", "Fill it in, or leave it out.")
         return self.text()
+
+    def one_of(self, names: Sequence[str], kind: str, kinds: str, example: str) -> str:
+        if (name := self.text(example)) not in names:
+            fix = did_you_mean(name, names) or f"The {kinds} are {', '.join(names)}."
+            raise self.error(f"unknown {kind} {name!r}", fix)
+        return name
 
     def count(self, least: int) -> int:
         if type(self.raw) is not int or not least <= self.raw <= 1_000_000:

@@ -10,6 +10,9 @@ from towline_broker.tasks.catalog import Group
 from towline_core.forecast import Forecast
 from towline_core.site import Shape, SiteSpec
 
+# The work that came in this time is taken to come again.
+REMEMBERED_SECONDS = 86400.0
+
 
 @dataclass(frozen=True, slots=True)
 class Running:

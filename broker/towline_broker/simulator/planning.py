@@ -5,17 +5,15 @@ from bisect import bisect
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from towline_broker.planner.outlook import Outlook, Running, SiteOutlook
+from towline_broker.planner.outlook import REMEMBERED_SECONDS, Outlook, Running, SiteOutlook
 from towline_broker.planner.planner import make_plan
 from towline_broker.scheduling.demand import Demand, Queue
 from towline_broker.scheduling.plan import Plan
 from towline_broker.simulator.backlog import Backlog
 from towline_broker.simulator.fleet import Fleet
-from towline_broker.simulator.scenario import DAY
 from towline_broker.simulator.weather import Weather
 from towline_broker.simulator.work import Bundle
 
-_REMEMBERED = DAY
 # The broker plans again within seconds of a task's end. That would take most of a run's time.
 _PAUSE = 120.0
 
@@ -55,11 +53,13 @@ class Planning:
             sites.append(
                 SiteOutlook(site.spec, site.offers, forecast, running[site.id], pilots, max(waits, default=0.0))
             )
-        first, end = (bisect(self._bundles, at, key=lambda each: each.submitted) for at in (now - _REMEMBERED, now))
+        first, end = (
+            bisect(self._bundles, at, key=lambda each: each.submitted) for at in (now - REMEMBERED_SECONDS, now)
+        )
         recent = [
             Demand(group, len(times)) for each in self._bundles[first:end] for group, times in each.runtimes.items()
         ]
-        return Outlook(sites, recent=recent, remembered=_REMEMBERED)
+        return Outlook(sites, recent=recent, remembered=REMEMBERED_SECONDS)
 
 
 def _has_flexible(queue: Queue) -> bool:

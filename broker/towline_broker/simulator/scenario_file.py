@@ -175,10 +175,7 @@ def _existing(value: Value, folder: Path) -> Path:
 
 
 def _policy(value: Value) -> str:
-    if value.text('"towline"') not in NAMES:
-        fix = did_you_mean(value.raw, NAMES) or f"The policies are {', '.join(NAMES)}."
-        raise value.error(f"unknown policy {value.raw!r}", fix)
-    return value.text()
+    return value.one_of(NAMES, "policy", "policies", '"towline"')
 
 
 def _utilisation(value: Value) -> float:

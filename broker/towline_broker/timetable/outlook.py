@@ -5,7 +5,7 @@ from collections import defaultdict
 import sqlalchemy as sa
 
 from towline_broker.broker import Broker
-from towline_broker.planner.outlook import Outlook, Running, SiteOutlook
+from towline_broker.planner.outlook import REMEMBERED_SECONDS, Outlook, Running, SiteOutlook
 from towline_broker.scheduling.demand import Demand
 from towline_broker.sites.situation import Situation, is_ahead, situation
 from towline_broker.store.prepared import Prepared
@@ -16,7 +16,6 @@ from towline_broker.timetable.proven import proven_allocations
 from towline_core.lifecycle import State
 from towline_core.site import Shape
 
-_REMEMBERED_SECONDS = 86400.0
 _MOST_GROUPS = 2000
 _ALIKE_SECONDS = 60.0  # tasks that began within this are told of together
 
@@ -109,7 +108,7 @@ def _running(tx: Tx, broker: Broker) -> defaultdict[int | None, list[Running]]:
 
 
 def _recent(tx: Tx, broker: Broker) -> tuple[list[Demand], float]:
-    rows = [row for row in tx.db.execute(_LATEST).all() if row.touched > tx.now - _REMEMBERED_SECONDS]
-    span = tx.now - min(row.touched for row in rows) if len(rows) == _MOST_GROUPS else _REMEMBERED_SECONDS
+    rows = [row for row in tx.db.execute(_LATEST).all() if row.touched > tx.now - REMEMBERED_SECONDS]
+    span = tx.now - min(row.touched for row in rows) if len(rows) == _MOST_GROUPS else REMEMBERED_SECONDS
     demands = [Demand(broker.catalog.group(tx, id_), count, 0, *learned) for _, id_, count, *learned in rows if count]
     return demands, max(span, _ALIKE_SECONDS)
