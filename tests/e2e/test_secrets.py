@@ -26,11 +26,11 @@ def test_secrets_reach_the_task_and_no_listing_or_log(towline, monkeypatch):
     shown += "".join(path.read_text(errors="replace") for path in files)
     with sqlite3.connect(f"file:{towline.home}/broker/towline.db?mode=ro", uri=True) as store:
         shown += "".join(store.iterdump())  # in which the blob that holds them is in hexadecimal
-        digests = [digest for digest, data in store.execute("SELECT digest, data FROM blob") if KEY.encode() in data]
+        (digest,) = store.execute("SELECT digest FROM blob WHERE instr(data, ?)", [KEY.encode()]).fetchone()
     assert KEY not in shown and PASSWORD not in shown
     monkeypatch.setenv("TOWLINE_HOME", str(towline.home))
     with Client() as admin, pytest.raises(NotFoundError):
-        admin._api.download(f"bundles/1/blobs/{digests[0]}", list)
+        admin._api.download(f"bundles/1/blobs/{digest}", list)
 
 
 @pytest.mark.parametrize(
