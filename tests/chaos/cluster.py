@@ -52,6 +52,12 @@ class Node:
     def leftovers(self):
         return [pid for pid in processes.descendants() if processes.has_variable(pid, "CHAOS_NODE", self.name)]
 
+    async def empties(self):
+        try:
+            await until(lambda: not self.leftovers(), f"the processes of {self.name} to end", 0.5)
+        except Failure as failure:
+            raise Failure("\n".join([f"{failure}:", *map(processes.describe, self.leftovers())])) from None
+
 
 class Cluster:
     def __init__(self, folder, work, proxy, lease, spawn):
@@ -160,7 +166,7 @@ class Cluster:
             if not (node.is_doomed or never_joined):
                 raise Failure(f"a pilot ended by itself; see {node.guardian.log}")
             del self.nodes[name]
-            self.spawn(until(lambda node=node: not node.leftovers(), f"the processes of {name} to end", 0.5))
+            self.spawn(node.empties())
 
     async def _keep_client(self):
         """Until it has seen the bundle to its end."""

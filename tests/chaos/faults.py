@@ -32,7 +32,7 @@ class Faults:
             ("KILL of a guardian", 2, partial(self._end_node, kill, lambda node: [node.guardian.pid])),
             ("KILL of a pilot", 2, partial(self._end_node, kill, lambda node: node.generation(0))),
             ("KILL of a pilot and its guardian", 1, partial(self._end_node, kill, _pilot_and_guardian)),
-            ("KILL of a whole node", 2, partial(self._end_node, kill, _frozen_node)),
+            ("KILL of a whole node", 2, self._kill_node),
             ("KILL of a slot", 3, self._kill_slot),
             ("TERM of a pilot", 2, partial(self._end_node, term, lambda node: [node.guardian.pid])),
             ("STOP of a node, briefly", 2, partial(self._pause_node, _frozen_node, self._a_moment)),
@@ -164,6 +164,16 @@ class Faults:
         node = await self._busy_node(random)
         node.is_doomed = True
         processes.send(number, *victims(node))
+        self._note(name)
+
+    async def _kill_node(self, name, random):
+        """As its power goes. Nothing of Towline is left to clean up, so a process that one sweep misses is ours."""
+        node = await self._busy_node(random)
+        node.is_doomed = True
+        victims = _frozen_node(node)
+        while victims:
+            processes.send(signal.SIGKILL, *victims)
+            victims = node.leftovers()
         self._note(name)
 
     async def _kill_slot(self, name, random):

@@ -35,6 +35,11 @@ def command_of(pid):
     return " ".join(_words(pid, "cmdline")).strip()
 
 
+def describe(pid):
+    state, parent = _stat(pid)
+    return f"{pid}, child of {parent}, in state {state.decode()}: {command_of(pid)}"
+
+
 def has_variable(pid, name, value):
     return f"{name}={value}" in _words(pid, "environ")
 
