@@ -120,8 +120,9 @@ class Supervisor:
         limits = launch["limits"]
         if self._cgroup:
             self._cgroup.limit(limits["cpus"], memory_allowance(limits["memory"]))
+        began = time.monotonic()  # before the task can write: older files count as its inputs
         try:
-            result = self._supervise(self._spawn(launch), limits, launch["manner"], tender)
+            result = self._supervise(self._spawn(launch), began, limits, launch["manner"], tender)
         finally:
             if self._cgroup and not self._stays:
                 self._cgroup.lift_memory_limit()
@@ -161,8 +162,8 @@ class Supervisor:
             launch["argv"], environment, launch["stdin"], stdout, stdout if launch["merge_streams"] else stderr
         )
 
-    def _supervise(self, pid: int, limits: Limits, manner: Manner, tender: Tender | None) -> Result:
-        began, usage, code, watch = time.monotonic(), _Usage(), None, None
+    def _supervise(self, pid: int, began: float, limits: Limits, manner: Manner, tender: Tender | None) -> Result:
+        usage, code, watch = _Usage(), None, None
         if not (tender or self._cgroup):
             # For a tiny task this is all, and each further line would show in the rate.
             self._pump(FIRST_LOOK_SECONDS)
