@@ -48,7 +48,14 @@ def built(tmp_path_factory, module_store_url):
 
 
 @pytest.fixture
-def broker(built):
+def patient(monkeypatch):
+    """A stall of the machine must not pass for a store that hangs."""
+    monkeypatch.setattr("towline_broker.routes.callers._SCRAPE_PATIENCE_SECONDS", 90)
+    monkeypatch.setattr("towline_broker.monitoring.metrics._PATIENCE_SECONDS", 90)
+
+
+@pytest.fixture
+def broker(built, patient):
     built.put_back()
     return built
 
@@ -156,7 +163,7 @@ def test_a_store_that_hangs_is_reported(broker, monkeypatch):
 
 
 @pytest.mark.components
-def test_promtool_accepts_the_metrics_and_the_docs_and_rules_name_them(tmp_path, postgres_url):
+def test_promtool_accepts_the_metrics_and_the_docs_and_rules_name_them(tmp_path, postgres_url, patient):
     with closing(Scraped(tmp_path, postgres_url)) as broker:
         broker.site()
         promtool("check", "metrics", stdin=(text := broker.text()))

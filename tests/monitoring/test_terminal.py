@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import sys
 import termios
@@ -41,7 +42,12 @@ def terminal(towline, *argv, **env):
     inherited = {key: value for key, value in towline.env.items() if key not in ("COLUMNS", "LINES")}
     env = inherited | {"TERM": "xterm", "PATH": path} | env
     with pexpect.spawn(argv[0], list(argv[1:]), cwd=towline.work, env=env, encoding="utf-8", timeout=90) as child:
-        yield child
+        try:
+            yield child
+        finally:
+            # pexpect itself would allow it only half a second to end.
+            child.kill(signal.SIGKILL)
+            child.wait()
 
 
 @pytest.mark.components
@@ -119,6 +125,7 @@ def test_top_follows_the_pool_and_gives_the_terminal_back(busy):
 def test_suggestions(busy, monkeypatch, line, words, takes_files):
     for name in ("TOWLINE_HOME", "TOWLINE_URL", "TOWLINE_TOKEN"):
         monkeypatch.setenv(name, busy.env[name])
+    monkeypatch.setattr("towline.cli.completing.names._PATIENCE_SECONDS", 90)
     *before, begun = line.split(" ")
     found = suggest(before, begun)
     assert (list(found.words), found.takes_files) == (words, takes_files)
@@ -143,6 +150,12 @@ _SHELLS = {
     "zsh": (["-f"], "autoload compinit; compinit -u -D; source towline.zsh"),
     "fish": (["--no-config"], "source towline.fish"),
 }
+_PATIENT_TOWLINE = f"""#!{sys.executable}
+from towline.__main__ import main
+from towline.cli.completing import names
+names._PATIENCE_SECONDS = 60
+raise SystemExit(main())
+"""
 
 
 @pytest.mark.components
@@ -166,8 +179,9 @@ def test_a_tab_completes(busy, shell, lines, tmp_path):
     options, loading = _SHELLS[shell]
     busy.write(f"towline.{shell}", busy("completion", shell).stdout)
     busy.write("my sweep.sub", "")
+    path = f"{busy.write('bin/towline', _PATIENT_TOWLINE).parent}:{busy.env['PATH']}"
     folders = {"XDG_CONFIG_HOME": str(tmp_path), "XDG_DATA_HOME": str(tmp_path), "HISTFILE": ""}
-    with terminal(busy, shell, *options, "-i", EDITOR="", VISUAL="", **folders) as child:
+    with terminal(busy, shell, *options, "-i", PATH=path, EDITOR="", VISUAL="", **folders) as child:
         child.sendline(f"{loading}; printf '%s|' rea dy")
         child.expect_exact("rea|dy|")
         for begun, finished in lines.items():

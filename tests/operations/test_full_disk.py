@@ -15,9 +15,11 @@ pytestmark = [pytest.mark.components, pytest.mark.filterwarnings("ignore:nothing
 
 
 def fill(towline):
+    """Says whether it is still full, since the broker answers by giving up its reserve."""
     with contextlib.suppress(OSError), (towline.home / "filler").open("ab", buffering=0) as file:
         while True:
             file.write(bytes(MB))
+    return shutil.disk_usage(towline.home).free == 0
 
 
 def test_a_full_disk_refuses_new_work_loses_no_result_and_can_be_got_out_of(tmp_path, monkeypatch):
@@ -46,8 +48,7 @@ def test_a_full_disk_refuses_new_work_loses_no_result_and_can_be_got_out_of(tmp_
         assert client._api.call("POST", "purges", {"bundles": [hog.number]})[0]["freed"] >= 10 * MB
         assert (large.status().states, queued.status().states) == ({"running": 1}, {"queued": 1})
 
-        fill(towline)  # the reserve and what the purge freed
-        assert shutil.disk_usage(towline.home).free == 0
+        eventually(lambda: fill(towline))  # the reserve and what the purge freed
         assert small.status().ok
 
         (towline.home / "filler").unlink()

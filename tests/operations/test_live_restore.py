@@ -14,10 +14,10 @@ def test_a_broker_with_its_store_elsewhere_is_backed_up_and_restored_under_a_liv
     port, client = towline.broker["url"].rpartition(":")[2], client_of(towline, monkeypatch)
     towline.start_pilot("--cpus", 2)
     kept = submit_gated(client, work, "kept")
-    eventually(lambda: kept.status().states == {"running": 1})
+    eventually(lambda: kept.status().states == {"running": 1} and "kept" in lines_of(work / "started"))
     assert (towline.json("backup", backup)["lacking"], (work / "store.db").stat().st_mode & 0o077) == (0, 0)
     lost = submit_gated(client, work, "lost")
-    eventually(lambda: lost.status().states == {"running": 1})
+    eventually(lambda: lost.status().states == {"running": 1} and "lost" in lines_of(work / "started"))
     with pytest.raises(TowlineError, match="Stop it first"):
         Upkeep(towline.home).restore(backup)
     broker.terminate()

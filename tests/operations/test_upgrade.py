@@ -31,7 +31,8 @@ def upgrade():
 
 
 def later_version(folder, migration):
-    package = shutil.copytree(Path(towline_broker.__file__).parent, folder / "towline_broker")
+    drafts = shutil.ignore_patterns("*.pyc.*")  # which other processes are about to rename
+    package = shutil.copytree(Path(towline_broker.__file__).parent, folder / "towline_broker", ignore=drafts)
     (package / f"store/migrations/versions/{NEXT}_colour.py").write_text(migration)
     return str(folder)
 
@@ -47,7 +48,7 @@ def test_old_pilots_finish_their_tasks_under_an_upgraded_broker(towline, tmp_pat
     port, client = towline.broker["url"].rpartition(":")[2], client_of(towline, monkeypatch)
     towline.start_pilot("--cpus", 2)
     bundle = submit_gated(client, work, "task", count=5)
-    eventually(lambda: bundle.status().states.get("running") == 2)
+    eventually(lambda: bundle.status().states.get("running") == len(lines_of(work / "started")) == 2)
     old.kill()
     old.wait()
     towline.env["PYTHONPATH"] = later_version(tmp_path / "later", MIGRATION)

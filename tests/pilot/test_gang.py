@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import secrets
 import select
 import shutil
@@ -25,11 +26,10 @@ pytestmark = pytest.mark.components
 
 # Like a slot, it gives its process a group, and kills whatever that leaves behind.
 SLOT = """
-import subprocess, sys
+import os, subprocess, sys
 from towline_pilot.processes import adopt_orphans, kill_children
 adopt_orphans()
-member = subprocess.Popen(sys.argv[1:], process_group=0)
-print(member.pid, flush=True)
+member = subprocess.Popen(sys.argv[1:], process_group=0, preexec_fn=lambda: print(os.getpid(), flush=True))
 status = member.wait()
 kill_children()
 sys.exit(status % 256)
@@ -192,7 +192,8 @@ def test_each_rank_gets_its_own_members_place_and_no_secret(members, way):
     member = members.start(gang, 1, argv, env | {"CUDA_VISIBLE_DEVICES": "1"})
     leader = members.start(gang, 0, argv, env | {"CUDA_VISIBLE_DEVICES": "0", "LEADERS": "x"}, stdin="input")
     assert succeed([leader, member]) == "input"
-    assert leader.stderr == b"complaint\n"
+    # Open MPI warns when its remote shell gets to run before it does.
+    assert re.sub(rb".*plm:rsh: Warning: setpgid.*\n+", b"", leader.stderr) == b"complaint\n"
     for each, numbers, own in ((leader, [0], ["0", "x"]), (member, [1, 2], ["1", ""])):
         expected = "".join(f"[{word}]" for word in (each.temp, *own, *words))
         found = {path.name: path.read_text() for path in each.folder.glob("rank*")}

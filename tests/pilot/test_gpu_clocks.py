@@ -58,7 +58,11 @@ class Node:
 
     @property
     def locked(self):
-        return {path.name: path.read_text().strip() for path in self.state.glob("GPU-a?")}
+        found = {}
+        for path in self.state.glob("GPU-a?"):
+            with contextlib.suppress(FileNotFoundError):  # restored meanwhile
+                found[path.name] = path.read_text().strip()
+        return found
 
     def start(self, flags=("--gpu-clocks",), **env):
         arguments = (f"--url={self.broker.url}", "--token-file=-", "--cpus=2", *flags)

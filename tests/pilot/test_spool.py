@@ -137,4 +137,5 @@ def test_a_guardian_has_no_last_word_for_a_pilot_that_has_spooled(deposit, zipap
     deposit(b"small", pilot=name if has_spooled else "other")
     os.kill(int(Path(f"/proc/{guardian.pid}/task/{guardian.pid}/children").read_text()), signal.SIGKILL)
     assert guardian.wait() == 137
-    assert (recorder.last_sync[name] == LAST_SYNC) != has_spooled
+    # The guardian does not wait long for an answer.
+    eventually(lambda: (recorder.last_sync[name] == LAST_SYNC) != has_spooled)

@@ -108,7 +108,9 @@ def test_hosts_fill_up_whichever_broker_asks_and_a_cancel_makes_room(opened, box
     assert not raised.value.uncertain
     assert [first.poll()[launch.tag].id for launch in launches] == ids
 
-    files = [*Path("/proc").glob("[0-9]*/cmdline"), *Path("/tmp").glob("towline-host-*/*")]
+    # Not by glob, which raises when a process ends under it.
+    files = [Path("/proc", name, "cmdline") for name in os.listdir("/proc") if name.isdigit()]
+    files += Path("/tmp").glob("towline-host-*/*")
     for path in [*files, *boxes.servers["box1"].home.rglob("*"), *(tmp_path / "first").iterdir()]:
         with contextlib.suppress(OSError):
             assert launches[0].token.encode() not in path.read_bytes()
