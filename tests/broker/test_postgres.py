@@ -1,7 +1,6 @@
 """What is special to a store in PostgreSQL: sharing it, losing it, and opening it. The server is real."""
 
 import random
-import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +11,7 @@ import sqlalchemy as sa
 
 from support.commands import eventually
 from support.postgres import Postgres, execute, name_of
+from support.ssh import free_port
 from towline_broker.store import schema, tables, writer
 from towline_broker.store.database import StoreDownError
 from towline_broker.store.engine import open_store
@@ -43,9 +43,7 @@ def opened():
 @pytest.fixture(scope="module")
 def own_server():
     """Tests may stop it, if they start it again."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    with closing(Postgres(port=port, password=PASSWORD)) as server:
+    with closing(Postgres(port=free_port(), password=PASSWORD)) as server:
         yield server
 
 

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from jupyter_client.manager import start_new_kernel
+from jupyter_client.manager import KernelManager
 
 import towline
 
@@ -108,9 +108,13 @@ bundle.wait(progress=True, on_progress=lambda status: pathlib.Path("go").touch()
 assert (await bundle).ok
 bundle
 """
-    manager, kernel = start_new_kernel(startup_timeout=120)
-    messages = []
+    # Over TCP, another process could take one of its five ports while it starts.
+    manager = KernelManager(transport="ipc", ip="kernel")
+    manager.start_kernel()
+    kernel, messages = manager.client(), []
     try:
+        kernel.start_channels()
+        kernel.wait_for_ready(timeout=120)
         reply = kernel.execute_interactive(cell, output_hook=messages.append, timeout=120)
     finally:
         kernel.stop_channels()

@@ -11,7 +11,8 @@ import pytest
 
 from support.commands import Towline, eventually, lines_of
 from support.postgres import Postgres, execute
-from support.redis_server import Redis, free_port
+from support.redis_server import Redis
+from support.ssh import free_port
 from support.sweep import write_site
 
 pytestmark = pytest.mark.components

@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 from support.commands import eventually, lines_of, parent_of
+from support.ssh import free_port
 from support.sweep import check_sweep, write_site, write_sweep
 
 pytestmark = pytest.mark.components
@@ -112,7 +113,7 @@ def test_a_registered_site_serves_submitted_work_and_its_pilots_leave_when_idle(
 
 
 def test_pilots_reach_a_personal_broker_over_tls(towline):
-    site = write_site(towline, 'broker_url = "https://localhost:18650"')
+    site = write_site(towline, f'broker_url = "https://localhost:{free_port()}"')
     towline("run", write_sweep(towline, 4), "--site", site)
     check_sweep(towline, 4)
 

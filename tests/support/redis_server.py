@@ -4,11 +4,7 @@ import socket
 import subprocess
 
 from support.commands import eventually
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+from support.ssh import free_port
 
 
 class Redis:

@@ -40,8 +40,13 @@ Host *
 
 
 def free_port(address="127.0.0.1"):
-    with socket.create_server((address, 0)) as taken:
-        return taken.getsockname()[1]
+    """It stays bound, so that nobody else is given it. Servers can still listen there, as they set SO_REUSEADDR."""
+    held = socket.socket()
+    held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    held.bind((address, 0))
+    port = held.getsockname()[1]
+    held.detach()
+    return port
 
 
 class Sshd:
