@@ -1,5 +1,7 @@
 """The broker follows the plan for work with `optimize = carbon`, and explains it."""
 
+import math
+
 import pytest
 
 from support.pool import Site
@@ -19,6 +21,12 @@ from towline_core.site import Shape
 HOUR = 3600
 FLEXIBLE = {"finish_by": 2 * HOUR, "optimize": "carbon"}
 GPUS = Shape(4, 12 * HOUR, gpus=1, watts=50.0, gpu_watts=400.0, gpu_model=GpuModel(1410))
+
+
+@pytest.fixture(autouse=True)
+def no_limit_on_planning(monkeypatch):
+    """It counts real CPU time, so one garbage collection could stop all plans while the pool's clock stands still."""
+    monkeypatch.setattr("towline_broker.timetable.current._BURST_SECONDS", math.inf)
 
 
 def foretell(pool, site, rows):

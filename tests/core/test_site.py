@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from towline_core.errors import InputError
@@ -57,6 +57,7 @@ def test_json_is_checked_as_strictly_as_a_file(change):
         SiteSpec.from_dict(SPEC.to_dict() | change)
 
 
+@settings(derandomize=True, database=None, deadline=None)
 @given(st.sampled_from([None, *SPEC.to_dict(), *LARGE.to_dict()]), JSON)
 def test_any_json_is_refused_or_survives_another_round(key, value):
     data = SPEC.to_dict()

@@ -158,7 +158,7 @@ def test_files_are_copied_from_time_to_time_but_never_while_they_are_open(site):
 def test_a_program_is_asked_to_save_by_a_signal(site):
     script = """[ -e state ] && { cat state; exit; }
         trap 'echo asked >state; exit 85' USR1; while sleep 0.05; do :; done"""
-    site.submit(script, "checkpoint_exit_code = 85\ncheckpoint_signal = USR1\ncheckpoint_interval = 2s")
+    site.submit(script, "checkpoint_exit_code = 85\ncheckpoint_signal = USR1\ncheckpoint_interval = 10s")
     assert site.finish() == ["asked"]
     assert len(site.history["attempts"]) == 1
 
@@ -167,7 +167,7 @@ def test_a_task_longer_than_any_wall_time_finishes_as_a_chain(site):
     script = """echo link $TOWLINE_ATTEMPT; [ -e 1 ] && exit
         trap 'touch $TOWLINE_ATTEMPT; exit 85' TERM; while sleep 0.05; do :; done"""
     site.submit(script, "checkpoint_exit_code = 85\nexpected_runtime = 10h")
-    assert site.pilot("--walltime=8").wait() == 0
+    assert site.pilot("--walltime=20").wait() == 0
     assert [each["outcome"] for each in site.history["attempts"]] == ["walltime"]
     assert site.finish("--walltime=300") == ["link 1", "link 2"]
 

@@ -214,10 +214,8 @@ def test_another_site_can_neither_act_nor_frame_it(page, alice, tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         with page.context.new_page() as other:
-            complaints = []
-            other.on("console", lambda said: complaints.append(said.text))
-            other.goto(f"http://127.0.0.1:{server.server_port}/")
-            assert any("frame-ancestors" in each for each in complaints)
+            with other.expect_console_message(lambda said: "frame-ancestors" in said.text):
+                other.goto(f"http://127.0.0.1:{server.server_port}/")
             other.evaluate("url => fetch(url, { method: 'POST', mode: 'no-cors', credentials: 'include' })", cancel)
             # Not even with the token could it send the header.
             token = page.evaluate("localStorage.getItem('towline token')")

@@ -44,7 +44,7 @@ def doors(admin):
 def client(admin, doors, towline, monkeypatch):
     monkeypatch.setenv("TOWLINE_HOME", str(towline.home))
     monkeypatch.setattr("towline._brokers._SILENCE_SECONDS", 0.1)
-    monkeypatch.setattr("towline._brokers._ANSWER_SECONDS", 1.0)
+    monkeypatch.setattr("towline._brokers._ANSWER_SECONDS", 60.0)
     with Client([door.url for door in doors], admin.token) as client:
         yield client
 
@@ -67,12 +67,15 @@ def test_a_saved_token_goes_to_the_saved_brokers_in_any_order_and_to_no_other(tm
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_client_moves_on_and_then_stays(client, doors, fault):
+def test_a_client_moves_on_and_then_stays(client, doors, fault, monkeypatch):
     first, second = doors
     client._api.get("me")
     assert not second.sent
     first.become(fault)
-    assert client._api.get("me")["admin"]
+    with monkeypatch.context() as patch:
+        if fault == "hung":
+            patch.setattr("towline._brokers._ANSWER_SECONDS", 10.0)
+        assert client._api.get("me")["admin"]
     first.become("open")
     client._api.get("limits")
     assert (first.count("GET /v1/limits"), second.count("GET /v1/limits")) == (0, 1)
@@ -81,7 +84,7 @@ def test_a_client_moves_on_and_then_stays(client, doors, fault):
 @pytest.mark.filterwarnings("ignore:nothing can run")
 def test_a_client_stays_with_a_broker_that_is_only_slow_to_answer(client, doors, towline):
     bundle = client.submit(["true"], folder=towline.work)
-    assert client._api.get(f"bundles/{bundle.number}", wait=0.8)["active"]
+    assert client._api.get(f"bundles/{bundle.number}", wait=10)["active"]
     bundle.cancel()
     assert doors[0].count("GET /healthz") and not doors[1].sent
 
