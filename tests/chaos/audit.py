@@ -67,5 +67,6 @@ def wrong_history(work):
 
 def tracebacks(logs):
     for log in logs:
-        if "Traceback" in log.read_text(errors="replace"):
-            yield f"{log} holds a traceback"
+        _, found, rest = log.read_text(errors="replace").partition("Traceback")
+        if found:
+            yield f"{log} holds this:\n{found}{rest[:10_000]}"
