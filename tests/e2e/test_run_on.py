@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from support.batch import write_command
-from support.commands import eventually, is_alive, lines_of
+from support.commands import eventually, is_alive, lines_of, process_files
 from support.sweep import check_sweep, write_site, write_sweep
 from towline._embedded.remote import installer, parcel
 from towline._embedded.remote.client import RemoteClient
@@ -73,7 +73,7 @@ def await_words(process, words):
 
 def all_arguments():
     words = b""
-    for path in Path("/proc").glob("[0-9]*/cmdline"):
+    for path in process_files("cmdline"):
         with contextlib.suppress(OSError):
             words += path.read_bytes()
     return words

@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from support.commands import Towline, eventually, is_alive
+from support.commands import Towline, eventually, is_alive, process_files
 from support.containers import (
     LOGIN,
     UNPRIVILEGED,
@@ -76,7 +76,7 @@ def start_pilot(towline, request):
 
 def processes_with(word, file="cmdline"):
     found = []
-    for path in Path("/proc").glob(f"[0-9]*/{file}"):
+    for path in process_files(file):
         with suppress(OSError):
             found += [int(path.parent.name)] if word.encode() in path.read_bytes() else []
     return found
@@ -85,9 +85,10 @@ def processes_with(word, file="cmdline"):
 def children_of(pid):
     """Those of its forks: a pilot also adopts a runtime's helpers."""
     own = Path(f"/proc/{pid}/cmdline").read_text()
-    listed = (
-        int(child) for task in Path(f"/proc/{pid}/task").iterdir() for child in (task / "children").read_text().split()
-    )
+    listed = []
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with suppress(OSError):
+            listed += map(int, (thread / "children").read_text().split())
     return [child for child in listed if child in processes_with(own)]
 
 

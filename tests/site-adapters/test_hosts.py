@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from support.batch import write_command
-from support.commands import eventually, is_alive, lines_of
+from support.commands import eventually, is_alive, lines_of, process_files
 from support.hosts import PlainHosts
 from towline_core.errors import InputError
 from towline_core.site import Shape, SiteSpec
@@ -108,8 +108,7 @@ def test_hosts_fill_up_whichever_broker_asks_and_a_cancel_makes_room(opened, box
     assert not raised.value.uncertain
     assert [first.poll()[launch.tag].id for launch in launches] == ids
 
-    # Not by glob, which raises when a process ends under it.
-    files = [Path("/proc", name, "cmdline") for name in os.listdir("/proc") if name.isdigit()]
+    files = process_files("cmdline")
     files += Path("/tmp").glob("towline-host-*/*")
     for path in [*files, *boxes.servers["box1"].home.rglob("*"), *(tmp_path / "first").iterdir()]:
         with contextlib.suppress(OSError):

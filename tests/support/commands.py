@@ -26,6 +26,11 @@ def eventually(condition, seconds=90):
         time.sleep(min(max(3 * (time.monotonic() - asked), 0.05), 1))
 
 
+def process_files(name):
+    """That file of every process. Not by glob, which raises when a process ends under it."""
+    return [Path("/proc", pid, name) for pid in os.listdir("/proc") if pid.isdigit()]
+
+
 def is_alive(pid):
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"

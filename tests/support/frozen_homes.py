@@ -5,6 +5,7 @@ import json
 import os
 import re
 import sqlite3
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -34,6 +35,8 @@ def thaw(sample, root):
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with closing(sqlite3.connect(target.with_suffix(""))) as db:
                     db.executescript(f"PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; {data.decode()}")
+                    with db:  # or the spooled result would come with a token that has expired since
+                        db.execute("UPDATE token SET expires = expires + ? - created", [time.time()])
             else:
                 _write(target, data)
     # The backup's database has the same content as before, but not the same bytes.

@@ -14,6 +14,8 @@ from pathlib import Path
 
 import pytest
 
+from support.commands import process_files
+
 # Where Debian keeps the server's programs, which are not on the PATH.
 _VERSIONS = Path("/usr/lib/postgresql")
 _START_SECONDS = 60
@@ -109,7 +111,7 @@ class Postgres:
         """As a paused machine's, except that the kernel still answers."""
         pid = self._process.pid
         os.kill(pid, signal.SIGSTOP)
-        stats = [(path, _parent(path)) for path in Path("/proc").glob("[0-9]*/stat")]
+        stats = [(path, _parent(path)) for path in process_files("stat")]
         children = [int(path.parent.name) for path, parent in stats if parent == pid]
         try:
             for child in children:

@@ -92,7 +92,7 @@ def keep(job_id, script, output):
 
 def members(session):
     found = []
-    for path in Path("/proc").glob("[0-9]*/stat"):
+    for path in (Path("/proc", pid, "stat") for pid in os.listdir("/proc") if pid.isdigit()):
         with contextlib.suppress(OSError):
             state, _, _, member_of = path.read_text().rpartition(")")[2].split()[:4]
             if int(member_of) == session != int(path.parent.name) and state != "Z":
