@@ -74,14 +74,14 @@ chaos-mutant: .venv/.installed
 fault-seeds: .venv/.installed
 	PYTHONPATH=tests .venv/bin/python -m simulation $(SEEDS)
 
-SIMULATE := .venv/bin/towline simulate --seeds 1000-1019 --cpus 2
+SIMULATE := .venv/bin/towline simulate --cpus 2
 
 policies: extras
-	$(SIMULATE) preemptible --plot docs/simulate-preemptible.svg
-	$(SIMULATE) memoryless
-	$(SIMULATE) one-length
-	$(SIMULATE) renewables --plot docs/simulate-renewables.svg
-	$(SIMULATE) steady
+	$(SIMULATE) preemptible --seeds 1000-1019 --plot docs/simulate-preemptible.svg
+	$(SIMULATE) memoryless --seeds 1000-1019
+	$(SIMULATE) one-length --seeds 1000-1019
+	$(SIMULATE) renewables --seeds 2000-2019 --plot docs/simulate-renewables.svg
+	$(SIMULATE) steady --seeds 2000-2019
 
 bench: .venv/.installed
 	PYTHONPATH=benchmarks $(IN_VENV) python -m peers --plot docs/performance.svg $(BENCH)

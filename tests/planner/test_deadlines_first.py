@@ -2,9 +2,10 @@
 
 import pytest
 
-from support.plans import HOUR, NOW, flexible, follow, plain, site, starting
+from support.plans import GPU_NODE, HOUR, NOW, flexible, follow, plain, site, starting
 from towline_broker.planner.outlook import Running
 from towline_broker.scheduling.demand import Queue
+from towline_broker.tasks.catalog import Group
 
 CLEAN_AT_SIX = {0: 500, 6 * HOUR: 50, 40 * HOUR: 50}
 
@@ -71,7 +72,16 @@ def test_where_a_site_stays_full_any_other_will_do():
 def test_a_backlog_starts_at_once_by_deadline_and_leaves_room_for_plain_work():
     older, urgent = flexible(40, HOUR, 16 * HOUR), flexible(20, HOUR, 10 * HOUR)
     follow([older, urgent, plain(3, HOUR)], [site("a", CLEAN_AT_SIX)])
-    assert (starting(older), starting(urgent)) == ({}, {"a": 1 + 1})  # the lane that is left, and the next
+    assert (starting(older), starting(urgent)) == ({}, {"a": 1})
+
+
+def test_room_is_made_only_for_a_group_that_is_about_to_be_late():
+    def lanes_given(within):
+        group = flexible(4, HOUR, within)
+        follow([group, plain(3, HOUR, sites=["a"])], [site("a", {0: 50, 2 * HOUR: 500}), site("b", {0: 900})])
+        return starting(group)["a"]
+
+    assert (lanes_given(20 * HOUR), lanes_given(3 * HOUR)) == (1, 2)  # the lane that is left, and then the next too
 
 
 def test_a_task_that_spans_nodes_is_given_time_for_them_to_drain():
@@ -110,3 +120,18 @@ def test_an_old_plan_lets_go_at_the_safe_start():
     lapses, waits.timing = waits.timing.lapses, None
     Queue([waits]).follow(plan, lapses)
     assert waits.timing is None
+
+
+def test_nothing_waits_or_is_slowed_on_a_pool_that_could_not_work_off_a_backlog():
+    def planned_at(utilisation):
+        lately = [flexible(4, HOUR, 0.0, gpus=1) for _ in range(round(72 * utilisation))]
+        for number, each in enumerate(lately):
+            submitted = NOW - (number + 0.5) * HOUR / utilisation
+            needs = each.group.needs.model_copy(update={"finish_by": submitted + 16 * HOUR})
+            each.group = Group(each.group.id, each.group.bundle, 1, "ann", needs, submitted)
+        new = flexible(2, HOUR, 20 * HOUR, gpus=1)
+        gpus = site("a", CLEAN_AT_SIX, GPU_NODE, max_allocations=4, gpu_clocks=True)
+        follow([new], [gpus], recent=lately, remembered=72 * HOUR)
+        return [(start.new_lanes, start.speed) for start in new.timing.starts.values() if start]
+
+    assert (planned_at(0.3), planned_at(0.85)) == ([], [(2, 1.0)])

@@ -32,6 +32,12 @@ class Expected:
     period: float
     flexible_period: float  # longer once such work has stopped coming
 
+    def allowed(self, lanes: Mapping[Load, int]) -> float:
+        """The mean time from submission to deadline of the flexible work at these sites."""
+        coming = [(work.seconds_at(lanes), work.demand.group) for work in self.flexible]
+        total = sum(work * ((group.needs.finish_by or 0.0) - group.submitted) for work, group in coming)
+        return total / sum(work for work, _ in coming) if total > 0 else 0.0
+
 
 def expect(outlook: Outlook, loads: Sequence[Load], fits: Fits, now: float) -> Expected:
     """Without the largest bundle, which may well be one of a kind."""

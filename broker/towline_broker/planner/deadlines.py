@@ -20,7 +20,7 @@ _LEAST_IN_HAND = 15.0
 _FOR_UNKNOWN_QUEUE, _MOST_FOR_UNKNOWN_QUEUE = 0.2, 3600.0
 _QUEUE_WAITS = 2.0
 # The share of a usual task's time that a crowded site takes to free a lane of the usual width.
-_DRAIN = 0.5
+_DRAIN = 0.4
 _LEAST_CHANCE = 0.2
 
 

@@ -11,7 +11,7 @@ from towline_core.forecast import Forecast
 _DAY, _INSTANT = 86400.0, 1e-3
 # Forecasts miss by more the further they look, and the best of many noisy rows looks better than it will be.
 # So a day ahead the grid is taken to be this much dirtier than forecast, and a site's own supply this much smaller.
-_GRID_DOUBT, _SUPPLY_DOUBT = 0.05, 0.1
+_GRID_DOUBT, _SUPPLY_DOUBT = 0.02, 0.05
 
 
 def forecast_of(site: SiteOutlook, now: float) -> Forecast | None:

@@ -17,9 +17,9 @@ from towline_broker.planner.loads import Load
 from towline_broker.planner.slots import Curve, Slots
 
 # The share of its allowed time for which flexible work that has yet to come is taken to wait.
-_PATIENCE = 0.6
+_PATIENCE = 0.55
 # Room that is kept for work that never comes is lost, so only this share of that work is counted on.
-_COUNTED_ON = 0.8
+_COUNTED_ON = 0.7
 # Where there is more work than room, any place is worth having.
 _OVERLOADED = 2.0
 _NOTHING = 1e-6
@@ -107,10 +107,8 @@ def _bounds(
     for each in groups:
         due[max(1, slots.index(each.last_start + each.runtime))] += each.seconds_at(lanes)
     queued, due = sum(due), list(accumulate(due))
-    coming = [(work.seconds_at(lanes), work.demand.group) for work in expected.flexible]
-    rate = _COUNTED_ON * sum(work for work, _ in coming) / expected.flexible_period
-    allowed = sum(work * ((group.needs.finish_by or 0.0) - group.submitted) for work, group in coming)
-    waits = _PATIENCE * max(0.0, allowed) / sum(work for work, _ in coming) if rate else 0.0
+    rate = _COUNTED_ON * sum(work.seconds_at(lanes) for work in expected.flexible) / expected.flexible_period
+    waits = _PATIENCE * expected.allowed(lanes)
     due = [work + rate * max(0.0, time - slots.now - waits) for work, time in zip(due, slots.times, strict=True)]
     return due[:-1], [min(due[-1], queued + rate * (start - slots.now)) for start, _ in slots.spans[:-1]] + due[-1:]
 

@@ -11,7 +11,7 @@ from towline_core.forecast import Forecast
 from towline_core.site import Shape, SiteSpec
 
 # The work that came in this time is taken to come again.
-REMEMBERED_SECONDS = 86400.0
+REMEMBERED_SECONDS = 3 * 86400.0
 
 
 @dataclass(frozen=True, slots=True)

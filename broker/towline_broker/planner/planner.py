@@ -6,7 +6,7 @@ the work to be expected, and then each, the most urgent first, starts the tasks 
 
 from collections.abc import Iterable, Sequence
 
-from towline_broker.planner import background, deadlines
+from towline_broker.planner import background, deadlines, surges
 from towline_broker.planner.fits import Fits
 from towline_broker.planner.flexible import Flexible, Work, alike, fits_at, likely_runtime, worth_planning
 from towline_broker.planner.loads import Load, forecast_of
@@ -53,6 +53,7 @@ class _Planning:
         self._enter_background(groups)
         for members in alike(groups):
             deadlines.allow_for_others(members, groups, slots)
+            surges.allow_for_surges(members, groups, self._expected, now)
         timings = self._timings(groups)
         return Plan(timings, pressed, self._review_at(timings.values()))
 

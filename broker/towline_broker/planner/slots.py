@@ -10,7 +10,7 @@ from towline_core.forecast import Forecast
 
 _FINEST_PER_DEADLINE = 16
 _FINEST_AT_MOST = 1800.0
-_GROWTH = 0.15  # a slot's length, as a share of how far ahead it lies
+_GROWTH = 0.22  # a slot's length, as a share of how far ahead it lies
 _JUMP, _MOST_JUMPS = 0.25, 12
 
 

@@ -16,8 +16,6 @@ _STEPS = 8
 _PERISHES = 0.3
 # Among sites that are about as clean, the dearest counts as this much dirtier than a free one.
 _PRICE_WEIGHT = 0.01
-# With less slack than this many run times, a group has room made for it where it would best run.
-_URGENT = 2.0
 
 
 @dataclass(eq=False)
@@ -49,7 +47,8 @@ def choose_starts(group: Flexible, most: int, limit: Limit, market: Market, slot
         load.occupy(step / best.fit.lanes, step * gear.watts, slots.now, load.opens + group.runtime / gear.speed)
         market.take(cost + limit.trivial, step * market.work_of(group))
         best.count, best.gear, most = best.count + step, gear, most - step
-    if group.latest - slots.now < _URGENT * group.runtime:
+    # Draining leaves room idle, so it is only for a group with less than a run time of slack.
+    if group.latest_alone - slots.now < group.runtime:
         for each in [each for each in openings if each.is_full and not each.load.is_awaited][:most]:
             _stand_in_line(group, each, market, slots)
     return openings
@@ -86,7 +85,10 @@ def _next_step(
 
 
 def _quote(group: Flexible, opening: Opening, market: Market, slots: Slots) -> tuple[float, Gear]:
-    """The cost of each of the next lanes, and its gear. A slower one draws less, but keeps the lane for longer."""
+    """The cost of each of the next lanes, and its gear. A slower one draws less, but keeps the lane for longer.
+
+    So the lane's rent chooses the gear. It is no part of the cost, since a lane that is left empty serves nobody.
+    """
     load, fit = opening.load, opening.fit
     gears = [opening.gear] if opening.gear else group.safe_gears(fit, slots.now)
     watts, shadows, rents = opening.step * gears[0].watts, market.carbon[load], market.rent[load]
@@ -97,4 +99,5 @@ def _quote(group: Flexible, opening: Opening, market: Market, slots: Slots) -> t
         carbon += share * (own + wanted * max(0.0, shadows[slot] - own))
         rent += share * rents[slot]
     scale = market.fits[load].watts / fit.watts  # into the terms of the market's typical group
-    return min(((carbon * gear.watts * scale + rent) / gear.speed, gear) for gear in gears)
+    gear = min(gears, key=lambda gear: (carbon * gear.watts * scale + rent) / gear.speed)
+    return carbon * gear.watts * scale / gear.speed, gear
