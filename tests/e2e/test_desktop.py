@@ -31,7 +31,7 @@ def test_a_desktop_waits_for_its_broker_works_while_idle_and_gives_way_to_its_ow
     eventually(lambda: "Waiting for the broker" in pilot.log.read_text())
     towline.start_broker("--port", port)
     eventually(lambda: "joined" in pilot.log.read_text())
-    assert "its owner is using it" in towline("why", 1).stdout
+    eventually(lambda: "its owner is using it" in towline("why", 1).stdout)
     assert not lines_of(towline.work / "started")
 
     towline.write("away", "600000").replace(idle)
@@ -39,7 +39,7 @@ def test_a_desktop_waits_for_its_broker_works_while_idle_and_gives_way_to_its_ow
     assert niceness == "19"
     towline.write("back", "0").replace(idle)
     eventually(lambda: not is_alive(task))
-    eventually(lambda: towline.json("tasks", 1)[0]["reason"].endswith("was evicted"))
+    eventually(lambda: (towline.json("tasks", 1)[0]["reason"] or "").endswith("was evicted"))
 
     towline.write("away", "600000").replace(idle)
     assert towline.json("wait", 1)["states"] == {"done": 1}
