@@ -82,8 +82,7 @@ def test_nodes_that_reach_only_the_login_node(towline, ssh_servers):
             assert {path.stat().st_size for path in towline.work.glob("large*")} == {3_000_000}
             assert {path.read_text() for path in towline.work.glob("net*")} == {os.readlink(nodes) + "\n"}
             assert slurm.jobs() == []
-            eventually(lambda: relays(head) == [])
-            assert list(head.home.glob(".towline/logs/*")) == []
+            eventually(lambda: relays(head) == [] and not list(head.home.glob(".towline/logs/*")))
 
 
 @pytest.mark.parametrize("manner", ["ended", pytest.param("silent", marks=pytest.mark.thorough)])

@@ -56,7 +56,7 @@ def test_sums_and_maxima_over_brokers_are_right(tmp_path, postgres):
         user("submit", user.job("true", "periodic_hold = true", "queue 7"))
         eventually(lambda: value('towline_pool_tasks{state="held"}') == [7, 7])
         eventually(lambda: sorted(value('towline_broker_task_ends_total{state="held"}')) == [0, 7])
-        assert value("towline_pool_unattended_duties") == [0, 0]
+        eventually(lambda: value("towline_pool_unattended_duties") == [0, 0])
         assert [value(f'max(towline_pool_processes{{role="{role}"}})') for role in ("broker", "worker")] == [[2], [1]]
         entries = [json.loads(line) for line in lines_of(worker.log) if line.startswith("{")]
         assert [each["task"] for each in entries if each.get("event") == "task_held"] == list(range(7))
