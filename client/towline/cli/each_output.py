@@ -14,6 +14,7 @@ from towline._feed import Ending, Feed
 from towline._home import read_json, write_json
 from towline._warnings import warn
 from towline.cli.following import STREAMS
+from towline.cli.interruptions import uninterrupted
 from towline.cli.screens import screen_on
 from towline_core.errors import NotFoundError
 from towline_wire.units import MB
@@ -60,9 +61,9 @@ class Echo:
             for ending in page:
                 self._keep(ending)
             due = self._due() if self._in_order else list(self._waiting)
-            with make_room() if any(self._waiting[index] != {} for index in due) else nullcontext():
+            with uninterrupted(), make_room() if any(self._waiting[index] != {} for index in due) else nullcontext():
                 self._show(due)
-            self._save(is_complete=not self._in_order)
+                self._save(is_complete=not self._in_order)
             page = self._feed.next(0) if len(page) >= BACKLOG else []
 
     def show_rest(self) -> None:
@@ -72,8 +73,9 @@ class Echo:
             self.show_new()
             if self._feed.cursor == cursor:
                 break
-        self._show(sorted(self._waiting))
-        self._save(is_complete=True)
+        with uninterrupted():
+            self._show(sorted(self._waiting))
+            self._save(is_complete=True)
 
     def _keep(self, ending: Ending) -> None:
         if not ending.current:
