@@ -107,7 +107,7 @@ def allow_for_caps(groups: Sequence[Flexible], queue: Queue) -> None:
 
 def allow_for_others(members: Sequence[Flexible], groups: Sequence[Flexible], slots: Slots) -> None:
     """There must be room, before a group's last start, for its own earlier tasks and for all that is due sooner."""
-    lanes = {load: fit.lanes for load, fit in members[0].fits.items()}
+    lanes = members[0].lanes_by_site()
     free = [sum(n * max(0.0, 1 - load.taken[slot]) for load, n in lanes.items()) for slot in range(len(slots.spans))]
     room, ahead, limits = Curve(slots, free), 0.0, {}
     for each in sorted(groups, key=lambda each: each.last_start):

@@ -26,6 +26,9 @@ class Work:
         self.lanes = sum([fit.lanes for fit in self.fits.values()])
         self.seconds = self.demand.ready * self.runtime / max(1, self.lanes)
 
+    def lanes_by_site(self) -> dict[Load, int]:
+        return {load: fit.lanes for load, fit in self.fits.items()}
+
     def seconds_at(self, lanes: Mapping[Load, int]) -> float:
         """Its part of the work at sites that have these lanes, in seconds of one lane."""
         return self.seconds * sum(count for load, count in lanes.items() if load in self.fits)

@@ -32,7 +32,7 @@ class Market:
         self.fits = typical.fits
         offers = sorted(offer for load, fit in self.fits.items() for offer in _offers(load, fit, slots))
         self.ceiling = _OVERLOADED * max(max(load.grid) * _dearest(fit) for load, fit in self.fits.items()) or 1.0
-        self._lanes = {load: fit.lanes for load, fit in self.fits.items()}
+        self._lanes = typical.lanes_by_site()
         self.prices, self._placed = _pour(offers, *_bounds(self._lanes, groups, expected, slots), self.ceiling)
         self.carbon: dict[Load, list[float]] = {}  # the g/kWh that a watt costs the site as a whole
         self.rent: dict[Load, list[float]] = {}  # of a lane

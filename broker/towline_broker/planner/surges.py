@@ -17,8 +17,8 @@ _ACCEPTED_RISK = 0.01
 
 def allow_for_surges(members: Sequence[Flexible], groups: Sequence[Flexible], expected: Expected, now: float) -> None:
     """None of them waits if the backlog, with a surge on top, would make work that is yet to come late."""
-    lanes = {load: fit.lanes for load, fit in members[0].fits.items()}
-    backlog, allowed = sum(each.seconds_at(lanes) for each in groups) / sum(lanes.values()), expected.allowed(lanes)
+    lanes = members[0].lanes_by_site()
+    backlog, allowed = sum(each.seconds_at(lanes) for each in groups) / members[0].lanes, expected.allowed(lanes)
     if allowed and backlog + _surge(lanes, expected) > _PACKED * _HARMLESS * allowed:
         for each in members:
             each.latest = min(each.latest, now)
