@@ -93,6 +93,18 @@ def test_tasks_that_no_plan_has_seen_do_not_slip_through(pool):
     assert pilot.sync().running == []
 
 
+@pytest.mark.parametrize(("others_run_for", "started"), [(3 * HOUR, 2), (60, 0)])
+def test_tasks_join_an_allocation_that_would_idle_beside_other_work(pool, others_run_for, started):
+    site = site_with(pool, {0: 400, 4 * HOUR: 280, 30 * HOUR: 280}, Shape(4, 12 * HOUR, watts=400.0, idle_watts=200.0))
+    pool.submit(2, expected_runtime=others_run_for)
+    site.provision()
+    pilot = site.start().sync()
+    pool.submit(4, expected_runtime=HOUR, finish_by=20 * HOUR, optimize="carbon")
+    replan(pool)
+    assert len(pilot.sync().running) == 2 + started
+    assert site.provision() == []
+
+
 def test_the_deadline_comes_before_a_window_that_is_too_late(pool):
     site = site_with(pool, {0: 480, 1.5 * HOUR: 60})
     bundle = pool.submit(2, expected_runtime=HOUR, **FLEXIBLE)

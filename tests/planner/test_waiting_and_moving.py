@@ -118,3 +118,13 @@ def test_an_allocation_is_asked_for_ahead_but_its_tasks_keep_to_the_window():
     assert starting(waits) == {}
     follow([waits], sites, after=4 * HOUR - 19 * MINUTE)
     assert (starting(waits), waits.start_at("a").not_before) == ({"a": 3}, NOW + 4 * HOUR)
+
+
+def test_a_supply_that_is_far_off_and_would_only_just_do_is_not_relied_on_for_all():
+    def starting_now(supply):
+        sun = forecast({0: 300, 2 * HOUR: 500, 20 * HOUR: 500, 22 * HOUR: 500}, renewable=[0, 0, supply, 0])
+        waits = flexible(20, HOUR, 30 * HOUR)
+        follow([waits], [site("a", sun, {"cpus": 1, "watts": 100}, max_allocations=40)])
+        return starting(waits).get("a", 0)
+
+    assert starting_now(4000) == 0 < starting_now(1100) < 20

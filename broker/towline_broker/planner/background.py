@@ -76,6 +76,10 @@ def enter_running(load: Load, queue: Queue, fits: Fits, runtimes: Mapping[int, f
             end = max(each.started + seconds, now + _OVERDUE * max(seconds, now - each.started))
             watts = next(gear.watts for gear in fit.gears if gear.speed >= min(each.speed, 1.0) - 1e-9)
             load.occupy(each.count / fit.lanes, each.count * watts, now, end)
+            load.hold_idle(-each.count * fit.idle_watts * bool(each.allocation_ids), end)
+            load.packing.keep(each.allocation_ids, fit, end)
+    for end, idle_watts in load.packing.idle_watts_by_end().items():
+        load.hold_idle(idle_watts, end)
 
 
 def enter_waiting(works: Iterable[Work], queue: Queue) -> None:

@@ -31,6 +31,9 @@ class Fit(NamedTuple):
     part: Resources  # of each of those
     gears: tuple[Gear, ...]  # from the one that takes least energy up to the full clock
     offer: Offer
+    idle_watts: float  # of the CPUs and GPUs that it takes, while they have no task
+    allocation_lanes: int
+    allocation_idle_watts: float
 
     @property
     def watts(self) -> float:
@@ -63,12 +66,15 @@ class Fits:
     def _fit(self, site: SiteOutlook, shape: Shape, offer: Offer, group: Group) -> Fit:
         spec, nodes = site.spec, len(layout(group, offer, self._now)) or 1
         part = room_needed(group, offer, self._now)
-        lanes = max(1, part.copies_in(offer.resources) * shape.nodes // nodes) * spec.max_allocations
+        lanes = max(1, part.copies_in(offer.resources) * shape.nodes // nodes)
         gpu_watts = part.gpus * nodes * (shape.gpu_watts or self._gpu_watts)
         other_watts = group.resources.cpus * (shape.watts / shape.cpus if shape.watts else self._cpu_watts)
         # A GPU that tasks share has one clock for all of them.
         model = shape.gpu_model if spec.gpu_clocks and shape.gpu_watts and part.gpus >= 1 else None
-        return Fit(lanes, nodes, part, gears_of(model, gpu_watts, other_watts), offer)
+        gears = gears_of(model, gpu_watts, other_watts)
+        all_idle = shape.nodes * (shape.power.idle_watts(shape.cpus, shape.gpus) or 0.0)
+        idle = all_idle and (shape.power.idle_watts(group.resources.cpus, part.gpus * nodes) or 0.0)
+        return Fit(lanes * spec.max_allocations, nodes, part, gears, offer, idle, lanes, all_idle)
 
 
 @lru_cache(maxsize=1024)
@@ -83,6 +89,11 @@ def gears_of(model: GpuModel | None, gpu_watts: float, other_watts: float) -> tu
                 del gears[0]
             gears.insert(0, gear)
     return tuple(gears)
+
+
+def few_of(gears: Sequence[Gear]) -> Sequence[Gear]:
+    """Those between them gain too little to be worth trying."""
+    return (gears[0], gears[len(gears) // 2], gears[-1]) if len(gears) > 3 else gears
 
 
 def steps_of(gears: Sequence[Gear]) -> list[Gear]:

@@ -42,6 +42,11 @@ class Flexible(Work):
     latest: float = math.inf  # the same, behind all that is due sooner
 
     @property
+    def width(self) -> float:
+        """The share of an allocation that one of its tasks takes."""
+        return sum(load.site.spec.max_allocations for load in self.fits) / self.lanes
+
+    @property
     def waves(self) -> int:
         return math.ceil(self.demand.ready / min(self.lanes, self.at_once))
 

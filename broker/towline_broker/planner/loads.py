@@ -1,7 +1,7 @@
 """For each site and slot: what its power emits, and how much of its room and its own supply is spoken for."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from towline_broker.planner.outlook import SiteOutlook
 from towline_broker.planner.packing import Packing
@@ -29,7 +29,7 @@ class Load:
         self.site, self.name, self._slots = site, site.spec.name, slots
         self.is_rated = is_rated(site, slots.now)
         self.opens = slots.now + (0.0 if site.pilots else site.queue_wait)  # when a task that is let go would start
-        self.packing = Packing(site)
+        self.packing = Packing(site, slots.now)
         self.is_awaited = False  # the next room that comes free is spoken for
         self.taken = [0.0] * len(slots.spans)  # the share of its room
         self.reach = [min(1.0, math.sqrt((start - slots.now) / _DAY)) for start, _ in slots.spans]
@@ -40,15 +40,14 @@ class Load:
         self.forecast_grid = [row.carbon for row in rows[:known]]
         self.forecast_grid += [max(self.forecast_grid, default=0.0)] * (len(rows) - known)
         self.grid = [grid * (1 + _GRID_DOUBT * far) for grid, far in zip(self.forecast_grid, self.reach, strict=True)]
+        self.own = [min(site.spec.renewable_carbon, grid) for grid in self.grid]  # the g/kWh of its own supply
         self.spare = [  # watts of its own supply; negative once the grid is drawn on
             (row.renewable or 0.0) * (1 - _SUPPLY_DOUBT * far) * (slot < known)
             for slot, (row, far) in enumerate(zip(rows, self.reach, strict=True))
         ]
         self.supply = self.spare[:]
+        self.idle = [0.0] * len(slots.spans)  # watts of room that is held and has no task
         self.price = rows[0].price or site.spec.energy_price or 0.0
-
-    def own_carbon(self, slot: int) -> float:
-        return min(self.site.spec.renewable_carbon, self.grid[slot])
 
     def carbon_of(self, slot: int, watts: float, grid: Sequence[float] | None = None) -> float:
         """The g/kWh of drawing this much more. What is left of the site's own supply goes first."""
@@ -58,13 +57,14 @@ class Load:
         return from_grid + min(1.0, spare / watts) * (self.site.spec.renewable_carbon - from_grid)
 
     def occupy(self, share: float, watts: float, start: float, stop: float) -> None:
-        """In the slot where it starts a task counts in full, as that is where room is looked for."""
-        spans, first = self._slots.spans, self._slots.index(start)
-        for slot in range(first, self._slots.index(stop) + 1):
-            since, until = spans[slot]
-            part = 1.0 if slot == first else min(1.0, (stop - since) / (until - since))
+        for slot, part in self._parts(start, stop):
             self.taken[slot] += share * part
             self.spare[slot] -= watts * part
+
+    def hold_idle(self, watts: float, until: float) -> None:
+        """From now. Negative watts take such room into use."""
+        for slot, part in self._parts(self._slots.now, until) if watts and until > self._slots.now else ():
+            self.idle[slot] += watts * part
 
     def pour(self, work: float, width: float, watts: float) -> None:
         """Work that starts as soon as it can: so many seconds of the whole site, which then draws `watts`."""
@@ -78,3 +78,11 @@ class Load:
     def add(self, slot: int, share: float, watts: float) -> None:
         self.taken[slot] += share
         self.spare[slot] -= share * watts
+
+    def _parts(self, start: float, stop: float) -> Iterator[tuple[int, float]]:
+        """In the slot where it starts a task counts in full, as that is where room is looked for."""
+        spans, first = self._slots.spans, self._slots.index(start)
+        yield first, 1.0
+        for slot in range(first + 1, self._slots.index(stop) + 1):
+            since, until = spans[slot]
+            yield slot, min(1.0, (stop - since) / (until - since))

@@ -11,18 +11,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 
 from towline_broker.planner.background import Expected
-from towline_broker.planner.fits import Fit, Gear, steps_of
+from towline_broker.planner.fits import Fit, Gear, few_of, steps_of
 from towline_broker.planner.flexible import Flexible
 from towline_broker.planner.loads import Load
+from towline_broker.planner.quotes import Quotes
 from towline_broker.planner.slots import Curve, Slots
 
 # The share of its allowed time for which flexible work that has yet to come is taken to wait.
-_PATIENCE = 0.55
+_PATIENCE = 0.62
 # Room that is kept for work that never comes is lost, so only this share of that work is counted on.
 _COUNTED_ON = 0.7
 # Where there is more work than room, any place is worth having.
 _OVERLOADED = 2.0
 _NOTHING = 1e-6
+# Tasks cannot follow a site's own supply closely, so this share of it is lost, and this much more a day ahead.
+_LOST, _LOST_FAR = 0.08, 0.12
+# What is left may be off by this share a day ahead, by a quarter of that at least, and by this share of a full site.
+_DOUBT, _LUMP = 0.7, 0.07
 
 
 class Market:
@@ -34,14 +39,16 @@ class Market:
         self.ceiling = _OVERLOADED * max(max(load.grid) * _dearest(fit) for load, fit in self.fits.items()) or 1.0
         self._lanes = typical.lanes_by_site()
         self.prices, self._placed = _pour(offers, *_bounds(self._lanes, groups, expected, slots), self.ceiling)
-        self.carbon: dict[Load, list[float]] = {}  # the g/kWh that a watt costs the site as a whole
-        self.rent: dict[Load, list[float]] = {}  # of a lane
+        sharing = [(each, each.seconds_at(self._lanes)) for each in groups]
+        total = sum(work for _, work in sharing)
+        self.usual_slack = sum(work * max(0.0, each.latest - slots.now) for each, work in sharing) / total
+        self.usual_width = sum(work * each.width for each, work in sharing) / total
+        self.quotes = {load: Quotes(load, fit, self.prices, slots) for load, fit in self.fits.items()}
         self.costs: dict[Load, Curve] = {}  # of a task's work there, at its best clock
         self.bare_costs: dict[Load, Curve] = {}  # the same, if no other flexible work wanted the slot
         for load, fit in self.fits.items():
             steps = steps_of(fit.gears)
-            rows = [self._appraise(load, fit, steps, slot) for slot in range(len(slots.spans))]
-            self.carbon[load], self.rent[load], costs = map(list, zip(*rows, strict=True))
+            costs = [self._appraise(load, fit, steps, slot) for slot in range(len(slots.spans))]
             self.costs[load] = Curve(slots, costs)
             speed, watts = fit.gears[0]
             self.bare_costs[load] = Curve(slots, [load.carbon_of(n, watts) * watts / speed for n in range(len(costs))])
@@ -65,9 +72,9 @@ class Market:
             if (work := work - its_work) <= 0:
                 return
 
-    def _appraise(self, load: Load, fit: Fit, steps: Sequence[Gear], slot: int) -> tuple[float, float, float]:
+    def _appraise(self, load: Load, fit: Fit, steps: Sequence[Gear], slot: int) -> float:
         price, lanes = self.prices[slot], (1 - load.taken[slot]) * fit.lanes
-        carbon, spare = load.own_carbon(slot), load.spare[slot]
+        carbon, spare = load.own[slot], load.spare[slot]
         for step in steps:
             if (spare := spare - max(lanes, 1.0) * step.watts) < 0:
                 # The site's own supply runs out at this gear, so it is worth what the work that it drives is.
@@ -76,7 +83,7 @@ class Market:
         rent = max(0.0, *[price * gear.speed - carbon * gear.watts for gear in fit.gears])
         first = max(carbon, load.carbon_of(slot, fit.gears[0].watts))
         cost = min([(first * gear.watts + rent) / gear.speed for gear in fit.gears])
-        return carbon, rent, cost if lanes > 1e-6 else self.ceiling
+        return cost if lanes > 1e-6 else self.ceiling
 
 
 def _dearest(fit: Fit) -> float:
@@ -86,17 +93,27 @@ def _dearest(fit: Fit) -> float:
 
 def _offers(load: Load, fit: Fit, slots: Slots) -> Iterator[tuple[float, int, float]]:
     """Each cost at which the site can do more work, with its slot and how much work that is."""
-    gears = fit.gears
-    steps = steps_of(sorted({gears[0], gears[len(gears) // 2], gears[-1]}))
+    steps = steps_of(few_of(fit.gears))
     for slot, (start, stop) in enumerate(slots.spans):
-        seconds, lanes, spare = stop - max(start, load.opens), (1 - load.taken[slot]) * fit.lanes, load.spare[slot]
+        seconds, lanes = stop - max(start, load.opens), (1 - load.taken[slot]) * fit.lanes
+        tiers, drawn = _tiers(load, fit, slot), 0.0
         for speed, watts in steps if seconds > 0 and lanes > 0 else ():
-            own = max(0.0, min(lanes, spare / watts))
-            spare -= lanes * watts
-            if own:
-                yield load.own_carbon(slot) * watts / speed, slot, own * speed * seconds
-            if own < lanes:
-                yield load.grid[slot] * watts / speed, slot, (lanes - own) * speed * seconds
+            full = drawn + lanes * watts
+            for top, carbon in tiers:
+                if (more := min(top, full) - drawn) > 0:
+                    drawn += more
+                    yield carbon * watts / speed, slot, more / watts * speed * seconds
+
+
+def _tiers(load: Load, fit: Fit, slot: int) -> list[tuple[float, float]]:
+    """Up to how many watts each g/kWh is to be expected. With one sharp step, prices would leap at each forecast."""
+    supply, own, grid, far = load.supply[slot], load.own[slot], load.grid[slot], load.reach[slot]
+    if not supply:
+        return [(math.inf, grid)]
+    likely = load.spare[slot] - supply * (_LOST + _LOST_FAR * far)
+    doubt = supply * _DOUBT * max(0.25, far) + min(supply, _LUMP * fit.lanes * fit.watts)
+    tops = (likely - doubt, likely, likely + doubt, math.inf)
+    return [(top, own + (grid - own) * tier / 3) for tier, top in enumerate(tops)]
 
 
 def _bounds(

@@ -1,6 +1,6 @@
 """What the planner is told, besides the queue."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from towline_broker.scheduling.demand import Demand
@@ -22,6 +22,7 @@ class Running:
     count: int
     started: float
     speed: float = 1.0
+    allocation_ids: Collection[int | None] = ()
 
 
 @dataclass(frozen=True)

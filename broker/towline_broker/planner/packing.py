@@ -1,7 +1,10 @@
-"""Which allocations take the tasks that start now: the fullest, so that others can end or take wide ones."""
+"""Which allocations take the tasks that start now: those that stay anyway, and of them the fullest."""
 
-from collections.abc import Iterator
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from towline_broker.planner.fits import Fit
 from towline_broker.planner.outlook import SiteOutlook
@@ -10,10 +13,22 @@ from towline_broker.scheduling.pool import Session
 from towline_wire.resources import Resources
 
 
+class Hold(NamedTuple):
+    """The allocations that some tasks would run in."""
+
+    allocations: int
+    ends: float  # when they would run empty without those tasks, on average
+
+
 @dataclass(eq=False)
 class _Allocation:
-    pilot: Session
+    pilot: Session | None  # None: it has yet to be asked for
     free: list[Resources]  # on each node
+    ends: float
+    idle_watts: float = 0.0
+
+    def suits(self, demand: Demand, now: float) -> bool:
+        return self.pilot is None or self.pilot.suits(demand, now)
 
     def room_for(self, fit: Fit) -> int:
         copies = [fit.part.copies_in(free) for free in self.free]
@@ -27,31 +42,78 @@ class _Allocation:
 
 
 class Packing:
-    def __init__(self, site: SiteOutlook) -> None:
-        held: dict[int | None, _Allocation] = {}
+    def __init__(self, site: SiteOutlook, now: float) -> None:
+        self.now = now
+        self._held: dict[int | None, _Allocation] = {}
         for pilot in site.pilots:
-            held.setdefault(pilot.allocation_id, _Allocation(pilot, [])).free.append(pilot.free)
-        self._with_room = [each for each in held.values() if any(free.cpus > 0 for free in each.free)]
-        # The share of the site that has yet to be asked for.
-        self._unopened = max(0.0, 1 - len(held) / site.spec.max_allocations)
+            self._held.setdefault(pilot.allocation_id, _Allocation(pilot, [], now)).free.append(pilot.free)
+        self.with_room = [each for each in self._held.values() if any(free.cpus > 0 for free in each.free)]
+        self.unopened = max(0, site.spec.max_allocations - len(self._held))
 
-    def room_for(self, demand: Demand, fit: Fit, now: float) -> int:
-        return sum(room for _, room in self._rooms(demand, fit, now)) + int(self._unopened * fit.lanes + 1e-6)
+    def keep(self, allocation_ids: Iterable[int | None], fit: Fit, until: float) -> None:
+        for each in filter(None, map(self._held.get, allocation_ids)):
+            each.ends, each.idle_watts = max(each.ends, until), fit.allocation_idle_watts
 
-    def take(self, demand: Demand, fit: Fit, count: int, now: float) -> frozenset[int | None]:
-        """Gives the ids of the allocations that have free CPUs, but are to take none of these tasks."""
-        rooms = sorted(self._rooms(demand, fit, now), key=lambda each: sum(free.cpus for free in each[0].free))
-        spared = {each.pilot.allocation_id for each in self._with_room}
-        for allocation, room in rooms:
-            if taken := min(count, room):
-                allocation.take(fit, taken)
-                spared.discard(allocation.pilot.allocation_id)
-                count -= taken
-        is_overbooked = count > self._unopened * fit.lanes + 1e-6
-        self._unopened = max(0.0, self._unopened - count / fit.lanes)
-        return frozenset(() if is_overbooked else spared)
+    def idle_watts_by_end(self) -> dict[float, float]:
+        watts: defaultdict[float, float] = defaultdict(float)
+        for each in self._held.values():
+            watts[each.ends] += each.idle_watts
+        return watts
 
-    def _rooms(self, demand: Demand, fit: Fit, now: float) -> Iterator[tuple[_Allocation, int]]:
-        for each in self._with_room:
-            if (room := each.room_for(fit)) and each.pilot.suits(demand, now):
-                yield each, room
+
+class Places:
+    """The room at one site for one group's tasks, in the order in which they take it."""
+
+    def __init__(self, packing: Packing, demand: Demand, fit: Fit, ends: float) -> None:
+        self._packing, self._fit = packing, fit
+        rooms = {each: each.room_for(fit) for each in packing.with_room}
+        suited = [each for each, room in rooms.items() if room and each.suits(demand, packing.now)]
+        suited.sort(key=lambda each: (-min(each.ends, ends), sum(free.cpus for free in each.free)))
+        self._rooms = {each: rooms[each] for each in suited}
+        self._used: set[_Allocation] = set()
+        self.room = sum(self._rooms.values()) + packing.unopened * fit.allocation_lanes
+
+    @property
+    def spared(self) -> frozenset[int | None]:
+        """The ids of the allocations that have free CPUs, but are to take none of these tasks."""
+        unused = (each.pilot for each in self._packing.with_room if each not in self._used)
+        return frozenset(pilot.allocation_id for pilot in unused if pilot)
+
+    def filled_up(self, count: int) -> int:
+        """As many tasks or more, so that they fill the allocations that they go to."""
+        total = 0
+        for room in self._rooms.values():
+            if (total := total + room) >= count:
+                return total
+        return total + self._to_open(count - total) * self._fit.allocation_lanes
+
+    def hold(self, count: int) -> Hold:
+        shares = list(self._shares(count))
+        ends = [each.ends for each, _ in shares]
+        ends += [self._packing.now] * self._to_open(count - sum(taken for _, taken in shares))
+        return Hold(len(ends), sum(ends) / len(ends))
+
+    def take(self, count: int, until: float) -> None:
+        for each, taken in list(self._shares(count)):
+            each.take(self._fit, taken)
+            each.ends, count = max(each.ends, until), count - taken
+            self._used.add(each)
+            self._rooms[each] -= taken
+            if not self._rooms[each]:
+                del self._rooms[each]
+        self._packing.unopened -= self._to_open(count)
+        if rest := count % self._fit.allocation_lanes:
+            last = _Allocation(None, [self._fit.offer.resources] * self._fit.offer.nodes, until)
+            last.take(self._fit, rest)
+            self._packing.with_room.append(last)
+            self._rooms[last] = self._fit.allocation_lanes - rest
+
+    def _shares(self, count: int) -> Iterator[tuple[_Allocation, int]]:
+        for each, room in self._rooms.items():
+            if count <= 0:
+                return
+            yield each, min(count, room)
+            count -= room
+
+    def _to_open(self, count: int) -> int:
+        return math.ceil(count / self._fit.allocation_lanes)

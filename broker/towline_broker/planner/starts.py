@@ -2,18 +2,19 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from towline_broker.planner.background import BRIEF_SECONDS
 from towline_broker.planner.fits import Fit, Gear
 from towline_broker.planner.flexible import Flexible
 from towline_broker.planner.loads import Load
 from towline_broker.planner.market import Market
+from towline_broker.planner.packing import Places
+from towline_broker.planner.quotes import Quote, Quotes
 from towline_broker.planner.slots import Slots
 from towline_broker.planner.windows import Limit
 
 _STEPS = 8
-# Supply that is spare now is lost unless it is used. After this share of a task's run, a later task could have had it.
-_PERISHES = 0.3
 # Among sites that are about as clean, the dearest counts as this much dirtier than a free one.
 _PRICE_WEIGHT = 0.01
 
@@ -24,80 +25,93 @@ class Opening:
 
     load: Load
     fit: Fit
+    quotes: Quotes
+    places: Places | None  # None for tasks too brief to hold an allocation, or if there is no room
     room: int
-    step: int  # how many to try next
+    step: int  # the fewest to try next, unless so many are too dear
     count: int = 0
     gear: Gear | None = None
     is_full: bool = False  # more would be worth starting
 
 
+class _Step(NamedTuple):
+    opening: Opening
+    tasks: int
+    quote: Quote
+
+
 def choose_starts(group: Flexible, most: int, limit: Limit, market: Market, slots: Slots) -> list[Opening]:
     """Up to `most` lanes within the limit, the cheapest first. They are entered in the loads."""
-    openings = [
-        Opening(load, fit, _room(group, load, slots.now), math.ceil(min(most, fit.lanes) / _STEPS))
-        for load, fit in group.fits.items()
-    ]
+    openings = [_opening(group, load, most, market) for load in group.fits]
     dearest = max(load.price for load in group.fits) or 1.0
     while most:
-        quotes = [(quote, each) for each in openings if (quote := _next_step(group, each, most, limit, market, slots))]
-        if not quotes:
+        steps = [step for each in openings if (step := _next_step(group, each, most, limit, market, slots))]
+        if not steps:
             break
-        (cost, gear), best = min(quotes, key=lambda q: q[0][0] * (1 + _PRICE_WEIGHT * q[1].load.price / dearest))
-        load, step = best.load, best.step
-        load.occupy(step / best.fit.lanes, step * gear.watts, slots.now, load.opens + group.runtime / gear.speed)
-        market.take(cost + limit.trivial, step * market.work_of(group))
-        best.count, best.gear, most = best.count + step, gear, most - step
+        best = min(steps, key=lambda step: step.quote.cost * (1 + _PRICE_WEIGHT * step.opening.load.price / dearest))
+        _enter(group, best, slots)
+        market.take(best.quote.bare_cost + limit.trivial, best.tasks * market.work_of(group))
+        most -= best.tasks
     # Draining leaves room idle, so it is only for a group with less than a run time of slack.
     if group.latest_alone - slots.now < group.runtime:
         for each in [each for each in openings if each.is_full and not each.load.is_awaited][:most]:
-            _stand_in_line(group, each, market, slots)
+            _stand_in_line(group, each, slots)
     return openings
 
 
-def _stand_in_line(group: Flexible, opening: Opening, market: Market, slots: Slots) -> None:
+def _opening(group: Flexible, load: Load, most: int, market: Market) -> Opening:
+    fit, places = group.fits[load], None
+    room = max(0, int((1 - load.taken[0]) * fit.lanes + 1e-6))
+    if room and group.runtime >= BRIEF_SECONDS:
+        places = Places(load.packing, group.demand, fit, load.opens + group.runtime)
+        room = min(room, places.room)
+    return Opening(load, fit, market.quotes[load], places, room, math.ceil(min(most, fit.lanes) / _STEPS))
+
+
+def _enter(group: Flexible, step: _Step, slots: Slots) -> None:
+    (opening, tasks, (_, _, gear)), now = step, slots.now
+    load, fit, end = opening.load, opening.fit, opening.load.opens + group.runtime / gear.speed
+    load.occupy(tasks / fit.lanes, tasks * gear.watts, now, end)
+    if opening.places:
+        hold = opening.places.hold(tasks)
+        load.hold_idle(hold.allocations * fit.allocation_idle_watts, max(end, hold.ends))
+        load.hold_idle(-hold.allocations * fit.allocation_idle_watts, hold.ends)
+        load.hold_idle(-tasks * fit.idle_watts, end)
+        opening.places.take(tasks, end)
+    opening.count, opening.gear = opening.count + tasks, gear
+
+
+def _stand_in_line(group: Flexible, opening: Opening, slots: Slots) -> None:
     """Leave for one task more than fits makes pilots drain for it. Otherwise narrow tasks would fill every gap."""
-    opening.step, opening.load.is_awaited = 1, True
-    opening.count, opening.gear = opening.count + 1, _quote(group, opening, market, slots)[1]
+    opening.load.is_awaited = True
+    opening.count, opening.gear = opening.count + 1, _quote(group, opening, 1, slots).gear
     opening.load.occupy(1 / opening.fit.lanes, 0.0, slots.now, slots.now)
-
-
-def _room(group: Flexible, load: Load, now: float) -> int:
-    fit = group.fits[load]
-    room = int((1 - load.taken[0]) * fit.lanes + 1e-6)
-    if room < 1 or group.runtime < BRIEF_SECONDS:
-        return room
-    return min(room, load.packing.room_for(group.demand, fit, now))
 
 
 def _next_step(
     group: Flexible, opening: Opening, most: int, limit: Limit, market: Market, slots: Slots
-) -> tuple[float, Gear] | None:
-    room = max(0, opening.room - opening.count)
-    opening.step = min(opening.step, most, room or 1)
-    while opening.step:
-        quote = _quote(group, opening, market, slots)
-        if quote[0] <= limit.given(market.dearest_left((opening.step - 1) * market.work_of(group))):
-            if room:
-                return quote
-            opening.is_full = True
-        opening.step //= 2
+) -> _Step | None:
+    """Tasks that fill their allocations may cost less each than a few would, so that many are tried first."""
+    if not opening.step:
+        return None
+    room, found = opening.room - opening.count, None
+    tasks = min(most, room or 1, opening.places.filled_up(opening.step) if opening.places else opening.step)
+    while True:
+        quote = _quote(group, opening, tasks, slots)
+        dearest_left = market.dearest_left((tasks - 1) * market.work_of(group))
+        is_cheap = quote.cost <= limit.given(dearest_left) or quote.bare_cost <= limit.alone + limit.trivial
+        if is_cheap and not (found and found.quote.cost <= quote.cost * (1 + 1e-9)):
+            found = _Step(opening, tasks, quote)
+        if tasks == 1 or (found and tasks <= opening.step):
+            break
+        tasks = math.ceil(tasks / 2)
+    if found and room:
+        return found
+    opening.step, opening.is_full = 0, found is not None
     return None
 
 
-def _quote(group: Flexible, opening: Opening, market: Market, slots: Slots) -> tuple[float, Gear]:
-    """The cost of each of the next lanes, and its gear. A slower one draws less, but keeps the lane for longer.
-
-    So the lane's rent chooses the gear. It is no part of the cost, since a lane that is left empty serves nobody.
-    """
-    load, fit = opening.load, opening.fit
-    gears = [opening.gear] if opening.gear else group.safe_gears(fit, slots.now)
-    watts, shadows, rents = opening.step * gears[0].watts, market.carbon[load], market.rent[load]
-    carbon = rent = 0.0
-    for slot, share in slots.shares(load.opens, load.opens + group.runtime / gears[0].speed):
-        own = load.carbon_of(slot, watts)
-        wanted = min(1.0, max(0.0, slots.times[slot] - load.opens) / (_PERISHES * group.runtime))
-        carbon += share * (own + wanted * max(0.0, shadows[slot] - own))
-        rent += share * rents[slot]
-    scale = market.fits[load].watts / fit.watts  # into the terms of the market's typical group
-    gear = min(gears, key=lambda gear: (carbon * gear.watts * scale + rent) / gear.speed)
-    return carbon * gear.watts * scale / gear.speed, gear
+def _quote(group: Flexible, opening: Opening, tasks: int, slots: Slots) -> Quote:
+    gears = [opening.gear] if opening.gear else group.safe_gears(opening.fit, slots.now)
+    hold = opening.places.hold(tasks) if opening.places and opening.count < opening.room else None
+    return opening.quotes.best(opening.fit, tasks, group.runtime, gears, hold)

@@ -40,7 +40,7 @@ def time_group(group: Flexible, sites: Iterable[Load], market: Market, queue: Qu
         if each.gear:
             lanes = each.count + (0 if is_brief else running[each.load])
             new_lanes = max(0, lanes - running[each.load])
-            spared = frozenset() if is_brief else each.load.packing.take(demand, each.fit, each.count, slots.now)
+            spared = each.places.spared if each.places and each.count <= each.room else frozenset()
             starts[each.load.name] = Start(lanes, new_lanes, each.gear.speed, _not_before(each, slots), spared)
     window = window or Window(group.latest, next(iter(group.fits)))
     lapses = group.latest_alone if is_behind else group.latest

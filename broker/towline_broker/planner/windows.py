@@ -14,6 +14,8 @@ from towline_broker.planner.slots import Curve, Slots
 _BY_CLOCK, _BY_SITE, _BY_WAITING = 0.02, 0.08, 0.2
 # Starts that differ by less than this share of running now on the grid are as good, and the sooner is taken.
 _TRIVIAL = 0.01
+# What a group bids over the market's price if it has no slack, and if its tasks take whole allocations.
+_FOR_URGENCY, _FOR_WIDTH = 0.05, 0.05
 
 
 class Window(NamedTuple):
@@ -27,10 +29,11 @@ class Limit(NamedTuple):
     crowded: float  # with all the flexible work that wants the same windows
     alone: float
     trivial: float
+    eagerness: float = 1.0  # by which it outbids others, or yields to them
 
     def given(self, dearest_left: float) -> float:
         """Each task that starts leaves more of the good windows to the rest."""
-        return min(self.crowded, max(self.alone, dearest_left)) + self.trivial
+        return self.eagerness * min(self.crowded, max(self.alone, dearest_left)) + self.trivial
 
 
 def has_much_to_gain(group: Flexible, slots: Slots) -> bool:
@@ -55,17 +58,22 @@ def has_much_to_gain(group: Flexible, slots: Slots) -> bool:
 def look_ahead(group: Flexible, market: Market, slots: Slots) -> tuple[Limit, Window | None]:
     """What its tasks may cost now, and the first later window that is about as good as any."""
     costs = _later_costs(group, market.costs, slots)
-    crowded = alone = _cost_of_waiting(group, costs, market, slots)
-    if market.dearest_left(group.demand.ready * market.work_of(group)) < crowded:
-        alone = _cost_of_waiting(group, _later_costs(group, market.bare_costs, slots), market, slots)
+    crowded = _cost_of_waiting(group, costs, market, slots)
+    alone = min(crowded, _cost_of_waiting(group, _later_costs(group, market.bare_costs, slots), market, slots))
     trivial = _TRIVIAL * max(fit.watts * load.grid[0] for load, fit in market.fits.items())
     # The market counts on the lowest clock, but one that is unsafe now will be so later too.
     haste = max(_energy(group.safe_gears(fit, slots.now)[0]) / _energy(fit.gears[0]) for fit in group.fits.values())
-    limit = Limit(haste * crowded, haste * alone, trivial)
+    limit = Limit(haste * crowded, haste * alone, trivial, _eagerness(group, market, slots))
     if not (good := [(slot, cost, name) for cost, slot, name in costs if cost <= crowded + trivial]):
         return limit, None
     slot, _, name = min(good)
     return limit, Window(slots.times[slot], next(load for load in group.fits if load.name == name))
+
+
+def _eagerness(group: Flexible, market: Market, slots: Slots) -> float:
+    """Tasks that can wait longest are best kept for what may come, and narrow ones for filling gaps."""
+    slack = max(0.0, group.latest - slots.now) / max(market.usual_slack, 1.0)
+    return 1 + _FOR_URGENCY * (1 - min(slack, 3.0)) + _FOR_WIDTH * (group.width - market.usual_width)
 
 
 def _later_costs(group: Flexible, costs: Mapping[Load, Curve], slots: Slots) -> list[tuple[float, int, str]]:

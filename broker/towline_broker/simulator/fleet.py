@@ -36,6 +36,7 @@ class Fleet:
         self.open: dict[int, Allocation] = {}
         self.pilots: dict[int, Pilot] = {}  # by their sessions' ids
         self.fetches: defaultdict[tuple[int, Shape], list[Fetch]] = defaultdict(list)
+        self.joined_at = 0.0  # when pilots last came
         self._counts: Counter[tuple[str, int]] = Counter()
 
     def provision(self, read_queue: Callable[[], Queue]) -> None:
@@ -129,7 +130,7 @@ class Fleet:
         life = really.lifetime.draw(random) if really.lifetime else math.inf
         self._agenda.add(now + min(life, time_left), self.end, allocation, life < time_left)
         allocation.members = [self._join(allocation, time_left) for _ in range(allocation.asked.nodes)]
-        allocation.pilots = len(allocation.members)
+        allocation.pilots, self.joined_at = len(allocation.members), now
         return True
 
     def _join(self, allocation: Allocation, time_left: float) -> Pilot:

@@ -28,7 +28,7 @@ class Planning:
 
     @property
     def review_at(self) -> float:
-        has_moved = self._backlog.moved_at > self._made_at
+        has_moved = max(self._backlog.moved_at, self._fleet.joined_at) > self._made_at
         return min(self.plan.review_at, self._made_at + _PAUSE if has_moved else math.inf)
 
     def refresh(self, now: float) -> None:
@@ -42,7 +42,8 @@ class Planning:
     def _outlook(self, now: float) -> Outlook:
         running = defaultdict(list)
         for each in self._backlog.under_way:
-            running[each.allocation.site_id].append(Running(each.task.group, 1, min(each.started, now), each.speed))
+            told = Running(each.task.group, 1, min(each.started, now), each.speed, [each.allocation.id])
+            running[each.allocation.site_id].append(told)
         sites = []
         for site in self._fleet.known.values():
             waits = [

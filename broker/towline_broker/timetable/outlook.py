@@ -18,6 +18,8 @@ from towline_core.site import Shape
 
 _MOST_GROUPS = 2000
 _ALIKE_SECONDS = 60.0  # tasks that began within this are told of together
+# A site's id and name, a group's id, and the minute.
+_Alike = tuple[int | None, str, int, float]
 
 _g = task_groups.c
 _LEARNED = _g["samples", "typical_runtime", "longest_runtime"]
@@ -90,8 +92,9 @@ def _is_at_hand(here: Situation, shape: Shape, manned: set[int | None]) -> bool:
 
 def _running(tx: Tx, broker: Broker) -> defaultdict[int | None, list[Running]]:
     """By site id."""
-    counts: defaultdict[tuple[int | None, str, int, float], int] = defaultdict(int)
-    starts: dict[tuple[int | None, str, int, float], float] = {}
+    counts: defaultdict[_Alike, int] = defaultdict(int)
+    starts: dict[_Alike, float] = {}
+    allocation_ids: defaultdict[_Alike, set[int | None]] = defaultdict(set)
     for pilot_id, group_id, count, since in (*_ON_ONE_NODE.rows(tx), *_ON_SEVERAL.rows(tx)):
         if session := broker.pool.sessions.get(pilot_id):
             started = since or tx.now
@@ -99,11 +102,12 @@ def _running(tx: Tx, broker: Broker) -> defaultdict[int | None, list[Running]]:
             # A lane of short tasks holds several, and runs one.
             counts[key] += min(count, session.lanes.get(broker.catalog.group(tx, group_id), count))
             starts[key] = max(started, starts.get(key, 0.0))
+            allocation_ids[key].add(session.allocation_id)
     running = defaultdict(list)
     for key, count in counts.items():
         site_id, name, group_id, _ = key
-        speed = broker.timetable.speeds.get((group_id, name), 1.0)
-        running[site_id].append(Running(broker.catalog.group(tx, group_id), count, starts[key], speed))
+        group, speed = broker.catalog.group(tx, group_id), broker.timetable.speeds.get((group_id, name), 1.0)
+        running[site_id].append(Running(group, count, starts[key], speed, allocation_ids[key]))
     return running
 
 
