@@ -20,12 +20,14 @@ towline_stop_child() { kill -TERM "$towline_child" 2>/dev/null; }
 
 # Start a child in the background with $1, call $2 at each signal to end, and exit with the child's status.
 towline_supervise() {
-    local status towline_child towline_signalled=
-    trap 'towline_signalled=1' TERM INT $(towline_warnings)
+    local status towline_child= towline_signalled= towline_stop=$2
+    # The trap itself passes it on, since one that ran just before `wait` would not cut that short.
+    trap 'towline_signalled=1; [[ -z $towline_child ]] || "$towline_stop"' TERM INT $(towline_warnings)
     "$1"
     towline_child=$!
+    [[ -z $towline_signalled ]] || "$towline_stop"
     while true; do
-        if [[ -n $towline_signalled ]]; then towline_signalled=; "$2"; fi
+        towline_signalled=
         wait "$towline_child"
         status=$?
         [[ -n $towline_signalled ]] || exit "$status"

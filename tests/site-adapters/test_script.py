@@ -153,6 +153,14 @@ def test_term_is_passed_on_and_the_pilot_is_waited_for(start, stand_in, tmp_path
     assert list((tmp_path / "tmp").iterdir()) == []
 
 
+def test_a_term_that_comes_just_before_the_wait_is_passed_on_too(run, stand_in):
+    """The setup has bash send it then, once the pilot has started."""
+    started = f"until [ -e {stand_in.reports}/n7.started ]; do sleep 0.05; done"
+    send = f"[[ $BASH_COMMAND != wait* ]] || {{ trap - DEBUG; {started}; kill -TERM $$; }}"
+    status, _ = run(stand_in.launch(SHAPE, "stay"), setup=f"set -T; trap '{send}' DEBUG")
+    assert (status, (stand_in.reports / "n7.evicted").exists()) == (0, True)
+
+
 def test_the_script_does_not_make_tasks_ignore_interrupts(run, stand_in):
     run()
     assert not stand_in.read("started")[0]["ignores_interrupt"]
