@@ -5,7 +5,7 @@ import json
 import pytest
 
 from support.commands import eventually
-from support.frozen_homes import HOMES, thaw
+from support.frozen_homes import HOMES, json_keys, thaw
 from support.sample_home import start_pilot
 from towline import AccessError, Client
 from towline._embedded.follower import follow
@@ -57,7 +57,16 @@ def test_a_stored_home_opens_whole_and_its_work_goes_on(towline, tmp_path, monke
         pilot.terminate()
         pilot.wait()
     assert {path.name: path.read_text() for path in work.iterdir()} == {**expected["files"], "gate": ""}
+    assert (tmp_path / "dag/order").read_text() == expected["dag"]["order"]
     assert list(tmp_path.glob("spool/*/*")) == []
+
+
+@every_version
+def test_commands_still_print_every_key_that_they_did(towline, tmp_path, version):
+    thaw(HOMES / version, tmp_path)
+    expected = json.loads((tmp_path / "expected.json").read_text())["json_keys"]
+    found = json_keys(towline, expected)
+    assert {command: gone for command, keys in expected.items() if (gone := set(keys) - set(found[command]))} == {}
 
 
 @every_version

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import shutil
 import sqlite3
 import time
 from contextlib import closing
@@ -44,6 +45,23 @@ def thaw(sample, root):
     database = root / "backup" / manifest["state"] / "towline.db"
     manifest["files"]["towline.db"] = hashlib.sha256(database.read_bytes()).hexdigest()
     (root / "backup/manifest.json").write_text(json.dumps(manifest))
+
+
+def json_keys(towline, commands):
+    """For each command, the path of every key that it prints of a thawed home with --json."""
+    shutil.rmtree(towline.home / "following")  # or outputs would come home meanwhile
+    towline.start_broker("--retention", "never")
+    return {command: sorted(set(_paths(towline.json(*command.split())))) for command in commands}
+
+
+def _paths(value, path=""):
+    yield path
+    if isinstance(value, dict) and not path.endswith(".states"):  # those change when a lease runs out
+        for key, each in value.items():
+            yield from _paths(each, f"{path}.{key}")
+    elif isinstance(value, list):
+        for each in value:
+            yield from _paths(each, f"{path}[]")
 
 
 def _write(path, data):

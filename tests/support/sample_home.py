@@ -12,12 +12,12 @@ import subprocess
 import sys
 import tempfile
 import warnings
-from contextlib import closing
+from contextlib import chdir, closing
 from importlib.metadata import version
 from pathlib import Path
 
 from support.commands import Towline, eventually
-from support.frozen_homes import HOMES, freeze
+from support.frozen_homes import HOMES, freeze, json_keys, thaw
 from towline import Client
 from towline_broker.accounts import authenticate
 from towline_broker.broker import Broker
@@ -45,6 +45,20 @@ FINAL_FILES = {
     **{f"queued.{word}": f"{word} 7000 small input\n" for word in ("a", "b")},
     "bobs.out": "bob's\n",
 }
+# Its second node fails once. A later version must go on from there, and leave the first alone.
+DAG_FILES = {
+    "steps.dag": "".join(f"JOB {node} step.sub\n" for node in "abc")
+    + 'VARS ALL_NODES node="$(JOB)"\nSCRIPT POST ALL_NODES /bin/sh after.sh $JOB\nPARENT a CHILD b\nPARENT b CHILD c\n',
+    "step.sub": "executable = /bin/echo\ntransfer_executable = false\n"
+    "arguments = $(node)\noutput = $(node).out\nqueue\n",
+    "after.sh": 'cat $1.out >>order\n[ "$(grep -c $1 order)$1" != 1b ]\n',
+}
+# Those whose keys depend on neither the date nor the pilots. {failed} and the like stand for bundles.
+READING_COMMANDS = (
+    *("status", "status {fetched}", "status {dag}", "tasks {fetched}", "attempts {failed}.0", "logs {failed}.0"),
+    *("why {failed}", "why {held}", "why {dag}", "graph {dag}", "usage --since 2020-01-01", "usage {fetched}"),
+    *("site list", "site show cluster", "user list", "token list", "limit", "quota", "audit", "check"),
+)
 _PLAIN = {
     "PATH": os.defpath,
     "DOCKER_HOST": "unix:///nonexistent/docker.sock",
@@ -86,6 +100,7 @@ def _use(towline, root):
 
     pilot = start_pilot(alice, root)
     try:
+        dag = _fail_dag_halfway(alice, root)
         each = "arguments = $(Process)\noutput = fetched.$(Process)"
         assert submit("fetched", "echo small $1; [ $1 = 1 ] || seq 7000 >large", each, "queue 2").wait().ok
         purged = submit("purged", "true", "output = /dev/null")
@@ -128,6 +143,7 @@ def _use(towline, root):
             "tokens": {"bob": bobs["token"], "revoked": revoked["token"]},
             "purged": purged.number,
             "files": FINAL_FILES,
+            "dag": {"bundle": dag, "order": "a\nb\nb\nc\n"},
         }
         identity = alice._api.get("me")["broker"]
         broker.terminate()
@@ -140,9 +156,31 @@ def _use(towline, root):
         pilot.wait()
     (entry,) = root.glob("spool/*/*/entry.json")
     assert [result["outcome"] for result in json.loads(entry.read_text())["results"]] == ["exited"], "run it again"
-    (towline.home / "following" / f"{identity}-alice").mkdir(parents=True)
     (towline.home / "following" / f"{identity}-alice" / str(unfetched.number)).touch()
     return expected
+
+
+def _fail_dag_halfway(client, root):
+    (root / "dag").mkdir()
+    for name, text in DAG_FILES.items():
+        (root / "dag" / name).write_text(text)
+    with chdir(root / "dag"):
+        bundle = client.submit_file("steps.dag")
+    assert not bundle.wait().ok
+    assert (root / "dag/order").read_text() == "a\nb\n"
+    eventually(lambda: not list(root.glob("home/following/*/[0-9]*")))
+    return bundle.number
+
+
+def _add_json_keys(sample, root):
+    """As the sample's own version answers, once it has been thawed."""
+    expected = json.loads((sample / "expected.json").read_text())
+    numbers = {each["status"]["name"].partition(".")[0]: number for number, each in expected["bundles"].items()}
+    commands = [each.format(**numbers, dag=expected["dag"]["bundle"]) for each in READING_COMMANDS]
+    with closing(Towline(root)) as towline:
+        thaw(sample, root)
+        expected["json_keys"] = json_keys(towline, commands)
+    (sample / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
 
 
 def _anonymous(task):
@@ -214,6 +252,8 @@ def main():
                     path.unlink()
             (root / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
             freeze(root, Path(frozen))
+        with tempfile.TemporaryDirectory() as thawed:
+            _add_json_keys(Path(frozen), Path(thawed).resolve())
         _refuse_traces(Path(frozen), root)
         shutil.rmtree(sample, ignore_errors=True)
         shutil.copytree(frozen, sample)
