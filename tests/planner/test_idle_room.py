@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.plans import HOUR, MINUTE, NOW, flexible, follow, plain, site, starting
+from support.plans import GPU_NODE, HOUR, MINUTE, NOW, flexible, follow, plain, site, starting
 from towline_broker.planner.outlook import Running
 from towline_broker.scheduling.pool import Session
 
@@ -29,8 +29,8 @@ def test_a_task_goes_to_the_allocation_that_outlasts_it_and_not_to_a_fuller_one_
     assert [pilot.suits(moves, NOW) for pilot in here.pilots] == [False, True]
 
 
-@pytest.mark.parametrize(("left", "starts"), [(3 * HOUR, {"a": 2}), (5 * MINUTE, {})])
-def test_room_that_would_idle_anyway_is_used_though_power_is_somewhat_cleaner_later(left, starts):
+@pytest.mark.parametrize(("left", "starts"), [(3 * HOUR, {"a": 2}), (5 * MINUTE, {}), (30 * HOUR, {})])
+def test_room_that_would_idle_now_but_not_in_the_window_is_used_on_dirtier_power(left, starts):
     here, others = busy_site({0: 400, 4 * HOUR: 280, 40 * HOUR: 280}, (2, left))
     waits = flexible(4, HOUR, 20 * HOUR)
     follow([waits, *others], [here])
@@ -57,3 +57,16 @@ def test_many_small_bundles_share_one_large_node():
     bundles = [flexible(1, HOUR, 20 * HOUR) for _ in range(200)]
     follow(bundles, [site("a", {0: 400, HOUR: 480, 40 * HOUR: 480}, {**HALF_IDLE, "cpus": 128}), COAL])
     assert sum(starting(each).get("a", 0) for each in bundles) == 128
+
+
+def test_a_lone_task_takes_its_window_though_a_higher_clock_would_shorten_the_idling():
+    lone, node = flexible(1, HOUR, 24 * HOUR, cpus=8, gpus=1), {**GPU_NODE, "cpus": 32, "gpus": 4, "watts": 400}
+    follow([lone], [site("a", {0: 50, 6 * HOUR: 500, 40 * HOUR: 500}, node, gpu_clocks=True)])
+    assert starting(lone) == {"a": 1}
+
+
+def test_cores_that_no_such_task_could_use_do_not_count_against_starting():
+    bundles = [flexible(8, HOUR, 30 * HOUR, memory=32 * 2**30) for _ in range(8)]
+    rows = {0: 150, 6 * HOUR: 100, 8 * HOUR: 500, 60 * HOUR: 500}
+    follow(bundles, [site("a", rows, {"cpus": 128, "memory": 256 * 2**30, "watts": 700})])
+    assert sum(starting(each).get("a", 0) for each in bundles) == 8

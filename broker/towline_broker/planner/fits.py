@@ -33,7 +33,6 @@ class Fit(NamedTuple):
     offer: Offer
     idle_watts: float  # of the CPUs and GPUs that it takes, while they have no task
     allocation_lanes: int
-    allocation_idle_watts: float
 
     @property
     def watts(self) -> float:
@@ -72,9 +71,8 @@ class Fits:
         # A GPU that tasks share has one clock for all of them.
         model = shape.gpu_model if spec.gpu_clocks and shape.gpu_watts and part.gpus >= 1 else None
         gears = gears_of(model, gpu_watts, other_watts)
-        all_idle = shape.nodes * (shape.power.idle_watts(shape.cpus, shape.gpus) or 0.0)
-        idle = all_idle and (shape.power.idle_watts(group.resources.cpus, part.gpus * nodes) or 0.0)
-        return Fit(lanes * spec.max_allocations, nodes, part, gears, offer, idle, lanes, all_idle)
+        idle = shape.power.idle_watts(group.resources.cpus, part.gpus * nodes) or 0.0
+        return Fit(lanes * spec.max_allocations, nodes, part, gears, offer, idle, lanes)
 
 
 @lru_cache(maxsize=1024)

@@ -26,8 +26,8 @@ _OVERLOADED = 2.0
 _NOTHING = 1e-6
 # Tasks cannot follow a site's own supply closely, so this share of it is lost, and this much more a day ahead.
 _LOST, _LOST_FAR = 0.08, 0.12
-# What is left may be off by this share a day ahead, by a quarter of that at least, and by this share of a full site.
-_DOUBT, _LUMP = 0.7, 0.07
+# What is left may be smaller or larger by these shares a day ahead, and by a quarter of them even now.
+_SMALLER, _LARGER = 0.35, 0.9
 
 
 class Market:
@@ -96,7 +96,7 @@ def _offers(load: Load, fit: Fit, slots: Slots) -> Iterator[tuple[float, int, fl
     steps = steps_of(few_of(fit.gears))
     for slot, (start, stop) in enumerate(slots.spans):
         seconds, lanes = stop - max(start, load.opens), (1 - load.taken[slot]) * fit.lanes
-        tiers, drawn = _tiers(load, fit, slot), 0.0
+        tiers, drawn = _tiers(load, slot), 0.0
         for speed, watts in steps if seconds > 0 and lanes > 0 else ():
             full = drawn + lanes * watts
             for top, carbon in tiers:
@@ -105,14 +105,14 @@ def _offers(load: Load, fit: Fit, slots: Slots) -> Iterator[tuple[float, int, fl
                     yield carbon * watts / speed, slot, more / watts * speed * seconds
 
 
-def _tiers(load: Load, fit: Fit, slot: int) -> list[tuple[float, float]]:
+def _tiers(load: Load, slot: int) -> list[tuple[float, float]]:
     """Up to how many watts each g/kWh is to be expected. With one sharp step, prices would leap at each forecast."""
     supply, own, grid, far = load.supply[slot], load.own[slot], load.grid[slot], load.reach[slot]
     if not supply:
         return [(math.inf, grid)]
     likely = load.spare[slot] - supply * (_LOST + _LOST_FAR * far)
-    doubt = supply * _DOUBT * max(0.25, far) + min(supply, _LUMP * fit.lanes * fit.watts)
-    tops = (likely - doubt, likely, likely + doubt, math.inf)
+    doubt = supply * max(0.25, far)
+    tops = (likely - _SMALLER * doubt, likely, likely + _LARGER * doubt, math.inf)
     return [(top, own + (grid - own) * tier / 3) for tier, top in enumerate(tops)]
 
 

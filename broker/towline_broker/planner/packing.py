@@ -16,19 +16,23 @@ from towline_wire.resources import Resources
 class Hold(NamedTuple):
     """The allocations that some tasks would run in."""
 
-    allocations: int
+    lanes: int  # that those have for such tasks, busy or not
     ends: float  # when they would run empty without those tasks, on average
 
 
 @dataclass(eq=False)
 class _Allocation:
     pilot: Session | None  # None: it has yet to be asked for
+    whole: Resources  # of one node
     free: list[Resources]  # on each node
     ends: float
     idle_watts: float = 0.0
 
     def suits(self, demand: Demand, now: float) -> bool:
         return self.pilot is None or self.pilot.suits(demand, now)
+
+    def lanes_for(self, fit: Fit) -> int:
+        return max(1, fit.part.copies_in(self.whole) * len(self.free) // fit.nodes)
 
     def room_for(self, fit: Fit) -> int:
         copies = [fit.part.copies_in(free) for free in self.free]
@@ -46,13 +50,16 @@ class Packing:
         self.now = now
         self._held: dict[int | None, _Allocation] = {}
         for pilot in site.pilots:
-            self._held.setdefault(pilot.allocation_id, _Allocation(pilot, [], now)).free.append(pilot.free)
+            empty = _Allocation(pilot, pilot.offer.resources, [], now)
+            self._held.setdefault(pilot.allocation_id, empty).free.append(pilot.free)
         self.with_room = [each for each in self._held.values() if any(free.cpus > 0 for free in each.free)]
         self.unopened = max(0, site.spec.max_allocations - len(self._held))
 
     def keep(self, allocation_ids: Iterable[int | None], fit: Fit, until: float) -> None:
+        """Room that no such task could use is left out, since it idles whenever they run."""
         for each in filter(None, map(self._held.get, allocation_ids)):
-            each.ends, each.idle_watts = max(each.ends, until), fit.allocation_idle_watts
+            each.ends = max(each.ends, until)
+            each.idle_watts = max(each.idle_watts, each.lanes_for(fit) * fit.idle_watts)
 
     def idle_watts_by_end(self) -> dict[float, float]:
         watts: defaultdict[float, float] = defaultdict(float)
@@ -89,9 +96,10 @@ class Places:
 
     def hold(self, count: int) -> Hold:
         shares = list(self._shares(count))
-        ends = [each.ends for each, _ in shares]
-        ends += [self._packing.now] * self._to_open(count - sum(taken for _, taken in shares))
-        return Hold(len(ends), sum(ends) / len(ends))
+        new_lanes = self._to_open(count - sum(taken for _, taken in shares)) * self._fit.allocation_lanes
+        parts = [*((each.lanes_for(self._fit), each.ends) for each, _ in shares), (new_lanes, self._packing.now)]
+        lanes = sum(lanes for lanes, _ in parts)
+        return Hold(lanes, sum(part * ends for part, ends in parts) / lanes)
 
     def take(self, count: int, until: float) -> None:
         for each, taken in list(self._shares(count)):
@@ -103,7 +111,8 @@ class Places:
                 del self._rooms[each]
         self._packing.unopened -= self._to_open(count)
         if rest := count % self._fit.allocation_lanes:
-            last = _Allocation(None, [self._fit.offer.resources] * self._fit.offer.nodes, until)
+            whole = self._fit.offer.resources
+            last = _Allocation(None, whole, [whole] * self._fit.offer.nodes, until)
             last.take(self._fit, rest)
             self._packing.with_room.append(last)
             self._rooms[last] = self._fit.allocation_lanes - rest

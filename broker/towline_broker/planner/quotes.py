@@ -18,9 +18,19 @@ _PERISHES, _LATER_WORTH = 0.25, 0.99
 _ANSWERS_FOR_IDLE = 0.25
 
 
+class Batch(NamedTuple):
+    """Tasks of one group that would start together."""
+
+    fit: Fit
+    tasks: int
+    runtime: float
+    hold: Hold | None
+    otherwise_at: float  # when they would start if they waited
+
+
 class Quote(NamedTuple):
     cost: float
-    bare_cost: float  # of the tasks' own draw
+    bare_cost: float  # the least that the tasks' own draw could cost
     gear: Gear
 
 
@@ -39,20 +49,21 @@ class Quotes:
         self._load, self._typical, self._slots = load, typical, slots
         self._later = [self._later_in(slot, _LATER_WORTH * price) for slot, price in enumerate(prices)]
 
-    def best(self, fit: Fit, count: int, runtime: float, gears: Sequence[Gear], hold: Hold | None) -> Quote:
+    def best(self, batch: Batch, gears: Sequence[Gear]) -> Quote:
         """A slower gear draws less, but keeps the lanes for longer."""
-        quotes = (self._quote(fit, count, runtime, gear, hold) for gear in few_of(gears))
-        best = next(quotes)
+        quotes = (self._quote(batch, gear) for gear in few_of(gears))
+        best = slowest = next(quotes)
         for quote in quotes:
             if quote.cost >= best.cost:
                 break
             best = quote
-        return best
+        return best._replace(bare_cost=min(best.bare_cost, slowest.bare_cost))
 
-    def _quote(self, fit: Fit, count: int, runtime: float, gear: Gear, hold: Hold | None) -> Quote:
-        load, watts, lanes = self._load, count * gear.watts, count * fit.watts / self._typical.watts
+    def _quote(self, batch: Batch, gear: Gear) -> Quote:
+        load, (fit, tasks, runtime, hold, _) = self._load, batch
+        watts, lanes = tasks * gear.watts, tasks * fit.watts / self._typical.watts
         end, later_from = load.opens + runtime / gear.speed, load.opens + _PERISHES * runtime
-        held_until, idle_before, idle_after = (hold.ends, *_idle_changes(fit, count, hold)) if hold else (end, 0, 0)
+        held_until, idle_before, idle_after = (hold.ends, *_idle_changes(batch, hold)) if hold else (end, 0, 0)
         cost = bare = 0.0
         for slot, start, seconds in _stretches(self._slots, load.opens, (later_from, min(held_until, end), end)):
             later = self._later[slot] if start >= later_from else None
@@ -99,8 +110,11 @@ def _stretches(slots: Slots, start: float, cuts: Sequence[float]) -> Iterator[tu
             start, slot = stop, slot + is_to_edge
 
 
-def _idle_changes(fit: Fit, count: int, hold: Hold) -> tuple[float, float]:
-    """In watts: while their allocations would stay anyway, and once those stay only for them."""
-    share = count / (hold.allocations * fit.allocation_lanes)
-    left_idle = hold.allocations * fit.allocation_idle_watts - count * fit.idle_watts
-    return -count * fit.idle_watts, left_idle * min(1.0, share / _ANSWERS_FOR_IDLE) ** 2
+def _idle_changes(batch: Batch, hold: Hold) -> tuple[float, float]:
+    """In watts: while their allocations would stay anyway, and once those stay only for them.
+
+    To use idle room is no gain as far as they would also use it if they waited.
+    """
+    weight = batch.fit.idle_watts * min(1.0, batch.tasks / hold.lanes / _ANSWERS_FOR_IDLE) ** 2
+    also_then = min(1.0, max(0.0, hold.ends - batch.otherwise_at) / batch.runtime)
+    return -weight * batch.tasks * (1 - also_then), weight * max(0, hold.lanes - batch.tasks)

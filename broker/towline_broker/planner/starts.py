@@ -10,7 +10,7 @@ from towline_broker.planner.flexible import Flexible
 from towline_broker.planner.loads import Load
 from towline_broker.planner.market import Market
 from towline_broker.planner.packing import Places
-from towline_broker.planner.quotes import Quote, Quotes
+from towline_broker.planner.quotes import Batch, Quote, Quotes
 from towline_broker.planner.slots import Slots
 from towline_broker.planner.windows import Limit
 
@@ -55,7 +55,7 @@ def choose_starts(group: Flexible, most: int, limit: Limit, market: Market, slot
     # Draining leaves room idle, so it is only for a group with less than a run time of slack.
     if group.latest_alone - slots.now < group.runtime:
         for each in [each for each in openings if each.is_full and not each.load.is_awaited][:most]:
-            _stand_in_line(group, each, slots)
+            _stand_in_line(group, each, limit, slots)
     return openings
 
 
@@ -74,17 +74,17 @@ def _enter(group: Flexible, step: _Step, slots: Slots) -> None:
     load.occupy(tasks / fit.lanes, tasks * gear.watts, now, end)
     if opening.places:
         hold = opening.places.hold(tasks)
-        load.hold_idle(hold.allocations * fit.allocation_idle_watts, max(end, hold.ends))
-        load.hold_idle(-hold.allocations * fit.allocation_idle_watts, hold.ends)
+        load.hold_idle(hold.lanes * fit.idle_watts, max(end, hold.ends))
+        load.hold_idle(-hold.lanes * fit.idle_watts, hold.ends)
         load.hold_idle(-tasks * fit.idle_watts, end)
         opening.places.take(tasks, end)
     opening.count, opening.gear = opening.count + tasks, gear
 
 
-def _stand_in_line(group: Flexible, opening: Opening, slots: Slots) -> None:
+def _stand_in_line(group: Flexible, opening: Opening, limit: Limit, slots: Slots) -> None:
     """Leave for one task more than fits makes pilots drain for it. Otherwise narrow tasks would fill every gap."""
     opening.load.is_awaited = True
-    opening.count, opening.gear = opening.count + 1, _quote(group, opening, 1, slots).gear
+    opening.count, opening.gear = opening.count + 1, _quote(group, opening, 1, limit, slots).gear
     opening.load.occupy(1 / opening.fit.lanes, 0.0, slots.now, slots.now)
 
 
@@ -97,7 +97,7 @@ def _next_step(
     room, found = opening.room - opening.count, None
     tasks = min(most, room or 1, opening.places.filled_up(opening.step) if opening.places else opening.step)
     while True:
-        quote = _quote(group, opening, tasks, slots)
+        quote = _quote(group, opening, tasks, limit, slots)
         dearest_left = market.dearest_left((tasks - 1) * market.work_of(group))
         is_cheap = quote.cost <= limit.given(dearest_left) or quote.bare_cost <= limit.alone + limit.trivial
         if is_cheap and not (found and found.quote.cost <= quote.cost * (1 + 1e-9)):
@@ -111,7 +111,7 @@ def _next_step(
     return None
 
 
-def _quote(group: Flexible, opening: Opening, tasks: int, slots: Slots) -> Quote:
+def _quote(group: Flexible, opening: Opening, tasks: int, limit: Limit, slots: Slots) -> Quote:
     gears = [opening.gear] if opening.gear else group.safe_gears(opening.fit, slots.now)
     hold = opening.places.hold(tasks) if opening.places and opening.count < opening.room else None
-    return opening.quotes.best(opening.fit, tasks, group.runtime, gears, hold)
+    return opening.quotes.best(Batch(opening.fit, tasks, group.runtime, hold, limit.until), gears)

@@ -1,5 +1,6 @@
 """What a group stands to gain by waiting, and until when."""
 
+import math
 from collections.abc import Mapping
 from itertools import repeat
 from typing import NamedTuple
@@ -30,6 +31,7 @@ class Limit(NamedTuple):
     alone: float
     trivial: float
     eagerness: float = 1.0  # by which it outbids others, or yields to them
+    until: float = math.inf  # when it would then start
 
     def given(self, dearest_left: float) -> float:
         """Each task that starts leaves more of the good windows to the rest."""
@@ -67,7 +69,9 @@ def look_ahead(group: Flexible, market: Market, slots: Slots) -> tuple[Limit, Wi
     if not (good := [(slot, cost, name) for cost, slot, name in costs if cost <= crowded + trivial]):
         return limit, None
     slot, _, name = min(good)
-    return limit, Window(slots.times[slot], next(load for load in group.fits if load.name == name))
+    return limit._replace(until=slots.times[slot]), Window(
+        slots.times[slot], next(load for load in group.fits if load.name == name)
+    )
 
 
 def _eagerness(group: Flexible, market: Market, slots: Slots) -> float:
