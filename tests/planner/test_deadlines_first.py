@@ -5,6 +5,7 @@ import pytest
 from support.plans import GPU_NODE, HOUR, NOW, flexible, follow, plain, site, starting
 from towline_broker.planner.outlook import Running
 from towline_broker.scheduling.demand import Queue
+from towline_broker.scheduling.pool import Session
 from towline_broker.tasks.catalog import Group
 
 CLEAN_AT_SIX = {0: 500, 6 * HOUR: 50, 40 * HOUR: 50}
@@ -82,6 +83,17 @@ def test_room_is_made_only_for_a_group_that_is_about_to_be_late():
         return starting(group)["a"]
 
     assert (lanes_given(20 * HOUR), lanes_given(3 * HOUR)) == (1, 2)  # the lane that is left, and then the next too
+
+
+@pytest.mark.parametrize(
+    ("within", "age", "is_taken"), [(4 * HOUR, 40 * HOUR, False), (20 * HOUR, 40 * HOUR, True), (4 * HOUR, 60, True)]
+)
+def test_an_old_pilot_that_a_long_run_would_outlast_gets_only_tasks_that_could_start_again(within, age, is_taken):
+    group, (offer,) = flexible(1, HOUR, within), site("a", None).offers.values()
+    times = {"deadline": NOW + 1.7 * HOUR, "first_time_left": age + 1.7 * HOUR}
+    pilot = Session(1, "pilot", 0, 0, "node", offer=offer, allocation_id=1, **times)
+    follow([group], [site("a", {0: 50}, pilots=[pilot], max_allocations=2), site("coal", {0: 900})])
+    assert (starting(group), pilot.suits(group, NOW)) == ({"a": 1}, is_taken)
 
 
 def test_a_task_that_spans_nodes_is_given_time_for_them_to_drain():

@@ -7,9 +7,12 @@ from dataclasses import dataclass, field
 from towline_broker.planner.fits import Fit, Fits, Gear
 from towline_broker.planner.loads import Load
 from towline_broker.scheduling.demand import Demand
+from towline_broker.scheduling.pool import Session
 
 # While nothing is known of a task, it is taken to be short, and to take twice as long as it has run so far.
 _GUESSED_SECONDS = 1.0
+# So many times its expected run time lets a task end, even slowed and running long.
+_SURELY_ENOUGH = 2.5
 
 
 @dataclass(eq=False)
@@ -49,6 +52,12 @@ class Flexible(Work):
     @property
     def waves(self) -> int:
         return math.ceil(self.demand.ready / min(self.lanes, self.at_once))
+
+    def may_start_on(self, pilot: Session, now: float) -> bool:
+        """Not near its end, if a task that was cut short there would be too late to start again."""
+        is_last_chance = pilot.deadline > self.last_start and not self.demand.group.needs.checkpoints
+        needed = min(_SURELY_ENOUGH * self.runtime, pilot.first_time_left / 2) if is_last_chance else 0.0
+        return pilot.deadline - now >= needed and pilot.suits(self.demand, now)
 
     def safe_gears(self, fit: Fit, now: float) -> list[Gear]:
         """Those at which all its work, and what is ahead of it, could run and still end in time."""

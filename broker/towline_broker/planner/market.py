@@ -27,7 +27,7 @@ _NOTHING = 1e-6
 # Tasks cannot follow a site's own supply closely, so this share of it is lost, and this much more a day ahead.
 _LOST, _LOST_FAR = 0.08, 0.12
 # What is left may be smaller or larger by these shares a day ahead, and by a quarter of them even now.
-_SMALLER, _LARGER = 0.35, 0.9
+_SMALLER, _LARGER = 0.5, 0.9
 
 
 class Market:

@@ -2,13 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from towline_broker.planner.fits import Fit
 from towline_broker.planner.outlook import SiteOutlook
-from towline_broker.scheduling.demand import Demand
 from towline_broker.scheduling.pool import Session
 from towline_wire.resources import Resources
 
@@ -27,9 +26,6 @@ class _Allocation:
     free: list[Resources]  # on each node
     ends: float
     idle_watts: float = 0.0
-
-    def suits(self, demand: Demand, now: float) -> bool:
-        return self.pilot is None or self.pilot.suits(demand, now)
 
     def lanes_for(self, fit: Fit) -> int:
         return max(1, fit.part.copies_in(self.whole) * len(self.free) // fit.nodes)
@@ -71,10 +67,10 @@ class Packing:
 class Places:
     """The room at one site for one group's tasks, in the order in which they take it."""
 
-    def __init__(self, packing: Packing, demand: Demand, fit: Fit, ends: float) -> None:
+    def __init__(self, packing: Packing, suits: Callable[[Session], bool], fit: Fit, ends: float) -> None:
         self._packing, self._fit = packing, fit
         rooms = {each: each.room_for(fit) for each in packing.with_room}
-        suited = [each for each, room in rooms.items() if room and each.suits(demand, packing.now)]
+        suited = [each for each, room in rooms.items() if room and (each.pilot is None or suits(each.pilot))]
         suited.sort(key=lambda each: (-min(each.ends, ends), sum(free.cpus for free in each.free)))
         self._rooms = {each: rooms[each] for each in suited}
         self._used: set[_Allocation] = set()

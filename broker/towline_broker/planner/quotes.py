@@ -113,8 +113,8 @@ def _stretches(slots: Slots, start: float, cuts: Sequence[float]) -> Iterator[tu
 def _idle_changes(batch: Batch, hold: Hold) -> tuple[float, float]:
     """In watts: while their allocations would stay anyway, and once those stay only for them.
 
-    To use idle room is no gain as far as they would also use it if they waited.
+    To use idle room is no gain if it would still be there for them after waiting.
     """
     weight = batch.fit.idle_watts * min(1.0, batch.tasks / hold.lanes / _ANSWERS_FOR_IDLE) ** 2
-    also_then = min(1.0, max(0.0, hold.ends - batch.otherwise_at) / batch.runtime)
-    return -weight * batch.tasks * (1 - also_then), weight * max(0, hold.lanes - batch.tasks)
+    is_gain = hold.ends < batch.otherwise_at + batch.runtime
+    return -weight * batch.tasks * is_gain, weight * max(0, hold.lanes - batch.tasks)
