@@ -64,9 +64,8 @@ def _opening(group: Flexible, load: Load, most: int, market: Market) -> Opening:
     fit, places = group.fits[load], None
     room = max(0, int((1 - load.taken[0]) * fit.lanes + 1e-6))
     if room and group.runtime >= BRIEF_SECONDS:
-        places = Places(
-            load.packing, partial(group.may_start_on, now=load.packing.now), fit, load.opens + group.runtime
-        )
+        suits = partial(group.may_start_on, now=load.packing.now)
+        places = Places(load.packing, suits, fit, load.opens + group.runtime)
         room = min(room, places.room)
     return Opening(load, fit, market.quotes[load], places, room, math.ceil(min(most, fit.lanes) / _STEPS))
 

@@ -69,9 +69,8 @@ def look_ahead(group: Flexible, market: Market, slots: Slots) -> tuple[Limit, Wi
     if not (good := [(slot, cost, name) for cost, slot, name in costs if cost <= crowded + trivial]):
         return limit, None
     slot, _, name = min(good)
-    return limit._replace(until=slots.times[slot]), Window(
-        slots.times[slot], next(load for load in group.fits if load.name == name)
-    )
+    window = Window(slots.times[slot], next(load for load in group.fits if load.name == name))
+    return limit._replace(until=window.start), window
 
 
 def _eagerness(group: Flexible, market: Market, slots: Slots) -> float:
