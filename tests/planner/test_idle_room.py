@@ -10,16 +10,16 @@ HALF_IDLE = {"cpus": 4, "watts": 400, "idle_watts": 200}
 COAL = site("coal", {0: 900, 40 * HOUR: 900})
 
 
-def busy_site(rows, *allocations, shape=HALF_IDLE):
+def busy_site(rows, *allocations):
     """Each allocation is given as its busy lanes and the time that they have left. Gives the site and its demands."""
-    (offer,) = site("a", None, shape).offers.values()
+    (offer,) = site("a", None, HALF_IDLE).offers.values()
     demands, pilots, running = [], [], []
     for number, (lanes, left) in enumerate(allocations):
         demands.append(plain(0, left))
         pilots.append(Session(number, "pilot", 0, 0, "node", offer=offer, allocation_id=number))
         pilots[-1].lanes = {demands[-1].group: lanes}
         running.append(Running(demands[-1].group, lanes, NOW, allocation_ids=[number]))
-    return site("a", rows, shape, running, pilots, max_allocations=3), demands
+    return site("a", rows, HALF_IDLE, running, pilots, max_allocations=3), demands
 
 
 def test_a_task_goes_to_the_allocation_that_outlasts_it_and_not_to_a_fuller_one_that_is_about_to_end():

@@ -65,7 +65,7 @@ class Fits:
     def _fit(self, site: SiteOutlook, shape: Shape, offer: Offer, group: Group) -> Fit:
         spec, nodes = site.spec, len(layout(group, offer, self._now)) or 1
         part = room_needed(group, offer, self._now)
-        lanes = max(1, part.copies_in(offer.resources) * shape.nodes // nodes)
+        lanes = lanes_in(offer.resources, shape.nodes, part, nodes)
         gpu_watts = part.gpus * nodes * (shape.gpu_watts or self._gpu_watts)
         other_watts = group.resources.cpus * (shape.watts / shape.cpus if shape.watts else self._cpu_watts)
         # A GPU that tasks share has one clock for all of them.
@@ -73,6 +73,11 @@ class Fits:
         gears = gears_of(model, gpu_watts, other_watts)
         idle = shape.power.idle_watts(group.resources.cpus, part.gpus * nodes) or 0.0
         return Fit(lanes * spec.max_allocations, nodes, part, gears, offer, idle, lanes)
+
+
+def lanes_in(node: Resources, nodes: int, part: Resources, parts: int) -> int:
+    """How many tasks of so many parts an allocation of such nodes runs at a time."""
+    return max(1, part.copies_in(node) * nodes // parts)
 
 
 @lru_cache(maxsize=1024)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from towline_broker.planner.fits import Fit
+from towline_broker.planner.fits import Fit, lanes_in
 from towline_broker.planner.outlook import SiteOutlook
 from towline_broker.scheduling.pool import Session
 from towline_wire.resources import Resources
@@ -28,7 +28,7 @@ class _Allocation:
     idle_watts: float = 0.0
 
     def lanes_for(self, fit: Fit) -> int:
-        return max(1, fit.part.copies_in(self.whole) * len(self.free) // fit.nodes)
+        return lanes_in(self.whole, len(self.free), fit.part, fit.nodes)
 
     def room_for(self, fit: Fit) -> int:
         copies = [fit.part.copies_in(free) for free in self.free]
